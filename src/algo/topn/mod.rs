@@ -1,0 +1,1 @@
+//! Bounded partitions: the rows of each group that can still rank within k.

@@ -1,0 +1,1 @@
+//! Which conditions of a shared CTE's reader may serve as lookup keys.

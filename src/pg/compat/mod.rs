@@ -1,0 +1,7 @@
+//! Every difference between PostgreSQL versions, behind one signature.
+
+pub mod parse;
+
+pub mod shared_cte;
+
+pub mod topn;

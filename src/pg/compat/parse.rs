@@ -1,0 +1,1 @@
+//! Version differences in parse trees.

@@ -1,0 +1,1 @@
+//! Version differences that PartitionTopN meets.
