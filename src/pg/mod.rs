@@ -9,6 +9,7 @@ mod gucs;
 mod hooks;
 mod node;
 mod scan;
+mod temp_file;
 mod trace;
 
 /// Called by PostgreSQL when it loads the library.

@@ -1,5 +1,7 @@
 //! The custom scan nodes, and the glue between them and the executor, written once.
 
+mod child;
+mod explain;
 pub mod partition_topn;
 pub mod shared_cte;
 

@@ -1,0 +1,224 @@
+//! Runs a node's child plan and its expressions.
+//!
+//! The per-row calls are raw, and so unsafe: an error jumps out of them. Make them inside `guard::protect`, or
+//! where no frame up to the nearest `guard::boundary` holds a value with a destructor.
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{
+    self, CustomScanState, Datum, EState, ExprContext, ExprState, List, MemoryContext, Plan, PlanState, TupleDesc,
+    TupleTableSlot,
+};
+
+use crate::pg::guard::protect;
+use crate::pg::node::Node;
+
+unsafe extern "C-unwind" {
+    fn ExecInitNode(plan: *mut Plan, estate: *mut EState, flags: c_int) -> *mut PlanState;
+    fn ExecReScan(state: *mut PlanState);
+    fn ExecEndNode(state: *mut PlanState);
+    fn ExecInitExpr(expression: *mut pg_sys::Expr, parent: *mut PlanState) -> *mut ExprState;
+    fn ExecInitQual(conditions: *mut List, parent: *mut PlanState) -> *mut ExprState;
+    fn MemoryContextReset(context: MemoryContext);
+}
+
+/// A running child plan. It lives as long as the query.
+#[derive(Clone, Copy)]
+pub struct Child(*mut PlanState);
+
+impl Child {
+    /// Starts the plan on the node's `lefttree`. The executor passes changed parameters on to that child by itself,
+    /// and EXPLAIN shows it.
+    pub fn begin_outer(node: Node<CustomScanState>, flags: c_int) -> Self {
+        // SAFETY: the node is being started, so its plan and its executor state are set.
+        let state = unsafe { protect(|| ExecInitNode((*node.ss.ps.plan).lefttree, node.ss.ps.state, flags)) };
+        node.edit(|node| node.ss.ps.lefttree = state);
+        Self(state)
+    }
+
+    /// Starts one of the node's `custom_plans`, and lists it for EXPLAIN. The node must call
+    /// [`Self::inherit_changed_parameters`] on each rescan.
+    pub fn begin_custom(node: Node<CustomScanState>, plan: Node<Plan>, flags: c_int) -> Self {
+        // SAFETY: as in `begin_outer`, and `custom_ps` is a list of plan states.
+        unsafe {
+            let state = protect(|| ExecInitNode(plan.as_ptr(), node.ss.ps.state, flags));
+            let children = pg_sys::lappend(node.custom_ps, state.cast());
+            node.edit(|node| node.custom_ps = children);
+            Self(state)
+        }
+    }
+
+    pub fn state(self) -> *mut PlanState {
+        self.0
+    }
+
+    pub fn row_type(self) -> TupleDesc {
+        // SAFETY: the child has been started.
+        unsafe { pg_sys::ExecGetResultType(self.0) }
+    }
+
+    /// `ExecProcNode`. The slot is valid until the next call.
+    ///
+    /// # Safety
+    /// A raw call: see the module's comment.
+    #[inline]
+    pub unsafe fn next(self) -> Option<*mut TupleTableSlot> {
+        // SAFETY: the child has been started, and the caller allows the jump.
+        unsafe {
+            if self.parameters_changed() {
+                ExecReScan(self.0);
+            }
+            let slot = (*self.0).ExecProcNode?(self.0);
+            (!slot.is_null() && u32::from((*slot).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0).then_some(slot)
+        }
+    }
+
+    /// Whether a parameter that the child reads has changed since its last rescan.
+    #[inline]
+    pub fn parameters_changed(self) -> bool {
+        // SAFETY: the child has been started.
+        unsafe { !(*self.0).chgParam.is_null() }
+    }
+
+    pub fn inherit_changed_parameters(self, parent: Node<CustomScanState>) {
+        if !parent.ss.ps.chgParam.is_null() {
+            // SAFETY: both states are live.
+            unsafe { pg_sys::UpdateChangedParamSet(self.0, parent.ss.ps.chgParam) }
+        }
+    }
+
+    /// Makes the next row the first. If parameters have changed, the next call of [`Self::next`] does that.
+    pub fn rescan(self) {
+        if !self.parameters_changed() {
+            self.rescan_now();
+        }
+    }
+
+    pub fn rescan_now(self) {
+        // SAFETY: the child has been started, and the closure holds nothing.
+        unsafe { protect(|| ExecReScan(self.0)) }
+    }
+
+    pub fn end(self) {
+        // SAFETY: as in `rescan_now`.
+        unsafe { protect(|| ExecEndNode(self.0)) }
+    }
+}
+
+/// A compiled expression. It lives as long as the query.
+#[derive(Clone, Copy)]
+pub struct Expression(*mut ExprState);
+
+impl Expression {
+    /// Compiles one of the node's expressions. Call it while the node starts.
+    pub fn compile(node: Node<CustomScanState>, expression: Node) -> Self {
+        // SAFETY: the expression is well formed, and the closure holds nothing.
+        Self(unsafe { protect(|| ExecInitExpr(expression.as_ptr(), node.as_ptr())) })
+    }
+
+    /// # Safety
+    /// `state` is a compiled expression or projection that lives as long as the query.
+    pub unsafe fn from_state(state: *mut ExprState) -> Self {
+        Self(state)
+    }
+
+    /// The value, or `None` for NULL. It is allocated in the context's per-row memory.
+    ///
+    /// # Safety
+    /// A raw call: see the module's comment. `context` is live and holds the rows that the expression reads.
+    #[inline]
+    pub unsafe fn evaluate(self, context: *mut ExprContext) -> Option<Datum> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let function = (*self.0).evalfunc?;
+            let mut is_null = false;
+            let memory = (&raw mut pg_sys::CurrentMemoryContext).replace((*context).ecxt_per_tuple_memory);
+            let value = function(self.0, context, &raw mut is_null);
+            pg_sys::CurrentMemoryContext = memory;
+            (!is_null).then_some(value)
+        }
+    }
+}
+
+/// A compiled list of conditions, which may be empty.
+#[derive(Clone, Copy)]
+pub struct Qual(*mut ExprState);
+
+impl Qual {
+    /// Compiles some of the node's conditions. Call it while the node starts.
+    pub fn compile(node: Node<CustomScanState>, conditions: impl IntoIterator<Item = Node>) -> Self {
+        let conditions = crate::pg::node::list_of(conditions);
+        // SAFETY: the conditions are well formed, and the closure holds nothing.
+        Self(unsafe { protect(|| ExecInitQual(conditions, node.as_ptr())) })
+    }
+
+    /// The plan's own `qual`, which the executor has compiled.
+    pub fn of(node: Node<CustomScanState>) -> Self {
+        Self(node.ss.ps.qual)
+    }
+
+    /// # Safety
+    /// As for [`Expression::evaluate`].
+    #[inline]
+    pub unsafe fn passes(self, context: *mut ExprContext) -> bool {
+        // SAFETY: the caller's promise.
+        self.0.is_null() || unsafe { Expression(self.0).evaluate(context) }.is_some_and(|value| value.value() != 0)
+    }
+}
+
+/// `ResetExprContext`: frees what expressions allocated for the last row.
+///
+/// # Safety
+/// `context` is live, and nothing in its per-row memory is used again.
+#[inline]
+pub unsafe fn reset_row_memory(context: *mut ExprContext) {
+    // SAFETY: the caller's promise. Resetting raises no error.
+    unsafe { MemoryContextReset((*context).ecxt_per_tuple_memory) }
+}
+
+/// Applies the node's projection to the rows in its expression context, or returns `row` if it needs none.
+///
+/// # Safety
+/// A raw call: see the module's comment. The node's expression context holds `row` as its scan tuple.
+#[inline]
+pub unsafe fn project(node: Node<CustomScanState>, row: *mut TupleTableSlot) -> *mut TupleTableSlot {
+    let projection = node.ss.ps.ps_ProjInfo;
+    if projection.is_null() {
+        return row;
+    }
+    // SAFETY: the executor built the projection over the node's virtual result slot.
+    unsafe {
+        let result = (*projection).pi_state.resultslot;
+        clear_slot(result);
+        Expression(&raw mut (*projection).pi_state).evaluate((*projection).pi_exprContext);
+        mark_filled(result);
+        result
+    }
+}
+
+/// `ExecClearTuple`.
+///
+/// # Safety
+/// `slot` is live.
+#[inline]
+pub unsafe fn clear_slot(slot: *mut TupleTableSlot) {
+    // SAFETY: the caller's promise. Clearing raises no error.
+    unsafe {
+        if let Some(clear) = (*(*slot).tts_ops).clear {
+            clear(slot);
+        }
+    }
+}
+
+/// `ExecStoreVirtualTuple`.
+///
+/// # Safety
+/// `slot` is a cleared virtual slot whose values and null flags have all been set.
+#[inline]
+pub unsafe fn mark_filled(slot: *mut TupleTableSlot) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
+        (*slot).tts_nvalid = (*(*slot).tts_tupleDescriptor).natts as _;
+    }
+}

@@ -1,0 +1,106 @@
+//! A node's own lines in EXPLAIN, in every output format.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use pgrx::pg_sys::{self, CustomScanState, ExplainState, List};
+
+use crate::pg::node::{Node, c_string, list_of, rust_string};
+
+pub struct Explain {
+    output: Node<ExplainState>,
+    /// Resolves the node's columns, and the parameters that its ancestors supply.
+    names: *mut List,
+}
+
+impl Explain {
+    /// # Safety
+    /// `ancestors` and `output` are what EXPLAIN passed for `node`, and the value does not outlive that call.
+    pub unsafe fn new(node: Node<CustomScanState>, ancestors: *mut List, output: Node<ExplainState>) -> Self {
+        // SAFETY: the caller's promise.
+        let names = unsafe { pg_sys::set_deparse_context_plan(output.deparse_cxt, node.ss.ps.plan, ancestors) };
+        Self { output, names }
+    }
+
+    /// Whether the plan was run, so that counters mean something.
+    pub fn analyze(&self) -> bool {
+        self.output.analyze
+    }
+
+    /// Text output may leave out zeroes and join values on a line. The other formats keep one shape.
+    pub fn is_text(&self) -> bool {
+        self.output.format == pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT
+    }
+
+    /// An ASCII value. Anything from the catalog goes through [`Self::server_text`] or an expression.
+    pub fn text(&self, label: &CStr, value: &str) {
+        // SAFETY: `c_string` makes a C string.
+        unsafe { self.server_text(label, CStr::from_ptr(c_string(value))) }
+    }
+
+    /// A value in the database's encoding.
+    pub fn server_text(&self, label: &CStr, value: &CStr) {
+        // SAFETY: both are C strings, and the output is live.
+        unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.output.as_ptr()) }
+    }
+
+    pub fn count(&self, label: &CStr, value: u64) {
+        // SAFETY: as in `server_text`. The unit may be null.
+        unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), ptr::null(), value, self.output.as_ptr()) }
+    }
+
+    /// A size, rounded up to kilobytes.
+    pub fn kilobytes(&self, label: &CStr, bytes: u64) {
+        let value = bytes.div_ceil(1024);
+        // SAFETY: as in `server_text`.
+        unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), c"kB".as_ptr(), value, self.output.as_ptr()) }
+    }
+
+    /// A list of ASCII values, or nothing if it is empty.
+    pub fn list(&self, label: &CStr, values: impl IntoIterator<Item = String>) {
+        self.server_list(label, values.into_iter().map(|value| c_string(&value)));
+    }
+
+    /// A list of the node's expressions, each followed by its suffix (such as " DESC"), or nothing if it is empty.
+    pub fn expressions(&self, label: &CStr, items: impl IntoIterator<Item = (Node, String)>) {
+        let items = items.into_iter().map(|(expression, suffix)| {
+            let text = [self.deparse(expression).to_bytes(), suffix.as_bytes()].concat();
+            // SAFETY: pnstrdup reads at most `len` bytes and adds the terminator.
+            unsafe { pg_sys::pnstrdup(text.as_ptr().cast(), text.len()) }
+        });
+        self.server_list(label, items);
+    }
+
+    /// The AND of the node's conditions, or nothing if there are none.
+    pub fn conditions(&self, label: &CStr, conditions: impl IntoIterator<Item = Node>) {
+        let conditions = list_of(conditions);
+        // SAFETY: the list holds boolean expressions, and so does the result.
+        let all = unsafe { Node::from_ptr(pg_sys::make_ands_explicit(conditions)) };
+        if let Some(all) = all.filter(|_| !conditions.is_null()) {
+            self.server_text(label, self.deparse(all.erase()));
+        }
+    }
+
+    /// An expression of the node as SQL, with anything that is not UTF-8 replaced.
+    pub fn sql(&self, expression: Node) -> String {
+        // SAFETY: the pointer comes from a live `CStr`.
+        unsafe { rust_string(self.deparse(expression).as_ptr()) }.unwrap_or_default()
+    }
+
+    fn deparse(&self, expression: Node) -> &CStr {
+        // SAFETY: the expression belongs to the node, and the text lives as long as EXPLAIN's memory.
+        unsafe {
+            CStr::from_ptr(pg_sys::deparse_expression(expression.as_ptr(), self.names, self.output.verbose, false))
+        }
+    }
+
+    fn server_list(&self, label: &CStr, values: impl Iterator<Item = *mut std::ffi::c_char>) {
+        // SAFETY: each value is a C string, which is what the list must hold.
+        unsafe {
+            let values = values.fold(ptr::null_mut(), |list, value| pg_sys::lappend(list, value.cast()));
+            if !values.is_null() {
+                pg_sys::ExplainPropertyList(label.as_ptr(), values, self.output.as_ptr());
+            }
+        }
+    }
+}
