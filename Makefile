@@ -1,0 +1,42 @@
+# PG=15|16|17|18 picks a server and installs it if it is missing. PG_CONFIG=PATH names one that you have.
+# docs/development.md describes every target.
+export PG PG_CONFIG
+
+server := pgrx-config/with-server
+cluster := $(server) pgrx-config/with-cluster
+harness := $(server) cargo run --locked --quiet --package winnow-tests --
+psql := psql -Xq -v ON_ERROR_STOP=1
+
+.PHONY: help demo psql install test test-core test-pgrx test-server cases lint
+.NOTPARALLEL:
+.SILENT:
+
+help: ## List the targets
+	sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+demo: ## Show plans and times with and without pg_winnow, on a throwaway server
+	$(cluster) $(psql) -f sql/demo-data.sql -f sql/demo.sql
+
+psql: ## Open psql on the demo's data, on a throwaway server
+	$(cluster) sh -c '$(psql) -f sql/demo-data.sql && psql'
+
+install: ## Build in release and install into the server
+	pgrx-config/install $(DESTDIR)
+
+test: test-core test-pgrx test-server ## Run every test
+
+test-core: ## Test the optimizer and the algorithms, without a server
+	pgrx-config/setup
+	cargo test --locked --no-default-features $(ONLY)
+
+test-pgrx: ## Run the tests that run inside a backend
+	pgrx-config/pg-test $(ONLY)
+
+test-server: ## Test a release build from outside, against throwaway clusters
+	$(server) cargo test --locked --package winnow-tests $(ONLY)
+
+cases: ## Run the differential cases that match ONLY=REGEX
+	$(harness) cases '$(value ONLY)'
+
+lint: ## Check formatting, clippy and shellcheck
+	pgrx-config/lint

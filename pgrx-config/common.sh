@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# Sourced by every script: picks the server and names the folders. docs/development.md lists the variables.
+set -euo pipefail
+
+scripts=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+checkout=$(dirname "$scripts")
+# Servers run as another user when we are root, so what they read cannot lie under a home folder.
+prefix=${WINNOW_PREFIX:-/opt/pg_winnow}
+cache=${WINNOW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/pg_winnow}
+target=${CARGO_TARGET_DIR:-$checkout/target}
+extension_version=$(sed -n "s/^default_version = '\(.*\)'/\1/p" "$checkout/pg_winnow.control")
+server_user=$(id -un)
+if [ "$(id -u)" = 0 ]; then
+  server_user=$(id -un postgres 2>/dev/null || echo nobody)
+fi
+export scripts checkout prefix cache target extension_version server_user
+
+if [ -z "${PG_CONFIG:-}" ]; then
+  case ${PG:-} in
+    "") PG_CONFIG=$(command -v pg_config || echo /usr/lib/postgresql/15/bin/pg_config) ;;
+    15) PG_CONFIG=/usr/lib/postgresql/15/bin/pg_config ;;
+    *) PG_CONFIG=$prefix/pg$PG/bin/pg_config ;;
+  esac
+fi
+# Debian's pg_config on the PATH is only a wrapper.
+if bindir=$("$PG_CONFIG" --bindir 2>/dev/null); then
+  PG_CONFIG=$bindir/pg_config
+fi
+# pgrx rebuilds its bindings whenever one of these changes.
+export PG_CONFIG PGRX_PG_CONFIG_PATH=$PG_CONFIG CPATH=$prefix/include
+
+say() { echo "==> $*" >&2; }
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+major() { "$PG_CONFIG" --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/'; }
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+as_server_user() {
+  if [ "$(id -u)" = 0 ]; then (cd / && runuser -u "$server_user" -- "$@"); else "$@"; fi
+}
+
+# Prints a new folder that the server's user owns.
+server_tempdir() {
+  local dir
+  dir=$(mktemp -d "${TMPDIR:-/tmp}/pg_winnow.XXXXXX")
+  chown "$server_user" "$dir"
+  echo "$dir"
+}
+
+# Runs a cargo subcommand on the extension, for the chosen server.
+cargo_for_server() {
+  (cd "$checkout" && cargo "$1" --locked --no-default-features --features "pg$(major)" "${@:2}")
+}
+
+# Copies the server under a folder and points PG_CONFIG at the copy. PostgreSQL finds its files relative to its
+# programs, so those are real copies. All else is linked, except an installed pg_winnow.
+stage_server() {
+  local root=$1 bindir dir
+  bindir=$("$PG_CONFIG" --bindir)
+  for dir in --pkglibdir --sharedir --pkgincludedir; do
+    dir=$("$PG_CONFIG" "$dir")
+    mkdir -p "$root$dir"
+    cp -Rsf "$dir/." "$root$dir"
+  done
+  find "$root" -name 'pg_winnow*' -type l -delete
+  mkdir -p "$root$bindir"
+  cp -RP "$bindir/." "$root$bindir"
+  chmod -R a+rX "$root"
+  PG_CONFIG=$root$bindir/pg_config
+  [[ $("$PG_CONFIG" --pkglibdir) = "$root"/* ]] || die "the server in $bindir cannot be relocated"
+}

@@ -1,0 +1,3 @@
+//! Tests of a release build in real servers. They are one program, so that they link once and share a cluster.
+
+mod differential;
