@@ -72,6 +72,12 @@ stage_server() {
   find "$root" -name 'pg_winnow*' -type l -delete
   mkdir -p "$root$bindir"
   cp -RP "$bindir/." "$root$bindir"
+  # conda writes the prefix into its programs instead, padded with NULs. Write the new one the same way.
+  if [ -d "$bindir/../conda-meta" ]; then
+    OLD=$(dirname "$bindir") ROOT=$root perl -0777 -pi -e \
+      '$room = length $ENV{ROOT}; s{(?<=\0)(\Q$ENV{OLD}\E/[^\0]*\0)\0{$room}}{$ENV{ROOT}$1}g' \
+      "$root$bindir"/{postgres,initdb,pg_ctl,pg_config}
+  fi
   chmod -R a+rX "$root"
   PG_CONFIG=$root$bindir/pg_config
   [[ $("$PG_CONFIG" --pkglibdir) = "$root"/* ]] || die "the server in $bindir cannot be relocated"
