@@ -35,3 +35,12 @@ accessors!(ScalarArrayOpExpr { arguments: list(args) -> Node });
 accessors!(FuncExpr { arguments: list(args) -> Node });
 accessors!(WindowFunc { arguments: list(args) -> Node, filter: node(aggfilter) -> Node });
 accessors!(RelabelType { argument: node(arg) -> Node });
+accessors!(PlannerInfo { query: node(parse) -> Query });
+accessors!(RelOptInfo {
+    paths: list(pathlist) -> Path,
+    partial_paths: list(partial_pathlist) -> Path,
+    cheapest_path: node(cheapest_total_path) -> Path,
+    subquery_root: node(subroot) -> PlannerInfo,
+    indexes: list(indexlist) -> IndexOptInfo,
+});
+accessors!(WindowAggPath { clause: node(winclause) -> WindowClause });

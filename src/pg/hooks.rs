@@ -3,7 +3,10 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use pgrx::pg_sys::{self, Index, PlannerInfo, RangeTblEntry, RelOptInfo, UpperRelationKind};
+use pgrx::pg_sys::{
+    self, AttrNumber, Index, JoinPathExtraData, JoinType, PlannerInfo, RangeTblEntry, RelOptInfo, UpperRelationKind,
+    VariableStatData,
+};
 
 use super::guard::boundary;
 use super::node::Node;
@@ -12,6 +15,8 @@ use super::scan::{partition_topn, shared_cte};
 thread_local! {
     static PREVIOUS_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static PREVIOUS_REL_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
+    static PREVIOUS_JOIN_PATHS: Cell<pg_sys::set_join_pathlist_hook_type> = const { Cell::new(None) };
+    static PREVIOUS_STATISTICS: Cell<pg_sys::get_relation_stats_hook_type> = const { Cell::new(None) };
 }
 
 pub fn install() {
@@ -19,6 +24,8 @@ pub fn install() {
     unsafe {
         PREVIOUS_UPPER_PATHS.set((&raw mut pg_sys::create_upper_paths_hook).replace(Some(upper_paths)));
         PREVIOUS_REL_PATHS.set((&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(rel_paths)));
+        PREVIOUS_JOIN_PATHS.set((&raw mut pg_sys::set_join_pathlist_hook).replace(Some(join_paths)));
+        PREVIOUS_STATISTICS.set((&raw mut pg_sys::get_relation_stats_hook).replace(Some(statistics)));
     }
 }
 
@@ -63,5 +70,46 @@ unsafe extern "C-unwind" fn rel_paths(
             pg_sys::RTEKind::RTE_SUBQUERY => boundary(|| partition_topn::correct_subquery_rows(root, rel)),
             _ => {}
         }
+    }
+}
+
+unsafe extern "C-unwind" fn join_paths(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    outer: *mut RelOptInfo,
+    inner: *mut RelOptInfo,
+    kind: JoinType::Type,
+    extra: *mut JoinPathExtraData,
+) {
+    // SAFETY: as in `upper_paths`.
+    unsafe {
+        if let Some(previous) = PREVIOUS_JOIN_PATHS.get() {
+            previous(root, rel, outer, inner, kind, extra);
+        }
+        if let (Some(root), Some(extra), [Some(rel), Some(outer), Some(inner)]) =
+            (Node::from_ptr(root), Node::from_ptr(extra), [rel, outer, inner].map(|rel| Node::from_ptr(rel)))
+        {
+            boundary(|| shared_cte::add_join_paths(shared_cte::Join { root, rel, outer, inner, kind, extra }));
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn statistics(
+    root: *mut PlannerInfo,
+    entry: *mut RangeTblEntry,
+    column: AttrNumber,
+    output: *mut VariableStatData,
+) -> bool {
+    // SAFETY: as in `upper_paths`.
+    unsafe {
+        if PREVIOUS_STATISTICS.get().is_some_and(|previous| previous(root, entry, column, output)) {
+            return true;
+        }
+        let (Some(root), Some(entry), Some(output)) =
+            (Node::from_ptr(root), Node::from_ptr(entry), Node::from_ptr(output))
+        else {
+            return false;
+        };
+        boundary(|| shared_cte::supply_statistics(root, entry, column, output))
     }
 }

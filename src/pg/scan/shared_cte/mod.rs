@@ -1,9 +1,23 @@
-//! `Custom Scan (SharedCteScan)`.
+//! `Custom Scan (SharedCteScan)`: reads a stored CTE, and looks rows up by key where a CTE Scan would start over.
+//!
+//! The node's child is an ordinary CTE Scan, so PostgreSQL's tuplestore stays the one store that all readers share.
+//! The child applies the conditions that are the same for every probe. The node keeps a private index of the rows
+//! that pass, filled only as far as probes have needed, and spilled to disk when it outgrows its memory.
 
-use pgrx::pg_sys::{PlannerInfo, RangeTblEntry, RelOptInfo};
+mod conditions;
+mod exec;
+mod fields;
+mod joins;
+mod paths;
+mod plan;
+mod reader;
+mod rows;
+mod statistics;
 
-use crate::pg::node::Node;
+pub use joins::{Join, add_join_paths};
+pub use paths::add_paths;
+pub use statistics::supply_statistics;
 
-pub fn register() {}
-
-pub fn add_paths(_root: Node<PlannerInfo>, _rel: Node<RelOptInfo>, _entry: Node<RangeTblEntry>) {}
+pub fn register() {
+    super::Methods::<exec::SharedCteScan>::register();
+}

@@ -1,0 +1,79 @@
+//! What building and probing a keyed index costs, in the planner's units.
+
+use super::FAN_IN;
+use super::run::BLOCK_BYTES;
+
+/// The memory that a row takes beyond its data: its headers, and its share of the table.
+const ROW_OVERHEAD_BYTES: f64 = 56.0;
+
+/// The planner's cost settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Prices {
+    pub tuple: f64,
+    pub operator: f64,
+    pub page: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct IndexShape {
+    pub rows: f64,
+    pub row_bytes: f64,
+    pub keys: usize,
+    pub memory_limit: f64,
+}
+
+impl IndexShape {
+    fn bytes(&self) -> f64 {
+        self.rows * (self.row_bytes + ROW_OVERHEAD_BYTES)
+    }
+
+    pub fn spills(&self) -> bool {
+        self.bytes() > self.memory_limit
+    }
+
+    /// Indexing every row, without reading it.
+    pub fn build_cost(&self, prices: Prices) -> f64 {
+        let in_memory = self.rows * (prices.tuple + self.keys as f64 * prices.operator);
+        if !self.spills() {
+            return in_memory;
+        }
+        let passes = 1.0 + (self.bytes() / self.memory_limit).log(FAN_IN as f64).ceil();
+        in_memory + passes * (self.rows * prices.tuple + 2.0 * self.bytes() / BLOCK_BYTES as f64 * prices.page)
+    }
+
+    /// One lookup that finds `matches` rows, without rechecking them. Restarting a node costs about two rows.
+    pub fn probe_cost(&self, matches: f64, prices: Prices) -> f64 {
+        let in_memory = (2.0 + matches) * prices.tuple + self.keys as f64 * prices.operator;
+        // The file was just written, so its blocks are likely to be cached: a read is priced as ten rows.
+        let reads = if self.spills() { 2.0 + matches * self.row_bytes / BLOCK_BYTES as f64 } else { 0.0 };
+        in_memory + reads * 10.0 * prices.tuple
+    }
+
+    /// How many probes to answer by plain scans, so that the index is built only for a reader that keeps probing.
+    /// Together they cost about as much as building does.
+    pub fn plain_probes(&self, expected_probes: f64) -> u32 {
+        let break_even = if self.spills() { 3 } else { 1 };
+        if expected_probes > f64::from(break_even) { 0 } else { break_even }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PRICES: Prices = Prices { tuple: 0.01, operator: 0.0025, page: 1.0 };
+    const FITS: IndexShape = IndexShape { rows: 10_000.0, row_bytes: 40.0, keys: 1, memory_limit: 8e6 };
+    const SPILLS: IndexShape = IndexShape { memory_limit: 128e3, ..FITS };
+
+    #[test]
+    fn spilling_makes_both_building_and_probing_dearer() {
+        assert!(SPILLS.build_cost(PRICES) > 2.0 * FITS.build_cost(PRICES));
+        assert!(SPILLS.probe_cost(1.0, PRICES) > 2.0 * FITS.probe_cost(1.0, PRICES));
+    }
+
+    #[test]
+    fn only_a_reader_that_expects_enough_probes_builds_at_once() {
+        assert_eq!([1.0, 2.0].map(|probes| FITS.plain_probes(probes)), [1, 0]);
+        assert_eq!([1.0, 2.0, 4.0].map(|probes| SPILLS.plain_probes(probes)), [3, 3, 0]);
+    }
+}

@@ -1,0 +1,129 @@
+//! The rows that have not been spilled: one arena, in which the rows of each hash form a chain.
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::File;
+use super::run::{GROUP_HEADER_BYTES, ROW_HEADER_BYTES, Run, RunWriter};
+
+/// A record's offset in the arena. A record is the next one's position, the row's length, and the row.
+pub type Position = u32;
+
+const END: Position = Position::MAX;
+pub const RECORD_HEADER_BYTES: usize = 8;
+/// Keeps every position below [`END`].
+const LARGEST_ARENA: usize = 1 << 31;
+const SMALLEST_ARENA: usize = 1024;
+
+#[derive(Clone, Copy)]
+struct Chain {
+    hash: u32,
+    first: Position,
+    last: Position,
+}
+
+#[derive(Default)]
+pub struct MemoryIndex {
+    arena: Vec<u8>,
+    chains: HashTable<Chain>,
+    rows: usize,
+}
+
+/// The table reads both the highest and the lowest bits.
+#[inline]
+fn table_hash(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash ^ hash >> 16)
+}
+
+impl MemoryIndex {
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// The table counts twice, as growing it and sorting it each need a copy.
+    pub fn bytes(&self) -> usize {
+        self.arena.capacity() + 2 * self.chains.allocation_size()
+    }
+
+    /// Whether a row fits without allocating.
+    #[inline]
+    pub fn has_room(&self, row_bytes: usize) -> bool {
+        self.arena.capacity() - self.arena.len() >= RECORD_HEADER_BYTES + row_bytes
+            && self.chains.len() < self.chains.capacity()
+    }
+
+    /// Makes room for a row, unless that takes more than `limit` bytes in all or more than the system has.
+    pub fn grow(&mut self, row_bytes: usize, limit: usize) -> bool {
+        let table_is_full = self.chains.len() == self.chains.capacity();
+        let table_bytes = 2 * self.chains.allocation_size() * if table_is_full { 2 } else { 1 };
+        let available = limit.saturating_sub(table_bytes).min(LARGEST_ARENA);
+        let needed = self.arena.len() + RECORD_HEADER_BYTES + row_bytes;
+        if needed.max(self.arena.capacity()) > available {
+            return false;
+        }
+        if needed > self.arena.capacity() {
+            // Small steps leave room for the table to double.
+            let wanted = (needed + needed / 4).max(SMALLEST_ARENA).min(available);
+            if self.arena.try_reserve_exact(wanted - self.arena.len()).is_err() {
+                return false;
+            }
+        }
+        self.chains.try_reserve(1, |chain| table_hash(chain.hash)).is_ok()
+    }
+
+    #[inline]
+    pub fn push(&mut self, hash: u32, row: &[u8]) {
+        let position = self.arena.len() as Position;
+        self.arena.extend_from_slice(&END.to_ne_bytes());
+        self.arena.extend_from_slice(&(row.len() as u32).to_ne_bytes());
+        self.arena.extend_from_slice(row);
+        self.rows += 1;
+        match self.chains.entry(table_hash(hash), |chain| chain.hash == hash, |chain| table_hash(chain.hash)) {
+            Entry::Occupied(mut chain) => {
+                let previous = std::mem::replace(&mut chain.get_mut().last, position) as usize;
+                self.arena[previous..previous + 4].copy_from_slice(&position.to_ne_bytes());
+            }
+            Entry::Vacant(place) => {
+                place.insert(Chain { hash, first: position, last: position });
+            }
+        }
+    }
+
+    #[inline]
+    pub fn first(&self, hash: u32) -> Option<Position> {
+        self.chains.find(table_hash(hash), |chain| chain.hash == hash).map(|chain| chain.first)
+    }
+
+    /// The row at a position, and the position of the next with the same hash.
+    #[inline]
+    pub fn row(&self, position: Position) -> (&[u8], Option<Position>) {
+        let record = &self.arena[position as usize..];
+        let word = |at: usize| u32::from_ne_bytes([record[at], record[at + 1], record[at + 2], record[at + 3]]);
+        let (next, length) = (word(0), word(4) as usize);
+        (&record[RECORD_HEADER_BYTES..][..length], (next != END).then_some(next))
+    }
+
+    /// Keeps the allocations.
+    pub fn clear(&mut self) {
+        self.arena.clear();
+        self.chains.clear();
+        self.rows = 0;
+    }
+
+    /// Appends all rows to `file`.
+    pub fn write_run(&self, file: &mut impl File) -> Run {
+        let mut chains: Vec<(u32, Position)> = self.chains.iter().map(|chain| (chain.hash, chain.first)).collect();
+        chains.sort_unstable_by_key(|&(hash, _)| hash);
+        let row_bytes = self.arena.len() - self.rows * (RECORD_HEADER_BYTES - ROW_HEADER_BYTES);
+        let mut writer = RunWriter::new(file, (row_bytes + chains.len() * GROUP_HEADER_BYTES) as u64);
+        for (hash, first) in chains {
+            writer.begin_group(hash, self.chain(first).map(|row| (ROW_HEADER_BYTES + row.len()) as u64).sum());
+            self.chain(first).for_each(|row| writer.write_row(row));
+        }
+        writer.finish()
+    }
+
+    fn chain(&self, first: Position) -> impl Iterator<Item = &[u8]> {
+        std::iter::successors(Some(self.row(first)), |&(_, next)| Some(self.row(next?))).map(|(row, _)| row)
+    }
+}

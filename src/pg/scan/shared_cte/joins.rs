@@ -1,0 +1,159 @@
+//! Puts a keyed reader on the inner side of nested loops.
+//!
+//! This happens join by join, where the number of outer rows is known, rather than through parameterized paths of
+//! the reader, whose cost would have to guess it. The planner takes a rescan of a filtered CTE for almost free, so
+//! no true price could compete with a plain nested loop. Such a loop is replaced instead, whenever it has won.
+
+use std::ptr;
+
+use pgrx::pg_sys::{
+    self, JoinCostWorkspace, JoinPathExtraData, JoinType, NestPath, NodeTag, ParamPathInfo, Path, PlannerInfo,
+    RelOptInfo, Relids,
+};
+
+use super::conditions::Conditions;
+use super::fields::as_path;
+use super::paths::keyed_path;
+use super::reader::Reader;
+use crate::pg::gucs;
+use crate::pg::node::Node;
+
+/// The share of its reader's scan cost by which a safe join undercuts the loop that it replaces. Among join orders
+/// that look alike, those with fewer plain loops then win.
+const SAFETY_DISCOUNT: f64 = 0.001;
+
+/// One way of forming a join relation, for which the planner has just added its own paths.
+#[derive(Clone, Copy)]
+pub struct Join {
+    pub root: Node<PlannerInfo>,
+    pub rel: Node<RelOptInfo>,
+    pub outer: Node<RelOptInfo>,
+    pub inner: Node<RelOptInfo>,
+    pub kind: JoinType::Type,
+    pub extra: Node<JoinPathExtraData>,
+}
+
+pub fn add_join_paths(join: Join) {
+    if join.inner.rtekind == pg_sys::RTEKind::RTE_CTE {
+        add_keyed_loops(join);
+    }
+}
+
+fn add_keyed_loops(join: Join) -> Option<()> {
+    let reader = Reader::new(join.root, join.inner)?;
+    let kind = loop_kind(join)?;
+    let plain_loops = plain_loops(join);
+    // Within one run a hash join does the same work faster. But it may have to read the CTE again on every run.
+    let competes = (reader.repeated || gucs::FORCE.get()) && kind == join.kind;
+    if plain_loops.is_empty() && !competes {
+        return None;
+    }
+    let parameters = parameters(join)?;
+    let conditions = Conditions::of(reader, Some(parameters))?;
+    if conditions.key_count() <= Conditions::of(reader, None)?.key_count() {
+        return None;
+    }
+    let stock = reader.stock_path()?;
+    let keyed_loop = |outer: Node<Path>| {
+        let inner = keyed_path(reader, stock, &conditions, Some(parameters), outer.rows.max(1.0))?;
+        // A condition that stays at the join is tested last, and could no longer shield one that has moved.
+        let path = nested_loop(join, kind, outer, inner)?;
+        (!conditions.join_can_raise || path.cast::<NestPath>()?.jpath.joinrestrictinfo.is_null()).then_some(path)
+    };
+
+    // Adding a path frees those that it beats, so all are built first.
+    let mut paths = Vec::new();
+    for (plain, outer) in plain_loops {
+        if let Some(path) = keyed_loop(outer) {
+            undercut(path, plain, stock);
+            join.rel.withdraw_path(plain);
+            paths.push(path);
+        }
+    }
+    if competes
+        && let Some(path) = join.outer.cheapest_path().filter(|outer| outer.param_info.is_null()).and_then(keyed_loop)
+    {
+        if gucs::FORCE.get() {
+            let rivals = join.rel.paths().into_iter().filter(|rival| rival.param_info.is_null());
+            rivals.for_each(|rival| join.rel.withdraw_path(rival));
+        }
+        paths.push(path);
+    }
+    paths.into_iter().for_each(|path| join.rel.offer_path(path));
+    Some(())
+}
+
+fn undercut(path: Node<Path>, plain: Node<Path>, scan: Node<Path>) {
+    path.edit(|path| {
+        path.total_cost = path.total_cost.min(plain.total_cost - SAFETY_DISCOUNT * scan.total_cost).max(0.0);
+        path.startup_cost = path.startup_cost.min(plain.startup_cost).min(path.total_cost);
+    });
+}
+
+/// The join type of a nested loop with the reader itself on its inner side.
+fn loop_kind(join: Join) -> Option<JoinType::Type> {
+    match join.kind {
+        JoinType::JOIN_INNER | JoinType::JOIN_LEFT | JoinType::JOIN_SEMI | JoinType::JOIN_ANTI => Some(join.kind),
+        JoinType::JOIN_UNIQUE_OUTER => Some(JoinType::JOIN_INNER),
+        // SAFETY: this type stands for a semijoin, which has its description.
+        JoinType::JOIN_UNIQUE_INNER => unsafe {
+            pg_sys::bms_is_subset((*join.extra.sjinfo).min_lefthand, join.outer.relids).then_some(JoinType::JOIN_SEMI)
+        },
+        _ => None,
+    }
+}
+
+/// The surviving nested loops of this join that read all of the inner side for each outer row, with their outer paths.
+fn plain_loops(join: Join) -> Vec<(Node<Path>, Node<Path>)> {
+    let is_unique = |side: Node<Path>| side.pathtype == NodeTag::T_Unique;
+    let as_plain_loop = |path: Node<Path>| {
+        let nested = path.cast::<NestPath>()?;
+        let (outer, inner) = nested.sides()?;
+        let is_this_join = outer.parent == join.outer.as_ptr()
+            && inner.parent == join.inner.as_ptr()
+            && is_unique(outer) == (join.kind == JoinType::JOIN_UNIQUE_OUTER)
+            && is_unique(inner) == (join.kind == JoinType::JOIN_UNIQUE_INNER);
+        (is_this_join && path.param_info.is_null() && inner.param_info.is_null()).then_some((path, outer))
+    };
+    join.rel.paths().into_iter().filter_map(as_plain_loop).collect()
+}
+
+/// The reader's parameterization by every outer relation whose join conditions can move into its scan.
+fn parameters(join: Join) -> Option<Node<ParamPathInfo>> {
+    // SAFETY: the planner's structures are live. The reader keeps the result, so that must not go to the short-lived
+    // memory in which the genetic optimizer tries a join order. After an error, the abort resets the context.
+    unsafe {
+        let memory = (&raw mut pg_sys::CurrentMemoryContext).replace(join.root.planner_cxt);
+        let mut needed: Relids = ptr::null_mut();
+        for condition in join.extra.conditions() {
+            if pg_sys::join_clause_is_movable_to(condition.as_ptr(), join.inner.as_ptr()) {
+                needed = pg_sys::bms_add_members(needed, condition.clause_relids);
+            }
+        }
+        needed = pg_sys::bms_int_members(needed, join.outer.relids);
+        let parameters = pg_sys::get_baserel_parampathinfo(join.root.as_ptr(), join.inner.as_ptr(), needed);
+        pg_sys::CurrentMemoryContext = memory;
+        Node::from_ptr(parameters)
+    }
+}
+
+fn nested_loop(join: Join, kind: JoinType::Type, outer: Node<Path>, inner: Node<Path>) -> Option<Node<Path>> {
+    let (root, rel, extra) = (join.root.as_ptr(), join.rel.as_ptr(), join.extra.as_ptr());
+    let mut costs = JoinCostWorkspace::default();
+    // SAFETY: the outer path needs no parameter and supplies all of the inner one's, so the join needs none.
+    unsafe {
+        pg_sys::initial_cost_nestloop(root, &raw mut costs, kind, outer.as_ptr(), inner.as_ptr(), extra);
+        as_path(pg_sys::create_nestloop_path(
+            root,
+            rel,
+            kind,
+            &raw mut costs,
+            extra,
+            outer.as_ptr(),
+            inner.as_ptr(),
+            join.extra.restrictlist,
+            pg_sys::build_join_pathkeys(root, rel, kind, outer.pathkeys),
+            ptr::null_mut(),
+        ))
+    }
+}
