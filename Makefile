@@ -7,7 +7,7 @@ cluster := $(server) pgrx-config/with-cluster
 harness := $(server) cargo run --locked --quiet --package winnow-tests --
 psql := psql -Xq -v ON_ERROR_STOP=1
 
-.PHONY: help demo psql install test test-core test-pgrx test-server cases lint
+.PHONY: help demo psql install test test-core test-pgrx test-server cases fuzz lint
 .NOTPARALLEL:
 .SILENT:
 
@@ -37,6 +37,9 @@ test-server: ## Test a release build from outside, against throwaway clusters
 
 cases: ## Run the differential cases that match ONLY=REGEX
 	$(harness) cases '$(value ONLY)'
+
+fuzz: ## Compare generated queries with stock; ARGS='--queries N --seed N'
+	$(harness) fuzz $(ARGS)
 
 lint: ## Check formatting, clippy and shellcheck
 	pgrx-config/lint

@@ -2,7 +2,9 @@
 
 pub mod cases;
 pub mod cluster;
+pub mod fuzz;
 pub mod mode;
+pub mod plan;
 pub mod session;
 
 use std::path::{Path, PathBuf};

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use regex_lite::Regex;
-use winnow_tests::cases;
+use winnow_tests::{cases, fuzz};
 
 #[derive(Parser)]
 enum Check {
@@ -14,11 +14,14 @@ enum Check {
         #[arg(default_value = "")]
         filter: Regex,
     },
+    /// Compares the answers of generated queries with stock's.
+    Fuzz(fuzz::Options),
 }
 
 fn main() -> ExitCode {
     let passed = match Check::parse() {
         Check::Cases { filter } => cases::run(&filter),
+        Check::Fuzz(options) => fuzz::run(&options),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

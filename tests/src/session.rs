@@ -1,5 +1,6 @@
 //! A connection that gives results as the server prints them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::mpsc::{Receiver, channel};
 
@@ -126,6 +127,13 @@ impl Session {
     #[track_caller]
     pub fn plan(&mut self, query: &str) -> String {
         self.text(&format!("EXPLAIN (COSTS OFF) {query}"))
+    }
+
+    /// How often each rule has fired in this connection.
+    pub fn rule_counts(&mut self) -> Result<BTreeMap<String, u64>, Failure> {
+        let rows = self.try_run("SELECT substr(name, 6), value FROM winnow.status() WHERE name LIKE 'rule.%'")?.rows;
+        let count = |row: &Row| Some((row[0].clone()?, row[1].as_ref()?.parse().ok()?));
+        Ok(rows.iter().map(|row| count(row).unwrap_or_else(|| panic!("not a rule's count: {row:?}"))).collect())
     }
 
     /// The notices and warnings since the last call.

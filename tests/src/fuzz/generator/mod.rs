@@ -1,0 +1,200 @@
+//! Generates queries whose answer SQL determines, and that cannot raise an error on stock.
+//!
+//! Every relation's rows are determined up to equal values: whatever depends on order has its ties broken, or sees
+//! only tied rows that are alike. No expression tells equal values apart, and the outermost SELECT prints them alike.
+
+mod expression;
+mod from;
+mod query;
+mod window;
+
+use super::choices::{Choices, Chooser};
+use super::schema::{Relation, Schema, SortKey, Value};
+
+/// A generated query with all that is needed to run it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    pub query: String,
+    /// Values for `$1` to `$3`, if the query uses any.
+    pub arguments: Option<String>,
+    pub settings: Vec<&'static str>,
+    /// Whether SQL determines the order of the rows too.
+    pub ordered: bool,
+}
+
+impl Trial {
+    /// The script that runs it, with `prefix` (such as EXPLAIN) before the statement.
+    pub fn script(&self, mode_settings: &[&str], prefix: &str) -> String {
+        let settings: String = self.settings.iter().chain(mode_settings).map(|s| format!("SET LOCAL {s};\n")).collect();
+        let query = &self.query;
+        match &self.arguments {
+            Some(arguments) => {
+                format!(
+                    "{settings}DEALLOCATE ALL;\nPREPARE q (int, bigint, int[]) AS {query};\n{prefix}EXECUTE q ({arguments});"
+                )
+            }
+            None => format!("{settings}{prefix}{query};"),
+        }
+    }
+}
+
+pub fn generate(schema: &Schema, chooser: Chooser) -> (Trial, Choices) {
+    let mut generator = Generator {
+        schema,
+        chooser,
+        depth: 0,
+        ctes: Vec::new(),
+        outer: Vec::new(),
+        names: 0,
+        parameters: false,
+        twist: Twist::None,
+    };
+    let trial = generator.trial();
+    (trial, generator.chooser.into_choices())
+}
+
+struct Cte {
+    relation: Relation,
+    references: usize,
+}
+
+/// How a subquery that is generated again differs from the first.
+#[derive(Clone, Copy, PartialEq)]
+enum Twist {
+    None,
+    CommuteJoins,
+    OtherConstants,
+}
+
+struct Generator<'a> {
+    schema: &'a Schema,
+    chooser: Chooser,
+    /// How many more levels of subqueries may follow.
+    depth: usize,
+    ctes: Vec<Cte>,
+    /// The columns of enclosing queries.
+    outer: Vec<Value>,
+    names: usize,
+    parameters: bool,
+    twist: Twist,
+}
+
+/// Each setting, and its chance in a hundred. Starting workers is slow, so most parallel plans run in the leader.
+const SETTINGS: [(&str, usize); 9] = [
+    ("max_parallel_workers = 0", 90),
+    ("enable_seqscan = off", 20),
+    ("enable_hashjoin = off", 20),
+    ("enable_mergejoin = off", 20),
+    ("enable_hashagg = off", 10),
+    ("enable_material = off", 10),
+    ("enable_sort = off", 5),
+    ("parallel_leader_participation = off", 20),
+    ("winnow.inline_cte_referenced_threshold = 0", 5),
+];
+
+impl Generator<'_> {
+    fn trial(&mut self) -> Trial {
+        self.depth = 1 + self.weighted(&[4, 5, 2]);
+        let relation = self.query();
+        let (query, ordered) = self.part("output", |this| this.output(relation));
+        let mut settings: Vec<_> = self.part("settings", |this| {
+            SETTINGS.into_iter().filter(|(_, chance)| this.chance(*chance)).map(|(setting, _)| setting).collect()
+        });
+        let arguments = self.parameters.then(|| {
+            if !self.chance(20) {
+                settings.push("plan_cache_mode = force_generic_plan");
+            }
+            let bound = self.pick(&["2", "1", "3", "0", "50", "NULL"]);
+            let key = self.pick(&["1", "0", "2", "4", "-1", "NULL"]);
+            let list = self.pick(&["'{1,2}'", "'{3,NULL,0,3}'", "'{5}'", "'{}'", "NULL"]);
+            format!("{bound}, {key}, {list}")
+        });
+        Trial { query, arguments, settings, ordered }
+    }
+
+    fn output(&mut self, relation: Relation) -> (String, bool) {
+        let prints_alike = relation.columns.iter().all(|column| column.class.canonical("").is_none());
+        if prints_alike && !self.chance(40) {
+            return (relation.sql, false);
+        }
+        let from = self.derived(relation);
+        let columns = if self.chance(40) { self.some(&from.columns, 3) } else { from.columns };
+        let shown = list(&columns, |column| column.class.canonical(&column.sql).unwrap_or_else(|| column.sql.clone()));
+        let ordered = self.chance(40);
+        let order = if ordered { list(&self.sort_keys(columns), SortKey::sql) } else { String::new() };
+        (format!("SELECT {shown} FROM {}{}", from.sql, clause("ORDER BY", &order)), ordered)
+    }
+
+    /// Records the choices of `make` apart, so that shrinking them leaves the others in place.
+    fn part<T>(&mut self, kind: &'static str, make: impl FnOnce(&mut Self) -> T) -> T {
+        let part = self.chooser.begin_part(kind);
+        let (made, part) = self.choosing(part, make);
+        self.chooser.finish_part(part);
+        made
+    }
+
+    fn choosing<T>(&mut self, chooser: Chooser, make: impl FnOnce(&mut Self) -> T) -> (T, Chooser) {
+        let own = std::mem::replace(&mut self.chooser, chooser);
+        let made = make(self);
+        (made, std::mem::replace(&mut self.chooser, own))
+    }
+
+    /// Runs `make` one level down, where `columns` are outer references too.
+    fn below<T>(&mut self, columns: &[Value], make: impl FnOnce(&mut Self) -> T) -> T {
+        let (depth, visible) = (self.depth, self.outer.len());
+        // A correlated subquery runs for every outer row, so it stays simple.
+        self.depth = depth.saturating_sub(1).min(if columns.is_empty() { depth } else { 1 });
+        self.outer.extend_from_slice(columns);
+        let made = make(self);
+        self.outer.truncate(visible);
+        self.depth = depth;
+        made
+    }
+
+    fn weighted(&mut self, weights: &[usize]) -> usize {
+        self.chooser.weighted(weights)
+    }
+
+    fn chance(&mut self, percent: usize) -> bool {
+        self.weighted(&[100 - percent, percent]) == 1
+    }
+
+    fn position(&mut self, length: usize) -> usize {
+        self.weighted(&vec![1; length])
+    }
+
+    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.position(items.len())].clone()
+    }
+
+    fn name(&mut self, prefix: &str) -> String {
+        self.names += 1;
+        format!("{prefix}{}", self.names)
+    }
+}
+
+/// `weight` where an alternative is possible, and otherwise zero.
+fn when(possible: bool, weight: usize) -> usize {
+    if possible { weight } else { 0 }
+}
+
+fn list<T>(items: &[T], sql: impl Fn(&T) -> String) -> String {
+    items.iter().map(sql).collect::<Vec<_>>().join(", ")
+}
+
+fn names(values: &[Value]) -> String {
+    list(values, |value| value.sql.clone())
+}
+
+fn clause(keyword: &str, body: &str) -> String {
+    if body.is_empty() { String::new() } else { format!(" {keyword} {body}") }
+}
+
+/// A query that returns `outputs` as c1, c2 and so on. `head` is SELECT, with any DISTINCT.
+fn select(head: &str, outputs: &[Value], rest: &str, rows: usize) -> Relation {
+    let columns: Vec<_> =
+        (1..).zip(outputs).map(|(number, output)| Value { sql: format!("c{number}"), ..output.clone() }).collect();
+    let pairs: Vec<_> = outputs.iter().zip(&columns).collect();
+    let targets = list(&pairs, |(output, column)| format!("{} AS {}", output.sql, column.sql));
+    Relation { sql: format!("{head} {targets} FROM {rest}"), columns, rows }
+}
