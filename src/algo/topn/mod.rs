@@ -1,1 +1,17 @@
-//! Bounded partitions: the rows of each group that can still rank within k.
+//! Drops the rows of a stream that cannot rank within a bound in their partition.
+//!
+//! The output is a superset of the rows that do rank, in no particular order. A sort and a window above decide the
+//! rest, so letting a row through is always correct, and it is the answer to every shortage.
+
+mod arena;
+pub mod estimate;
+mod governor;
+pub mod numeric;
+mod pruner;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use governor::{Forecast, Thresholds};
+pub use pruner::{Config, Input, Output, Pruner, Statistics};
+pub use table::Candidate;

@@ -1,1 +1,21 @@
 //! Version differences that PartitionTopN meets.
+
+use pgrx::pg_sys::{List, Path, WindowAggPath};
+
+use crate::pg::node::Node;
+
+/// The conditions at which the window stops early, as a list of expressions.
+pub fn run_conditions(window: Node<WindowAggPath>) -> *mut List {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return window.clause().map_or(std::ptr::null_mut(), |clause| clause.runCondition);
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    return window.runCondition;
+}
+
+/// From 18 on, a path counts the disabled nodes below it apart from its cost.
+pub fn inherit_disabled_nodes(_path: &mut Path, _input: &Path) {
+    #[cfg(feature = "pg18")]
+    {
+        _path.disabled_nodes = _input.disabled_nodes;
+    }
+}

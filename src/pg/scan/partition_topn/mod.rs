@@ -1,13 +1,146 @@
-//! `Custom Scan (PartitionTopN)`.
+//! `Custom Scan (PartitionTopN)` drops rows that cannot rank within a bound in their partition.
+//!
+//! The stock Sort, WindowAgg or Unique, and the filter stay above it, so it may return more rows than needed.
+//! The hash strategy reads any input once. The index strategy reads the first rows of each partition from a btree,
+//! and jumps over the rest.
 
-use pgrx::pg_sys::{PlannerInfo, RelOptInfo};
+mod bound;
+mod chain;
+mod counters;
+mod counting;
+mod datum;
+mod explain;
+mod hash_input;
+mod hash_paths;
+mod hash_scan;
+mod keys;
+mod output;
+mod paths;
+mod plan;
+mod request;
+mod row;
+mod settings;
+mod spec;
 
+use std::ffi::{CStr, c_int, c_void};
+
+use pgrx::pg_sys::{
+    self, CustomPath, CustomScan, CustomScanState, ExplainState, List, PlannerInfo, TupleTableSlot, Var,
+};
+
+pub use self::paths::{add_paths, correct_subquery_rows};
+pub use self::settings::define_settings;
+use self::{
+    bound::CompiledBound,
+    counters::{Counters, WorkerCounters},
+    datum::Scratch,
+    hash_input::HashInput,
+    hash_scan::HashScan,
+    output::Output,
+    row::Layout,
+    spec::{Method, Spec},
+};
+use super::child::Child;
+use super::explain::Explain;
+use super::{Methods, ScanNode};
 use crate::pg::node::Node;
 
-pub fn register() {}
+pub fn register() {
+    Methods::<PartitionTopN>::register();
+}
 
-pub fn define_settings() {}
+enum Strategy {
+    Hash(HashScan),
+}
 
-pub fn add_paths(_root: Node<PlannerInfo>, _distinct_on: bool, _input: Node<RelOptInfo>, _output: Node<RelOptInfo>) {}
+struct PartitionTopN {
+    node: Node<CustomScanState>,
+    spec: Spec,
+    /// Each output column as a reference to the child's. A weight that the child does not supply is left out.
+    columns: Vec<Node<Var>>,
+    child: Child,
+    output: Output,
+    strategy: Strategy,
+    workers: WorkerCounters,
+}
 
-pub fn correct_subquery_rows(_root: Node<PlannerInfo>, _rel: Node<RelOptInfo>) {}
+impl PartitionTopN {
+    fn own_counters(&self) -> Counters {
+        match &self.strategy {
+            Strategy::Hash(scan) => scan.counters(),
+        }
+    }
+}
+
+impl ScanNode for PartitionTopN {
+    const NAME: &'static CStr = c"PartitionTopN";
+    const SHARED_BYTES: usize = WorkerCounters::SHARED_BYTES;
+
+    fn plan(
+        root: Node<PlannerInfo>,
+        path: Node<CustomPath>,
+        _clauses: Vec<Node<pg_sys::RestrictInfo>>,
+        children: Vec<Node<pg_sys::Plan>>,
+        scan: Node<CustomScan>,
+    ) {
+        plan::build(root, path, children[0], scan);
+    }
+
+    fn begin(node: Node<CustomScanState>, flags: c_int) -> Self {
+        let plan::Opened { spec, columns, bound } = plan::open(node);
+        // Like a Sort, the node shields its child from the need to rewind.
+        let child = Child::begin_outer(node, flags & !(pg_sys::EXEC_FLAG_REWIND as c_int));
+        // SAFETY: the context is the node's own.
+        let scratch = unsafe { Scratch::new(node.ss.ps.ps_ExprContext) };
+        let mut sources: Vec<_> = columns.iter().map(|column| (column.varattno as usize - 1, column.vartype)).collect();
+        let strategy = match spec.method {
+            Method::Hash { forecast, replay } => {
+                let weight = sources.pop_if(|_| spec.reads_weight()).map(|(source, _)| source);
+                let input = HashInput::new(&spec, child, Layout::new(&sources), weight, scratch);
+                Strategy::Hash(HashScan::new(&spec, child, input, forecast, replay))
+            }
+        };
+        let output = Output::new(node, CompiledBound::new(node, bound));
+        Self { node, spec, columns, child, output, strategy, workers: WorkerCounters::default() }
+    }
+
+    #[inline]
+    fn next(&mut self) -> *mut TupleTableSlot {
+        let slot = match &mut self.strategy {
+            Strategy::Hash(scan) => scan.next(&self.output),
+        };
+        slot.unwrap_or_else(|| {
+            // The leader may collect before this worker is shut down.
+            self.workers.publish(self.own_counters());
+            std::ptr::null_mut()
+        })
+    }
+
+    fn rescan(&mut self) {
+        match &mut self.strategy {
+            Strategy::Hash(scan) => scan.rescan(),
+        }
+    }
+
+    fn end(&mut self) {
+        match &mut self.strategy {
+            Strategy::Hash(scan) => scan.release(),
+        }
+        self.child.end();
+    }
+
+    fn explain(&self, ancestors: *mut List, output: Node<ExplainState>) {
+        // SAFETY: EXPLAIN passed both for this node.
+        explain::describe(self, &unsafe { Explain::new(self.node, ancestors, output) });
+    }
+
+    fn attach_shared(&mut self, shared: *mut c_void) {
+        // SAFETY: the trait promises the size and the lifetime.
+        unsafe { self.workers.attach(shared) };
+    }
+
+    fn shutdown(&mut self) {
+        self.workers.publish(self.own_counters());
+        self.workers.detach();
+    }
+}

@@ -1,0 +1,85 @@
+//! The planner's view of a cut: the rows that it keeps and the work that it takes.
+
+use crate::optimizer::decision::RankFunction;
+
+/// The input of one process.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub function: RankFunction,
+    pub bound: f64,
+    pub rows: f64,
+    pub partitions: f64,
+    /// The rows that share one value of the partition and order keys, at least 1.
+    pub peers: f64,
+}
+
+/// The planner's cost settings.
+#[derive(Clone, Copy, Debug)]
+pub struct Prices {
+    pub operator: f64,
+    pub tuple: f64,
+    pub sequential_page: f64,
+    pub random_page: f64,
+    pub page_bytes: f64,
+}
+
+/// A stored row's header and null flags, and a partition's entry and ring.
+const ROW_OVERHEAD: f64 = 24.0;
+const PARTITION_OVERHEAD: f64 = 24.0;
+
+impl Shape {
+    pub fn kept(&self) -> f64 {
+        let per_partition = match self.function {
+            RankFunction::RowNumber => self.bound,
+            RankFunction::Rank => self.bound + self.peers - 1.0,
+            RankFunction::DenseRank => self.bound * self.peers,
+        };
+        (self.partitions * per_partition).min(self.rows).max(1.0)
+    }
+
+    pub fn dropped_share(&self) -> f64 {
+        1.0 - self.kept() / self.rows.max(1.0)
+    }
+
+    /// The share of the kept rows that do not fit in `memory`.
+    pub fn overflow(&self, row_bytes: f64, memory: f64) -> f64 {
+        let bytes = self.kept() * (row_bytes + ROW_OVERHEAD) + self.partitions * PARTITION_OVERHEAD;
+        (1.0 - memory / bytes).max(0.0)
+    }
+
+    /// The hash strategy's own cost, for rows that arrive in random order.
+    pub fn hash_cost(&self, keys: usize, row_bytes: f64, memory: f64, prices: Prices) -> f64 {
+        let kept = self.kept();
+        let probes = self.rows * (keys + 1) as f64 * prices.operator;
+        // The n-th row of a partition enters its best k with chance k / n.
+        let stored = kept * (1.0 + (self.rows / kept).max(1.0).ln());
+        let storing = stored * (prices.tuple + 2.0 * prices.operator * self.bound.log2());
+        let spilled = self.rows * self.overflow(row_bytes, memory);
+        let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;
+        probes + storing + spilled * prices.tuple + 2.0 * pages * prices.sequential_page
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PRICES: Prices =
+        Prices { operator: 0.0025, tuple: 0.01, sequential_page: 1.0, random_page: 4.0, page_bytes: 8192.0 };
+    const SHAPE: Shape =
+        Shape { function: RankFunction::RowNumber, bound: 3.0, rows: 1e6, partitions: 100.0, peers: 10.0 };
+
+    #[test]
+    fn ties_count_as_each_function_keeps_them() {
+        assert_eq!(SHAPE.kept(), 300.0);
+        assert_eq!(Shape { function: RankFunction::Rank, ..SHAPE }.kept(), 1200.0);
+        assert_eq!(Shape { function: RankFunction::DenseRank, ..SHAPE }.kept(), 3000.0);
+        assert_eq!(Shape { bound: 1e5, ..SHAPE }.dropped_share(), 0.0);
+    }
+
+    #[test]
+    fn overflow_costs_more() {
+        assert_eq!(SHAPE.overflow(40.0, 1e6), 0.0);
+        assert!(SHAPE.hash_cost(1, 40.0, 1e3, PRICES) > 2.0 * SHAPE.hash_cost(1, 40.0, 1e6, PRICES));
+    }
+}

@@ -1,0 +1,255 @@
+//! Drives a [`Table`] over an input: reads, spills, lets rows through and empties it, as the [`Governor`] says.
+
+use super::governor::{Forecast, Governor, Thresholds, Verdict};
+use super::table::{Candidate, Cursor, Table};
+use crate::optimizer::decision::RankFunction;
+
+/// A stream of rows, whose current one is the candidate.
+pub trait Input: Candidate {
+    /// A file of spilled rows.
+    type Batch;
+    /// The memory that an open batch takes.
+    const BATCH_BYTES: usize;
+
+    /// Moves to the next row. Not called again after it returns false, until [`Input::read_from`].
+    fn advance(&mut self) -> bool;
+    /// A hash of the partition keys, well mixed in all bits.
+    fn hash(&mut self) -> u64;
+    fn new_batch(&mut self) -> Self::Batch;
+    /// Appends the current row, with its weight.
+    fn write_to(&mut self, batch: &mut Self::Batch);
+    /// Makes the batch's rows the stream.
+    fn read_from(&mut self, batch: Self::Batch);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub function: RankFunction,
+    /// The ranks to keep, at least 1, or `None` to let everything through.
+    pub bound: Option<usize>,
+    /// If set, the weights of each partition's rows keep their sum, and none exceeds this.
+    pub largest_weight: Option<u64>,
+    pub memory: usize,
+    pub thresholds: Thresholds,
+    pub forecast: Forecast,
+}
+
+pub enum Output<'a> {
+    /// The input's current row.
+    Current,
+    Stored {
+        row: &'a [u64],
+        weight: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Statistics {
+    pub rows_in: u64,
+    pub removed: u64,
+    pub passed_through: u64,
+    pub spilled: u64,
+    /// One that returns after a flush counts again.
+    pub partitions: u64,
+    pub peak_memory: u64,
+}
+
+/// Rows are written to disk at most this often. After that they are let through.
+const MOST_SPILLS: u32 = 2;
+/// Each spill picks a file by its own bits of the hash, above those that the table uses.
+const FAN_OUT_BITS: u32 = 5;
+
+struct Spilled<B> {
+    batch: B,
+    rows: u64,
+    spills: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Reading,
+    /// Emitting the table, to go on with the same input.
+    Flushing,
+    /// Emitting the table, at the end of the input or of a batch.
+    Finishing,
+}
+
+pub struct Pruner<B> {
+    config: Config,
+    table: Table,
+    governor: Governor,
+    state: State,
+    cursor: Cursor,
+    /// The rows read from the current input or batch, and how often they have been spilled.
+    read: u64,
+    spills: u32,
+    bypass: u64,
+    spilling: bool,
+    /// The sum of the weights in the table, or more.
+    weight: u64,
+    writing: Vec<Option<Spilled<B>>>,
+    waiting: Vec<Spilled<B>>,
+    partitions_per_row: f64,
+    flushed: bool,
+    /// Leaves out the table's current contents.
+    statistics: Statistics,
+}
+
+impl<B> Pruner<B> {
+    pub fn new<I: Input<Batch = B>>(config: Config) -> Self {
+        let fan_out = (config.memory / (16 * I::BATCH_BYTES)).clamp(2, 1 << FAN_OUT_BITS);
+        let memory = config.memory.saturating_sub(MOST_SPILLS as usize * fan_out * I::BATCH_BYTES);
+        let bound = config.bound.unwrap_or(1);
+        Self {
+            config,
+            table: Table::new(config.function, bound, config.largest_weight.is_some(), memory),
+            governor: Governor::new(config.thresholds, config.forecast, bound, true),
+            state: State::Reading,
+            cursor: Cursor::default(),
+            read: 0,
+            spills: 0,
+            bypass: if config.bound.is_some() { 0 } else { u64::MAX },
+            spilling: false,
+            weight: 0,
+            writing: std::iter::repeat_with(|| None).take(fan_out).collect(),
+            waiting: Vec::new(),
+            partitions_per_row: 1.0,
+            flushed: false,
+            statistics: Statistics::default(),
+        }
+    }
+
+    /// No value with a destructor is live across a call to [`Input::advance`] or to a [`Candidate`] method.
+    #[inline]
+    pub fn next<I: Input<Batch = B>>(&mut self, input: &mut I) -> Option<Output<'_>> {
+        loop {
+            if self.state == State::Reading {
+                if self.read_until_output(input) {
+                    self.statistics.passed_through += 1;
+                    return Some(Output::Current);
+                }
+            } else if !self.table.is_exhausted(&mut self.cursor) {
+                return self.table.next_row(&mut self.cursor).map(|(row, weight)| Output::Stored { row, weight });
+            } else if self.state == State::Flushing {
+                self.empty_table::<I>();
+            } else {
+                self.open_next_batch(input)?;
+            }
+        }
+    }
+
+    /// Returns true to let the current row through, and false when the table is to be emitted.
+    #[inline]
+    fn read_until_output<I: Input<Batch = B>>(&mut self, input: &mut I) -> bool {
+        while self.state == State::Reading {
+            if !input.advance() {
+                self.state = State::Finishing;
+                break;
+            }
+            self.read += 1;
+            if self.bypass > 0 {
+                self.bypass -= 1;
+                return true;
+            }
+            if let Some(largest) = self.config.largest_weight {
+                self.weight += input.weight();
+                if self.weight > largest {
+                    self.state = State::Flushing;
+                    return true;
+                }
+            }
+            let hash = input.hash();
+            let taken = self.table.offer(hash as u32, input);
+            if self.governor.is_due(&self.table.tally) {
+                self.review();
+            }
+            if !taken {
+                if !self.spilling {
+                    return true;
+                }
+                self.spill(hash, input);
+            }
+        }
+        false
+    }
+
+    #[cold]
+    fn review(&mut self) {
+        let verdict = self.governor.review(&self.table, self.read);
+        self.spilling = verdict == Verdict::Spill;
+        match verdict {
+            Verdict::Pass => {}
+            Verdict::Spill => {
+                let outlook = self.governor.outlook(&self.table, self.read);
+                self.partitions_per_row = outlook.partitions / outlook.rows;
+            }
+            Verdict::Pause { flush, bypass } => {
+                self.bypass = bypass;
+                if flush {
+                    self.state = State::Flushing;
+                }
+            }
+        }
+    }
+
+    fn spill<I: Input<Batch = B>>(&mut self, hash: u64, input: &mut I) {
+        let bits = (hash >> (u32::BITS + self.spills * FAN_OUT_BITS)) as usize % (1 << FAN_OUT_BITS);
+        let (file, spills) = (bits % self.writing.len(), self.spills + 1);
+        let spilled = self.writing[file].get_or_insert_with(|| Spilled { batch: input.new_batch(), rows: 0, spills });
+        input.write_to(&mut spilled.batch);
+        spilled.rows += 1;
+        self.statistics.spilled += 1;
+    }
+
+    #[cold]
+    fn empty_table<I: Input>(&mut self) {
+        self.statistics = self.statistics::<I>();
+        self.table.clear();
+        self.governor.restart();
+        (self.state, self.cursor, self.weight) = (State::Reading, Cursor::default(), 0);
+        (self.spilling, self.flushed) = (false, true);
+    }
+
+    #[cold]
+    fn open_next_batch<I: Input<Batch = B>>(&mut self, input: &mut I) -> Option<()> {
+        self.waiting.extend(self.writing.iter_mut().filter_map(Option::take));
+        if self.waiting.is_empty() {
+            return None;
+        }
+        self.empty_table::<I>();
+        let Spilled { batch, rows, spills } = self.waiting.pop()?;
+        (self.read, self.spills, self.bypass) = (0, spills, 0);
+        let forecast = Forecast { rows: rows as f64, partitions: rows as f64 * self.partitions_per_row };
+        let bound = self.config.bound.unwrap_or(1);
+        self.governor = Governor::new(self.config.thresholds, forecast, bound, spills < MOST_SPILLS);
+        input.read_from(batch);
+        Some(())
+    }
+
+    pub fn statistics<I: Input>(&self) -> Statistics {
+        let files = self.waiting.len() + self.writing.iter().flatten().count() + usize::from(self.spills > 0);
+        let memory = (self.table.peak_memory() + files * I::BATCH_BYTES) as u64;
+        Statistics {
+            rows_in: if self.spills == 0 { self.read } else { self.statistics.rows_in },
+            removed: self.statistics.removed + self.table.tally.dropped,
+            partitions: self.statistics.partitions + self.table.partitions() as u64,
+            peak_memory: self.statistics.peak_memory.max(memory),
+            ..self.statistics
+        }
+    }
+
+    /// The bound of the output, if all of it is still in the table, ready for [`Pruner::replay`].
+    pub fn replayable_bound(&self) -> Option<usize> {
+        let whole = !self.flushed && self.statistics.passed_through == 0 && self.statistics.spilled == 0;
+        self.config.bound.filter(|_| whole && self.state == State::Finishing)
+    }
+
+    pub fn replay(&mut self) {
+        self.cursor = Cursor::default();
+    }
+
+    /// The batches that have not been handed to the input.
+    pub fn into_batches(self) -> impl Iterator<Item = B> {
+        self.writing.into_iter().flatten().chain(self.waiting).map(|spilled| spilled.batch)
+    }
+}

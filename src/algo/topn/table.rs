@@ -1,0 +1,337 @@
+//! A hash table of partitions, each holding only the rows that may still rank within the bound.
+//!
+//! A partition is a sorted ring of at most `bound` places. A row that arrives in the best or the worst order touches
+//! only an end of it. Ties that share a place hang from it in a chain: at every place for `dense_rank`, and only at
+//! the last one for `rank`, whose other ties each use up a place.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use hashbrown::HashTable;
+
+use super::arena::{Arena, Block, Budget};
+use crate::optimizer::decision::RankFunction;
+
+/// The row on offer. Every `stored` slice starts with words that [`Candidate::write`] wrote.
+pub trait Candidate {
+    fn same_partition(&mut self, stored: &[u64]) -> bool;
+    /// `Less` if the candidate ranks before the stored row.
+    fn compare(&mut self, stored: &[u64]) -> Ordering;
+    fn are_peers(&mut self, stored: &[u64], other: &[u64]) -> bool;
+    /// The words that the row needs. Called before each [`Candidate::write`].
+    fn measure(&mut self) -> usize;
+    fn write(&mut self, words: &mut [u64]);
+    /// How many input rows it stands for.
+    fn weight(&self) -> u64;
+    /// Called in every long loop.
+    fn check_interrupts(&self);
+}
+
+/// What has happened since the table was last empty.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub offered: u64,
+    pub dropped: u64,
+    /// Rows for which there was no memory.
+    pub refused: u64,
+    /// Rows whose partition was not in the table.
+    pub strangers: u64,
+}
+
+impl Tally {
+    pub fn held(&self) -> u64 {
+        self.offered - self.dropped - self.refused
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Partition {
+    hash: u32,
+    /// The worst place, which is all that most rows are compared with.
+    last: Block,
+    /// Which ring holds the places before it, best first. Ring 0 is always empty.
+    ring: u32,
+}
+
+/// What the allocator adds to a ring, at most.
+const RING_OVERHEAD: usize = 24;
+
+pub struct Table {
+    function: RankFunction,
+    bound: usize,
+    partitions: HashTable<Partition>,
+    store: Store,
+    pub tally: Tally,
+}
+
+/// What partitions point to.
+struct Store {
+    rings: Vec<VecDeque<Block>>,
+    arena: Arena,
+    budget: Budget,
+    /// 1 if each block starts with its row's weight, else 0.
+    weight_words: usize,
+}
+
+/// A position in [`Table::next_row`]'s walk.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    bucket: usize,
+    place: usize,
+    tie: Option<Block>,
+}
+
+/// hashbrown reads both ends of a hash.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Table {
+    pub fn new(function: RankFunction, bound: usize, weighted: bool, memory: usize) -> Self {
+        let store = Store {
+            rings: vec![VecDeque::new()],
+            arena: Arena::new(),
+            budget: Budget::new(memory),
+            weight_words: usize::from(weighted),
+        };
+        Self { function, bound, partitions: HashTable::new(), store, tally: Tally::default() }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.function, self.bound, self.store.weight_words > 0, self.store.budget.limit());
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.partitions.len()
+    }
+
+    pub fn peak_memory(&self) -> usize {
+        self.store.budget.peak()
+    }
+
+    /// Keeps or drops the row. If that needs more memory than there is, changes no partition and returns false.
+    #[inline]
+    pub fn offer(&mut self, hash: u32, row: &mut impl Candidate) -> bool {
+        self.tally.offered += 1;
+        let store = &mut self.store;
+        let found = self
+            .partitions
+            .find_mut(widen(hash), |partition| partition.hash == hash && row.same_partition(store.row(partition.last)));
+        let dropped = match found {
+            Some(partition) => {
+                let order = row.compare(store.row(partition.last));
+                let full = store.rings[partition.ring as usize].len() + 1 >= self.bound;
+                if full && (order.is_gt() || order.is_eq() && self.function == RankFunction::RowNumber) {
+                    store.add_weight(partition.last, row.weight());
+                    Some(1)
+                } else {
+                    store.admit(self.function, partition, order, full, row)
+                }
+            }
+            None => self.add_partition(hash, row).map(|()| 0),
+        };
+        match dropped {
+            Some(rows) => self.tally.dropped += rows,
+            None => self.tally.refused += 1,
+        }
+        dropped.is_some()
+    }
+
+    fn add_partition(&mut self, hash: u32, row: &mut impl Candidate) -> Option<()> {
+        self.tally.strangers += 1;
+        let rehash = |partition: &Partition| widen(partition.hash);
+        if self.partitions.len() == self.partitions.capacity() {
+            // The old buckets live until the new ones are filled.
+            let old = self.partitions.allocation_size();
+            let expected = 2 * old.max(64);
+            self.store.budget.spend(expected, || self.partitions.try_reserve(1, rehash).is_ok())?;
+            self.store.budget.refund(old + expected.saturating_sub(self.partitions.allocation_size()));
+        }
+        let last = self.store.keep(row)?;
+        self.partitions.insert_unique(widen(hash), Partition { hash, last, ring: 0 }, rehash);
+        Some(())
+    }
+
+    /// Whether the cursor has passed every row. Moves it over empty buckets.
+    pub fn is_exhausted(&self, cursor: &mut Cursor) -> bool {
+        let buckets = self.partitions.num_buckets();
+        while cursor.bucket < buckets && self.partitions.get_bucket(cursor.bucket).is_none() {
+            cursor.bucket += 1;
+        }
+        cursor.tie.is_none() && cursor.bucket >= buckets
+    }
+
+    /// The next row and its weight, after [`Table::is_exhausted`]. A partition's rows come together, best first.
+    pub fn next_row(&self, cursor: &mut Cursor) -> Option<(&[u64], u64)> {
+        let block = match cursor.tie {
+            Some(tie) => tie,
+            None => {
+                let partition = self.partitions.get_bucket(cursor.bucket)?;
+                let better = self.store.rings[partition.ring as usize].get(cursor.place).copied();
+                cursor.place = better.map_or(0, |_| cursor.place + 1);
+                cursor.bucket += usize::from(better.is_none());
+                better.unwrap_or(partition.last)
+            }
+        };
+        cursor.tie = self.store.arena.next(block);
+        Some((self.store.row(block), self.store.weight(block)))
+    }
+}
+
+/// Where a row that ranks before a partition's last place belongs in its ring.
+enum Position {
+    Before(usize),
+    TiedWith(Block),
+}
+
+impl Store {
+    #[inline]
+    fn row(&self, block: Block) -> &[u64] {
+        &self.arena.words(block)[self.weight_words..]
+    }
+
+    #[inline]
+    fn weight(&self, block: Block) -> u64 {
+        if self.weight_words > 0 { self.arena.words(block)[0] } else { 1 }
+    }
+
+    #[inline]
+    fn add_weight(&mut self, block: Block, weight: u64) {
+        if self.weight_words > 0 {
+            self.arena.words_mut(block)[0] += weight;
+        }
+    }
+
+    #[inline]
+    fn fill(&mut self, block: Block, words: usize, weight: u64, row: &mut impl Candidate) {
+        let (head, body) = self.arena.words_mut(block)[..words].split_at_mut(self.weight_words);
+        if let Some(head) = head.first_mut() {
+            *head = weight;
+        }
+        row.write(body);
+    }
+
+    fn keep(&mut self, row: &mut impl Candidate) -> Option<Block> {
+        let words = row.measure() + self.weight_words;
+        let block = self.arena.allocate(words, &mut self.budget)?;
+        self.fill(block, words, row.weight(), row);
+        Some(block)
+    }
+
+    /// Stores the row instead of `victim` and its ties, whose weight it takes over. Also returns how many those were.
+    #[inline]
+    fn replace(&mut self, victim: Block, row: &mut impl Candidate) -> Option<(Block, u64)> {
+        let words = row.measure() + self.weight_words;
+        let fits = (words..=2 * words).contains(&self.arena.size(victim));
+        let block = if fits { victim } else { self.arena.allocate(words, &mut self.budget)? };
+        let (mut weight, mut dropped) = (row.weight(), 0);
+        let mut next = Some(victim);
+        while let Some(old) = next {
+            row.check_interrupts();
+            next = self.arena.next(old);
+            weight += self.weight(old);
+            dropped += 1;
+            if old != block {
+                self.arena.release(old, &mut self.budget);
+            }
+        }
+        self.arena.link(block, None);
+        self.fill(block, words, weight, row);
+        Some((block, dropped))
+    }
+
+    fn add_tie(&mut self, place: Block, row: &mut impl Candidate) -> Option<u64> {
+        let block = self.keep(row)?;
+        self.arena.link(block, self.arena.next(place));
+        self.arena.link(place, Some(block));
+        Some(0)
+    }
+
+    /// Adds a row that ranks within the bound, given its `order` against the last place. Returns the rows dropped.
+    #[inline]
+    fn admit(
+        &mut self,
+        function: RankFunction,
+        partition: &mut Partition,
+        order: Ordering,
+        full: bool,
+        row: &mut impl Candidate,
+    ) -> Option<u64> {
+        let dense = function == RankFunction::DenseRank;
+        if order.is_eq() && (dense || full) {
+            return self.add_tie(partition.last, row);
+        }
+        if order.is_ge() {
+            self.widen_ring(partition)?;
+            let block = self.keep(row)?;
+            self.rings[partition.ring as usize].push_back(std::mem::replace(&mut partition.last, block));
+            return Some(0);
+        }
+        let position = match self.search(partition, dense, row) {
+            Position::Before(position) => position,
+            Position::TiedWith(place) => return self.add_tie(place, row),
+        };
+        if !full {
+            self.widen_ring(partition)?;
+            let block = self.keep(row)?;
+            self.rings[partition.ring as usize].insert(position, block);
+            return Some(0);
+        }
+
+        let ring = &self.rings[partition.ring as usize];
+        let next_last = ring.back().copied().filter(|_| position < ring.len());
+        let (block, dropped) = match next_last {
+            Some(next) if function == RankFunction::Rank && row.are_peers(self.row(next), self.row(partition.last)) => {
+                let block = self.keep(row)?;
+                self.arena.link(next, Some(partition.last));
+                (block, 0)
+            }
+            _ => self.replace(partition.last, row)?,
+        };
+        partition.last = next_last.unwrap_or(block);
+        if next_last.is_some() {
+            let ring = &mut self.rings[partition.ring as usize];
+            ring.pop_back();
+            if position == 0 { ring.push_front(block) } else { ring.insert(position, block) }
+        }
+        Some(dropped)
+    }
+
+    /// Tries the front first, where rows land when they arrive worst first. A row goes after its ties.
+    #[inline]
+    fn search(&self, partition: &Partition, ties_share: bool, row: &mut impl Candidate) -> Position {
+        let ring = &self.rings[partition.ring as usize];
+        let (mut low, mut high, mut probe) = (0, ring.len(), 0);
+        while low < high {
+            match row.compare(self.row(ring[probe])) {
+                Ordering::Less => high = probe,
+                Ordering::Equal if ties_share => return Position::TiedWith(ring[probe]),
+                _ => low = probe + 1,
+            }
+            probe = low.midpoint(high);
+        }
+        Position::Before(low)
+    }
+
+    /// Makes room for one more place.
+    fn widen_ring(&mut self, partition: &mut Partition) -> Option<()> {
+        if partition.ring == 0 {
+            let rings = self.rings.len();
+            if rings == self.rings.capacity() {
+                let bytes = rings * size_of::<VecDeque<Block>>();
+                self.budget.spend(2 * bytes, || self.rings.try_reserve_exact(rings).is_ok())?;
+                self.budget.refund(bytes);
+            }
+            self.budget.spend(RING_OVERHEAD, || true)?;
+            partition.ring = u32::try_from(rings).ok()?;
+            self.rings.push(VecDeque::new());
+        }
+        let ring = &mut self.rings[partition.ring as usize];
+        if ring.len() == ring.capacity() {
+            let more = ring.len().max(4);
+            self.budget.spend(more * size_of::<Block>(), || ring.try_reserve_exact(more).is_ok())?;
+        }
+        Some(())
+    }
+}

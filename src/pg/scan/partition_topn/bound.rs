@@ -1,0 +1,136 @@
+//! A bound together with its expressions: its value at plan time and at run time, and its text.
+
+use pgrx::pg_sys::{self, Const, Datum, ExprContext, Oid, OpExpr, WindowFunc};
+
+use super::datum::Scratch;
+use crate::algo::topn::numeric::Numeric;
+use crate::optimizer::decision::Bound;
+use crate::pg::guard::protect;
+use crate::pg::node::Node;
+use crate::pg::scan::child::Expression;
+use crate::pg::scan::explain::Explain;
+
+/// What the planner assumes of a value that it cannot see. People ask for few rows of each group.
+const ASSUMED_VALUE: f64 = 10.0;
+
+/// Puts the limits that `conditions` set on the window function in place of [`Bound::RunCondition`].
+pub fn resolve(
+    bound: &Bound<Node>,
+    conditions: &[Node],
+    is_ranking: &impl Fn(Node<WindowFunc>) -> bool,
+) -> Bound<Node> {
+    let each = |parts: &[Bound<Node>]| parts.iter().map(|part| resolve(part, conditions, is_ranking)).collect();
+    match bound {
+        Bound::RunCondition => {
+            Bound::Least(conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, is_ranking)).collect())
+        }
+        Bound::Least(parts) => Bound::Least(each(parts)),
+        Bound::Greatest(parts) => Bound::Greatest(each(parts)),
+        other => other.clone(),
+    }
+}
+
+fn upper_limit(condition: Node<OpExpr>, is_ranking: &impl Fn(Node<WindowFunc>) -> bool) -> Option<Bound<Node>> {
+    let [left, right] = condition.arguments()[..] else { return None };
+    let ranks = |side: Node| side.cast().is_some_and(is_ranking);
+    // SAFETY: a catalog lookup.
+    let strategy = unsafe { pg_sys::get_op_opfamily_strategy(condition.opno, pg_sys::INTEGER_BTREE_FAM_OID) };
+    match strategy as u32 {
+        pg_sys::BTLessStrategyNumber if ranks(left) => Some(Bound::Value { value: right, strict: true }),
+        pg_sys::BTLessEqualStrategyNumber if ranks(left) => Some(Bound::Value { value: right, strict: false }),
+        pg_sys::BTGreaterStrategyNumber if ranks(right) => Some(Bound::Value { value: left, strict: true }),
+        pg_sys::BTGreaterEqualStrategyNumber if ranks(right) => Some(Bound::Value { value: left, strict: false }),
+        _ => None,
+    }
+}
+
+/// The bound's value, or a guess at it. `None` if it cuts nothing.
+pub fn estimate(bound: &Bound<Node>) -> Option<u64> {
+    bound.evaluate(&mut |value| {
+        let Some(constant) = value.cast::<Const>() else { return Some(ASSUMED_VALUE) };
+        // SAFETY: a constant holds a value of its type.
+        (!constant.constisnull).then(|| unsafe { number(constant.constvalue, constant.consttype) }).flatten()
+    })
+}
+
+/// A number, or an array's largest. A type that is neither counts as infinite, which cuts nothing.
+///
+/// # Safety
+/// `value` is a live value of the type.
+unsafe fn number(value: Datum, type_id: Oid) -> Option<f64> {
+    // SAFETY: the caller's promise. Each arm reads the type that it names.
+    unsafe {
+        Some(match pg_sys::getBaseType(type_id) {
+            pg_sys::INT2OID => f64::from(value.value() as i16),
+            pg_sys::INT4OID => f64::from(value.value() as i32),
+            pg_sys::INT8OID => pgrx::FromDatum::from_datum(value, false).map(|value: i64| value as f64)?,
+            pg_sys::FLOAT4OID => pgrx::FromDatum::from_datum(value, false).map(|value: f32| f64::from(value))?,
+            pg_sys::FLOAT8OID => pgrx::FromDatum::from_datum(value, false)?,
+            pg_sys::NUMERICOID => {
+                let plain = pg_sys::pg_detoast_datum_packed(value.cast_mut_ptr());
+                Numeric::parse(pgrx::varlena::varlena_to_byte_slice(plain)).to_halves()
+            }
+            other if pg_sys::get_element_type(other) != Oid::INVALID => {
+                let (element_type, elements) = super::datum::array_elements(value);
+                let numbers = elements.iter().filter_map(|element| number(*element, element_type));
+                numbers.reduce(|a, b| if a.is_nan() || a > b { a } else { b })?
+            }
+            _ => f64::INFINITY,
+        })
+    }
+}
+
+/// The bound of a running node.
+pub struct CompiledBound {
+    written: Bound<Node>,
+    compiled: Bound<(Expression, Oid)>,
+}
+
+impl CompiledBound {
+    pub fn new(node: Node<pg_sys::CustomScanState>, written: Bound<Node>) -> Self {
+        // SAFETY: each value is a well-formed expression.
+        let type_of = |value: &Node| unsafe { pg_sys::exprType(value.as_ptr()) };
+        Self { compiled: written.map(&mut |value| (Expression::compile(node, *value), type_of(value))), written }
+    }
+
+    /// Stock evaluates a bound only once there is a row, so this must not be called sooner.
+    ///
+    /// # Safety
+    /// `context` is the node's. Its scan slot holds a row, since the planner makes any part of the bound that equals
+    /// an output column read that column.
+    pub unsafe fn evaluate(&self, context: *mut ExprContext) -> Option<u64> {
+        // SAFETY: the caller's promise, and the closures hold nothing.
+        self.compiled.evaluate(&mut |&(expression, type_id)| unsafe {
+            let value = protect(|| expression.evaluate(context))?;
+            Scratch::new(context).call(|| number(value, type_id))
+        })
+    }
+
+    pub fn describe(&self, explain: &Explain) -> String {
+        describe(&self.written, explain)
+    }
+}
+
+fn describe(bound: &Bound<Node>, explain: &Explain) -> String {
+    let mut constant = true;
+    bound.map(&mut |value| constant &= value.is::<Const>());
+    let combine = |name: &str, parts: &[Bound<Node>]| {
+        let mut texts: Vec<String> = Vec::new();
+        for text in parts.iter().map(|part| describe(part, explain)) {
+            if !texts.contains(&text) && (text != "none" || name != "LEAST") {
+                texts.push(text);
+            }
+        }
+        if texts.len() == 1 { texts.concat() } else { format!("{name}({})", texts.join(", ")) }
+    };
+    match bound {
+        Bound::Value { value, strict: true } if !constant => format!("below {}", explain.sql(*value)),
+        Bound::Value { value, .. } | Bound::Limit { count: value, offset: None } if !constant => explain.sql(*value),
+        Bound::Limit { count, offset: Some(offset) } if !constant => {
+            format!("{} + {}", explain.sql(*count), explain.sql(*offset))
+        }
+        Bound::Least(parts) if !constant => combine("LEAST", parts),
+        Bound::Greatest(parts) if !constant => combine("GREATEST", parts),
+        _ => estimate(bound).map_or("none".into(), |ranks| ranks.to_string()),
+    }
+}

@@ -1,0 +1,126 @@
+//! The hash strategy's paths: serial, and two ways of combining what parallel workers keep.
+
+use std::ptr;
+
+use pgrx::pg_sys::{self, Path};
+
+use super::chain::{base, is_sorted, sorted};
+use super::paths::Cut;
+use super::request::{Request, labelled_columns, prices};
+use super::settings;
+use super::spec::{Method, Phase};
+use crate::algo::topn::Forecast;
+use crate::algo::topn::estimate::Shape;
+use crate::pg::gucs::FORCE;
+use crate::pg::node::{Node, list_of};
+
+/// The error is the reason for offering none.
+pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
+    let input = base(request.input.cheapest_total_path);
+    let (shape, _) = request.shape(input.rows);
+    check_possible(request)?;
+    if !FORCE.get() {
+        check_worthwhile(request, input, shape)?;
+    }
+    let serial = Cut { name: "hash".into(), path: hashed(request, input, Phase::Complete, shape) };
+    let Some(partial) = partial_input(request) else { return Ok(vec![serial]) };
+    let mut cuts = parallel_cuts(request, partial, shape);
+    // SAFETY: a plain read of a setting.
+    let workers_pay = partial.total_cost + unsafe { pg_sys::parallel_setup_cost } <= input.total_cost;
+    if !(FORCE.get() && workers_pay) {
+        cuts.push(serial);
+    }
+    Ok(cuts)
+}
+
+fn check_possible(request: &Request) -> Result<(), String> {
+    if request.partition.iter().any(|key| !key.clause.hashable) {
+        return Err("a partition key has a type that cannot be hashed".into());
+    }
+    if request.ranks > settings::max_rank() {
+        return Err(format!("the bound of {} is above winnow.partition_topn_max_rank", request.ranks));
+    }
+    Ok(())
+}
+
+fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {
+    if is_sorted(input, request.chain.input_order(request.root)) {
+        return Err("the input is already in order, so there is no sort to save".into());
+    }
+    let overflows = shape.overflow(row_bytes(input), settings::memory_limit() as f64) > 0.0;
+    let thresholds = settings::thresholds();
+    let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
+    if shape.dropped_share() < needed {
+        return Err(format!(
+            "about {:.0} of {:.0} rows would be kept, too many to gain from",
+            shape.kept(),
+            shape.rows
+        ));
+    }
+    Ok(())
+}
+
+fn row_bytes(path: Node<Path>) -> f64 {
+    // SAFETY: a path has a target.
+    let width = unsafe { (*path.pathtarget).width };
+    f64::from(width) + 4.0 * labelled_columns(path.pathtarget).count() as f64
+}
+
+/// Whether a rescan can change the bound, and reading the input again would give the same rows.
+fn may_replay(request: &Request) -> bool {
+    let values = list_of(request.values.iter().copied());
+    // SAFETY: the query and the values are well formed.
+    unsafe {
+        !pg_sys::pull_paramids(values.cast()).is_null()
+            && !pg_sys::contain_volatile_functions(request.root.parse.cast())
+    }
+}
+
+fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {
+    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions };
+    // Under the input's own relation, the planner would test that relation's one-time filters a second time.
+    let path = request.path(request.output, child, phase, Method::Hash { forecast, replay: may_replay(request) });
+    let work = shape.hash_cost(request.partition.len(), row_bytes(child), settings::memory_limit() as f64, prices());
+    path.edit(|path| {
+        // Only a parallel-aware node gets shared memory, which carries the workers' counters.
+        path.parallel_aware = phase == Phase::Partial;
+        path.rows = shape.kept().round();
+        path.startup_cost = child.total_cost + work;
+        path.total_cost = path.startup_cost + path.rows * prices().operator;
+    });
+    path
+}
+
+fn partial_input(request: &Request) -> Option<Node<Path>> {
+    let partial = *request.input.partial_paths().first()?;
+    let same_columns = labelled_columns(partial.pathtarget).count() == labelled_columns(request.target).count()
+        && labelled_columns(partial.pathtarget)
+            .zip(labelled_columns(request.target))
+            .all(|(own, wanted)| own.0.equals(wanted.0) && own.1 == wanted.1);
+    (request.input.consider_parallel && same_columns && request.bound_is_parallel_safe()).then_some(partial)
+}
+
+fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut> {
+    let each = Shape { peers: (whole.peers * input.rows / whole.rows).max(1.0), ..request.shape(input.rows).0 };
+    let partial = hashed(request, input, Phase::Partial, each);
+    let mut rows = (partial.rows * (whole.rows / input.rows).max(1.0)).round();
+    let (root, rel, target) = (request.root.as_ptr(), request.input.as_ptr(), partial.pathtarget);
+
+    // SAFETY: the path is partial and parallel safe.
+    let gathered = base(unsafe {
+        pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, ptr::null_mut(), &raw mut rows)
+    });
+    let path = hashed(request, gathered, Phase::Final, Shape { rows, ..whole });
+    let mut cuts = vec![Cut { name: "parallel hash with a final phase".into(), path }];
+
+    let order = request.chain.input_order(request.root);
+    if !order.is_null() {
+        let input = sorted(request.root, request.input, partial, order).as_ptr();
+        // SAFETY: as above, and the input has that order.
+        let path = unsafe {
+            pg_sys::create_gather_merge_path(root, rel, input, target, order, ptr::null_mut(), &raw mut rows)
+        };
+        cuts.push(Cut { name: "parallel hash, sorted in the workers".into(), path: base(path) });
+    }
+    cuts
+}

@@ -1,0 +1,169 @@
+//! Runs the hash strategy. [`crate::algo::topn`] has the algorithm.
+
+use pgrx::pg_sys::{Datum, TupleTableSlot};
+
+use super::counters::{Counter, Counters};
+use super::hash_input::{Batch, HashInput};
+use super::output::Output;
+use super::settings;
+use super::spec::Spec;
+use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
+use crate::optimizer::decision::RankFunction;
+use crate::pg::guard::check_interrupts;
+use crate::pg::scan::child::Child;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The child is at its start.
+    Fresh,
+    /// Only the bound may have changed since the last scan, whose rows are all in the table.
+    Replayable,
+    Running,
+    Done,
+}
+
+pub struct HashScan {
+    child: Child,
+    input: HashInput,
+    function: RankFunction,
+    weighted: bool,
+    forecast: Forecast,
+    replay: bool,
+    state: State,
+    pruner: Option<Pruner<Batch>>,
+    /// Those of earlier scans.
+    counters: Counters,
+}
+
+impl HashScan {
+    pub fn new(spec: &Spec, child: Child, input: HashInput, forecast: Forecast, replay: bool) -> Self {
+        Self {
+            child,
+            input,
+            function: spec.function,
+            weighted: spec.weighted,
+            forecast,
+            replay,
+            state: State::Fresh,
+            pruner: None,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Makes raw calls, so the caller must hold nothing with a destructor.
+    #[inline]
+    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        if self.state != State::Running && !self.start(output) {
+            return None;
+        }
+        let slot = self.emit(output);
+        if slot.is_none() {
+            self.state = State::Done;
+            self.input.reset();
+        }
+        slot
+    }
+
+    fn emit(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        check_interrupts();
+        let row = self.pruner.as_mut()?.next(&mut self.input)?;
+        // SAFETY: the output has the layout's columns and then any weight. Either row lasts until the next call.
+        unsafe {
+            let weight = match row {
+                topn::Output::Current => {
+                    self.input.output_current(output.fields());
+                    self.input.weight()
+                }
+                topn::Output::Stored { row, weight } => {
+                    self.input.output_stored(row, output.fields());
+                    weight
+                }
+            };
+            if self.weighted {
+                output.fields().set(self.input.columns(), Some(Datum::from(weight as i32)));
+            }
+            Some(output.finish())
+        }
+    }
+
+    #[cold]
+    fn start(&mut self, output: &Output) -> bool {
+        let mut bound = None;
+        if self.state == State::Replayable {
+            let held = self.pruner.as_ref().and_then(Pruner::replayable_bound).unwrap_or(0);
+            self.pruner.iter_mut().for_each(Pruner::replay);
+            // SAFETY: the output has just been given a row.
+            let wanted = self.emit(output).and_then(|_| unsafe { hashed_bound(output) });
+            if wanted.is_some_and(|wanted| wanted <= held) {
+                self.pruner.iter_mut().for_each(Pruner::replay);
+                self.state = State::Running;
+                return true;
+            }
+            // Doubling keeps a rising bound from reading the input once for each of its values.
+            bound = Some(wanted.map(|wanted| wanted.max((2 * held).min(settings::max_rank() as usize))));
+            self.restart();
+        }
+        if self.state == State::Done || !self.input.peek() {
+            self.state = State::Done;
+            return false;
+        }
+        // SAFETY: there is a current row, which goes to the output for the bound to read.
+        let bound = bound.unwrap_or_else(|| unsafe {
+            self.input.output_current(output.fields());
+            output.finish();
+            hashed_bound(output)
+        });
+        self.pruner = Some(Pruner::new::<HashInput>(Config {
+            function: self.function,
+            bound,
+            largest_weight: self.weighted.then_some(i32::MAX as u64),
+            memory: settings::memory_limit(),
+            thresholds: settings::thresholds(),
+            forecast: self.forecast,
+        }));
+        self.state = State::Running;
+        true
+    }
+
+    pub fn rescan(&mut self) {
+        let whole = self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some();
+        if self.replay && whole && !self.child.parameters_changed() {
+            self.state = State::Replayable;
+        } else {
+            self.restart();
+        }
+    }
+
+    fn restart(&mut self) {
+        self.release();
+        self.child.rescan();
+        self.state = State::Fresh;
+    }
+
+    /// Closes the files and frees the table.
+    pub fn release(&mut self) {
+        self.counters = self.counters();
+        self.input.reset();
+        self.pruner.take().into_iter().flat_map(Pruner::into_batches).for_each(|batch| batch.file.close());
+    }
+
+    pub fn counters(&self) -> Counters {
+        let Some(pruner) = &self.pruner else { return self.counters };
+        let statistics = pruner.statistics::<HashInput>();
+        self.counters.with([
+            (Counter::RowsIn, statistics.rows_in),
+            (Counter::Removed, statistics.removed),
+            (Counter::PassedThrough, statistics.passed_through),
+            (Counter::Spilled, statistics.spilled),
+            (Counter::Partitions, statistics.partitions),
+            (Counter::PeakMemory, statistics.peak_memory),
+        ])
+    }
+}
+
+/// # Safety
+/// As for [`Output::bound`].
+unsafe fn hashed_bound(output: &Output) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { output.bound() }.filter(|bound| *bound <= settings::max_rank()).map(|bound| bound as usize)
+}

@@ -1,0 +1,86 @@
+//! Offers the planner the paths that a rule has allowed, and keeps row estimates above them honest.
+
+use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
+
+use super::chain::base;
+use super::hash_paths;
+use super::request::Request;
+use crate::optimizer::decision::Strategy;
+use crate::pg::carrier::find_topn;
+use crate::pg::gucs::FORCE;
+use crate::pg::node::{Node, members};
+use crate::pg::trace::{PathNote, note_topn};
+
+/// One way of cutting the input.
+pub struct Cut {
+    pub name: String,
+    pub path: Node<Path>,
+}
+
+pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptInfo>, output: Node<RelOptInfo>) {
+    let Some(carried) = root.query().and_then(|query| find_topn(query, distinct_on)) else { return };
+    let (block, clause) = (carried.decision.block, carried.decision.clause);
+    let offered = Request::new(root, input, output, carried).map_err(String::from).and_then(|request| {
+        offer(&request, find_cuts(&request)?);
+        Ok(())
+    });
+    note_topn(block, clause, || offered.err().map(PathNote::Declined));
+}
+
+fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
+    // SAFETY: the relation is live.
+    if unsafe { pg_sys::is_dummy_rel(request.input.as_ptr()) } {
+        return Err("the input is known to be empty".into());
+    }
+    if !request.decision.strategies.contains(&Strategy::Hash) {
+        return Err("no index has the partition keys and then the order keys".into());
+    }
+    hash_paths::cuts(request)
+}
+
+fn offer(request: &Request, cuts: Vec<Cut>) {
+    let Request { root, output, decision, chain, .. } = request;
+    let stock_cost = output.paths().iter().map(|path| path.total_cost).fold(f64::INFINITY, f64::min);
+    let input_rows = base(request.input.cheapest_total_path).rows;
+    let (shape, known) = request.shape(input_rows);
+    output.edit(|output| output.tuples = input_rows);
+    if FORCE.get() {
+        output.edit(|output| output.pathlist = std::ptr::null_mut());
+    }
+    for Cut { name, path } in cuts {
+        let top = chain.rebuild(*root, *output, path, request.weighted());
+        if top.is::<WindowAggPath>() {
+            // Without statistics, too few rows would be the more dangerous guess.
+            top.edit(|top| top.rows = if known { shape.kept().round() } else { input_rows });
+        }
+        note_topn(decision.block, decision.clause, || {
+            Some(PathNote::Costed { path: name, cost: top.total_cost, stock_cost })
+        });
+        // SAFETY: the path is complete, and nothing uses it after the planner may have freed it.
+        unsafe { pg_sys::add_path(output.as_ptr(), top.as_ptr()) };
+    }
+}
+
+/// The rows that a cut leaves are mostly those that pass the filter on the rank, so that filter must not count twice.
+pub fn correct_subquery_rows(_root: Node<PlannerInfo>, rel: Node<RelOptInfo>) {
+    let Some(growth) = rel.subquery_root().and_then(cut_ratio) else { return };
+    let corrected = |rows: f64, unfiltered: f64| (rows * growth).min(unfiltered).max(rows).round();
+    rel.edit(|rel| rel.rows = corrected(rel.rows, rel.tuples));
+    for scan in rel.paths().into_iter().filter_map(Node::cast::<SubqueryScanPath>) {
+        let unfiltered = base(scan.subpath).rows;
+        // A stock path that has survived beside ours has not been cut.
+        if unfiltered <= rel.tuples {
+            scan.edit(|scan| scan.path.rows = corrected(scan.path.rows, unfiltered));
+        }
+    }
+}
+
+/// How many times fewer rows the query's windows return than they would without the cut.
+fn cut_ratio(root: Node<PlannerInfo>) -> Option<f64> {
+    find_topn(root.query()?, false)?;
+    // SAFETY: each stage lists its relations.
+    let windows =
+        unsafe { members::<RelOptInfo>(root.upper_rels[UpperRelationKind::UPPERREL_WINDOW as usize]) }.next()?;
+    // `offer` left the input's rows here. The planner does not use this field of an upper relation.
+    Some(windows.tuples / windows.cheapest_path()?.rows).filter(|ratio| *ratio > 1.0)
+}

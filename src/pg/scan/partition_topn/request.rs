@@ -1,0 +1,235 @@
+//! A rule's decision, matched to the query as the planner now has it.
+
+use std::ptr;
+
+use pgrx::pg_sys::{
+    self, CustomPath, List, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowAggPath, WindowFunc,
+};
+
+use super::chain::{Chain, base};
+use super::spec::{Key, Method, Phase, Spec};
+use super::{PartitionTopN, bound, counting};
+use crate::algo::topn::estimate::{Prices, Shape};
+use crate::optimizer::decision::{Bound, RankFunction, TopNClause, TopNDecision};
+use crate::pg::carrier::CarriedTopN;
+use crate::pg::compat::topn as compat;
+use crate::pg::guard::protect;
+use crate::pg::node::{Node, list_of, members};
+use crate::pg::scan::Methods;
+
+unsafe extern "C-unwind" {
+    /// It can fold a user's functions.
+    fn estimate_num_groups(
+        root: *mut PlannerInfo,
+        keys: *mut List,
+        rows: f64,
+        set: *mut *mut List,
+        info: *mut pg_sys::EstimationInfo,
+    ) -> f64;
+}
+
+/// `SELFLAG_USED_DEFAULT`
+const GUESSED: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub struct PlannedKey {
+    pub clause: Node<SortGroupClause>,
+    pub expression: Node,
+    pub key: Key,
+}
+
+pub struct Request {
+    pub root: Node<PlannerInfo>,
+    pub input: Node<RelOptInfo>,
+    pub output: Node<RelOptInfo>,
+    pub decision: TopNDecision,
+    pub chain: Chain,
+    /// What the input's paths return.
+    pub target: *mut PathTarget,
+    pub partition: Vec<PlannedKey>,
+    pub order: Vec<PlannedKey>,
+    bound: Bound<usize>,
+    pub values: Vec<Node>,
+    /// The bound's value, or a guess.
+    pub ranks: u64,
+}
+
+impl Request {
+    /// The error is the reason for offering no path.
+    pub fn new(
+        root: Node<PlannerInfo>,
+        input: Node<RelOptInfo>,
+        output: Node<RelOptInfo>,
+        carried: CarriedTopN,
+    ) -> Result<Self, &'static str> {
+        let distinct_on = carried.decision.clause == TopNClause::DistinctOn;
+        let chain =
+            Chain::find(output, distinct_on).ok_or("PostgreSQL plans it without a sorted pass over every row")?;
+        let mut bound = carried.decision.bound.map(&mut |index| carried.values[*index]);
+        let mut partition = carried.partition.clone();
+        if let TopNClause::Window(number) = carried.decision.clause {
+            let (window, clause) = find_window(&chain, &carried, number)
+                .and_then(|window| Some((window, window.clause()?)))
+                .ok_or("nothing reads the rank, so PostgreSQL does not compute it")?;
+            partition = clause.partition_keys();
+            // SAFETY: run conditions are expressions.
+            let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
+            bound = bound::resolve(&bound, &conditions, &|function| {
+                function.winref == clause.winref && rank_function(function) == Some(carried.decision.function)
+            });
+        }
+        let ranks = bound::estimate(&bound).ok_or("no usable bound on the rank reaches the window")?;
+        let mut values = Vec::new();
+        let bound = bound.map(&mut |value| {
+            values.push(value.deep_copy());
+            values.len() - 1
+        });
+
+        let target = base(input.cheapest_total_path).pathtarget;
+        let keys = |clauses: &[Node<SortGroupClause>]| {
+            let keys = clauses.iter().map(|clause| find_key(target, *clause)).collect::<Option<Vec<_>>>();
+            keys.ok_or("a key is not a sortable column of the input")
+        };
+        let (partition, order) = (keys(&partition)?, keys(&carried.order)?);
+        Ok(Self {
+            root,
+            input,
+            output,
+            decision: carried.decision,
+            chain,
+            target,
+            partition,
+            order,
+            bound,
+            values,
+            ranks,
+        })
+    }
+
+    pub fn weighted(&self) -> bool {
+        !self.decision.counting_windows.is_empty()
+    }
+
+    /// The shape of `rows` of the input, and whether statistics stand behind it.
+    pub fn shape(&self, rows: f64) -> (Shape, bool) {
+        self.shape_of(rows, |key| key.expression)
+    }
+
+    /// As [`Self::shape`], with each key's expression in one table of the input.
+    pub fn shape_of(&self, rows: f64, expression: impl Fn(&PlannedKey) -> Node) -> (Shape, bool) {
+        let groups = |keys: *mut List| {
+            let mut info = pg_sys::EstimationInfo::default();
+            let (root, flags) = (self.root.as_ptr(), &raw mut info);
+            // SAFETY: the keys are expressions of this query, and the closure holds nothing.
+            let groups = unsafe { protect(|| estimate_num_groups(root, keys, rows, ptr::null_mut(), flags)) };
+            (groups, info.flags & GUESSED == 0)
+        };
+        let (partitions, known) = groups(list_of(self.partition.iter().map(&expression)));
+        let function = self.decision.function;
+        let (tiers, ties_known) = match function {
+            RankFunction::RowNumber => (rows, true),
+            _ => groups(list_of(self.partition.iter().chain(&self.order).map(&expression))),
+        };
+        let peers = if ties_known { (rows / tiers).max(1.0) } else { 1.0 };
+        (Shape { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
+    }
+
+    pub fn bound_is_parallel_safe(&self) -> bool {
+        // SAFETY: the values are expressions of this query.
+        unsafe { pg_sys::is_parallel_safe(self.root.as_ptr(), list_of(self.values.iter().copied()).cast()) }
+    }
+
+    /// A PartitionTopN over `child`, with the child's rows and costs and no order. `rel` is its parent.
+    pub fn path(&self, rel: Node<RelOptInfo>, child: Node<Path>, phase: Phase, method: Method) -> Node<Path> {
+        let spec = Spec {
+            function: self.decision.function,
+            bound: self.bound.clone(),
+            partition: self.partition.iter().map(|key| key.key).collect(),
+            order: self.order.iter().map(|key| key.key).collect(),
+            phase,
+            weighted: self.weighted(),
+            method,
+        };
+        let adds_weight = spec.weighted && !spec.reads_weight();
+        let values = list_of(self.values.iter().map(|value| value.deep_copy()));
+        let path = Node::make(|custom: &mut CustomPath| {
+            custom.methods = Methods::<PartitionTopN>::PATH;
+            custom.custom_paths = list_of([child]);
+            custom.custom_private = spec.pack(&[values, self.chain.expressions()]);
+            let path = &mut custom.path;
+            path.pathtype = pg_sys::NodeTag::T_CustomScan;
+            path.parent = rel.as_ptr();
+            path.pathtarget = if adds_weight { counting::with_weight(child.pathtarget) } else { child.pathtarget };
+            path.parallel_safe = child.parallel_safe && self.bound_is_parallel_safe();
+            path.parallel_workers = child.parallel_workers;
+            (path.rows, path.startup_cost, path.total_cost) = (child.rows, child.startup_cost, child.total_cost);
+            compat::inherit_disabled_nodes(path, &child);
+        });
+        base(path.as_ptr::<Path>())
+    }
+}
+
+pub fn prices() -> Prices {
+    // SAFETY: plain reads of settings.
+    unsafe {
+        Prices {
+            operator: pg_sys::cpu_operator_cost,
+            tuple: pg_sys::cpu_tuple_cost,
+            sequential_page: pg_sys::seq_page_cost,
+            random_page: pg_sys::random_page_cost,
+            page_bytes: pg_sys::BLCKSZ.into(),
+        }
+    }
+}
+
+fn rank_function(function: Node<WindowFunc>) -> Option<RankFunction> {
+    match function.winfnoid.to_u32() {
+        pg_sys::F_ROW_NUMBER => Some(RankFunction::RowNumber),
+        pg_sys::F_RANK_ => Some(RankFunction::Rank),
+        pg_sys::F_DENSE_RANK_ => Some(RankFunction::DenseRank),
+        _ => None,
+    }
+}
+
+/// From 16 on, the planner may have merged the window into another, and dropped its redundant partition keys.
+fn find_window(chain: &Chain, carried: &CarriedTopN, number: u32) -> Option<Node<WindowAggPath>> {
+    let functions = counting::window_functions(chain.expressions());
+    let matches = |window: &Node<WindowAggPath>| {
+        window.clause().is_some_and(|clause| {
+            let order = clause.order_keys();
+            functions.iter().any(|function| function.winref == clause.winref && rank_function(*function).is_some())
+                && order.len() == carried.order.len()
+                && order.iter().zip(&carried.order).all(|(key, written)| key.equals(*written))
+                && clause
+                    .partition_keys()
+                    .iter()
+                    .all(|key| carried.partition.iter().any(|written| key.equals(*written)))
+        })
+    };
+    let is_renumbered = |window: &Node<WindowAggPath>| window.clause().is_none_or(|clause| clause.winref != number);
+    chain.windows().iter().copied().filter(matches).min_by_key(is_renumbered)
+}
+
+/// A target's expressions, each with its number as a sort or group key, or zero.
+pub fn labelled_columns(target: *mut PathTarget) -> impl Iterator<Item = (Node, pg_sys::Index)> {
+    // SAFETY: a path's target lists expressions, and has no labels or one for each.
+    unsafe {
+        let labels = (*target).sortgrouprefs;
+        let label = move |column: usize| if labels.is_null() { 0 } else { *labels.add(column) };
+        members((*target).exprs).enumerate().map(move |(column, expression)| (expression, label(column)))
+    }
+}
+
+fn find_key(target: *mut PathTarget, clause: Node<SortGroupClause>) -> Option<PlannedKey> {
+    let (column, (expression, _)) =
+        labelled_columns(target).enumerate().find(|(_, (_, label))| *label == clause.tleSortGroupRef)?;
+    let key = Key {
+        column,
+        sort_operator: clause.sortop,
+        equality_operator: clause.eqop,
+        // SAFETY: the expression is well formed.
+        collation: unsafe { pg_sys::exprCollation(expression.as_ptr()) },
+        nulls_first: clause.nulls_first,
+    };
+    (clause.sortop != pg_sys::InvalidOid).then_some(PlannedKey { clause, expression, key })
+}

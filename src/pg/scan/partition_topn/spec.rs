@@ -1,0 +1,81 @@
+//! What the planner tells the executor. It travels as JSON, so that it survives copying and reaches workers.
+
+use std::ptr;
+
+use pgrx::pg_sys::{self, List, Oid};
+use serde::{Deserialize, Serialize};
+
+use crate::algo::topn::Forecast;
+use crate::optimizer::decision::{Bound, RankFunction};
+use crate::pg::node::{c_string, cells, rust_string};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Key {
+    /// A position in the node's output, from 0.
+    pub column: usize,
+    pub sort_operator: Oid,
+    pub equality_operator: Oid,
+    pub collation: Oid,
+    pub nulls_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Sees every row.
+    Complete,
+    /// Sees one worker's rows, or one table's.
+    Partial,
+    /// Sees what the partial nodes kept.
+    Final,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Method {
+    Hash {
+        forecast: Forecast,
+        /// Whether a rescan that changes only the bound may return the same rows again.
+        replay: bool,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub function: RankFunction,
+    /// Each value is a position in the plan's `custom_exprs`.
+    pub bound: Bound<usize>,
+    pub partition: Vec<Key>,
+    pub order: Vec<Key>,
+    pub phase: Phase,
+    /// Whether the last output column counts the input rows that a row stands for.
+    pub weighted: bool,
+    pub method: Method,
+}
+
+impl Spec {
+    pub fn reads_weight(&self) -> bool {
+        self.weighted && self.phase == Phase::Final
+    }
+
+    /// A `custom_private` list: the spec, and then `attachments`, each a list of nodes.
+    pub fn pack(&self, attachments: &[*mut List]) -> *mut List {
+        let json = c_string(&serde_json::to_string(self).unwrap_or_default());
+        // SAFETY: the text is a C string, and each list is NIL or lappend's own result.
+        unsafe {
+            let head = pg_sys::lappend(ptr::null_mut(), pg_sys::makeString(json).cast());
+            attachments.iter().fold(head, |list, attachment| pg_sys::lappend(list, attachment.cast()))
+        }
+    }
+
+    /// # Safety
+    /// `private` came from [`Spec::pack`], or is a copy of such a list.
+    pub unsafe fn unpack<const N: usize>(private: *mut List) -> (Self, [*mut List; N]) {
+        // SAFETY: the caller's promise.
+        let member = |index: usize| unsafe { cells(private).get(index).map_or(ptr::null_mut(), |cell| cell.ptr_value) };
+        // SAFETY: the first member is a String node.
+        let json = unsafe { member(0).cast::<pg_sys::String>().as_ref().and_then(|text| rust_string(text.sval)) };
+        let Ok(spec) = serde_json::from_str(&json.unwrap_or_default()) else {
+            pgrx::error!("PartitionTopN was planned by another version of pg_winnow");
+        };
+        (spec, std::array::from_fn(|index| member(index + 1).cast()))
+    }
+}
