@@ -53,7 +53,8 @@ pub fn assign_roles(conditions: &[Condition]) -> Vec<Role> {
         after_volatile |= condition.facts.any(Facts::VOLATILE);
         let movable = !after_volatile && (leading || condition.is_harmless());
         let role = match condition.shape {
-            Shape::Constant if movable => Role::Filter,
+            // Behind a key, a costly condition sees only matches. Those may be far fewer than all rows.
+            Shape::Constant if movable && (leading || !condition.facts.any(Facts::COSTLY)) => Role::Filter,
             Shape::Equality { .. } if movable => Role::Key,
             _ => Role::Recheck,
         };
@@ -103,6 +104,12 @@ mod tests {
     fn conditions_that_can_raise_stay_behind_keys_and_rechecks() {
         assert_eq!(assign_roles(&[EQUALITY, RAISING_CONSTANT, RAISING_EQUALITY]), [Key, Recheck, Recheck]);
         assert_eq!(assign_roles(&[OTHER, CONSTANT, RAISING_EQUALITY]), [Recheck, Filter, Recheck]);
+    }
+
+    #[test]
+    fn a_costly_condition_is_a_filter_only_if_it_would_see_every_row_anyway() {
+        let costly = Condition { facts: Facts::COSTLY, ..CONSTANT };
+        assert_eq!(assign_roles(&[costly, EQUALITY, costly]), [Filter, Key, Recheck]);
     }
 
     #[test]

@@ -41,6 +41,11 @@ unsafe extern "C-unwind" fn upper_paths(
         if let Some(previous) = PREVIOUS_UPPER_PATHS.get() {
             previous(root, stage, input, output, extra);
         }
+        if stage == UpperRelationKind::UPPERREL_FINAL
+            && let (Some(root), Some(output)) = (Node::from_ptr(root), Node::from_ptr(output))
+        {
+            boundary(|| shared_cte::memoize_aggregate(root, output));
+        }
         if matches!(stage, UpperRelationKind::UPPERREL_WINDOW | UpperRelationKind::UPPERREL_DISTINCT)
             && let (Some(root), Some(input), Some(output)) =
                 (Node::from_ptr(root), Node::from_ptr(input), Node::from_ptr(output))

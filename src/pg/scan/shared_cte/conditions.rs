@@ -77,17 +77,18 @@ fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec
     };
     let mut ranked: Vec<_> = conditions.into_iter().filter(|info| !info.pseudoconstant).map(rank).collect();
     ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    ranked.into_iter().filter_map(|(.., info)| describe(reader, info)).collect()
+    ranked.into_iter().filter_map(|(_, cost, info)| describe(reader, info, cost >= cheap)).collect()
 }
 
-fn describe(reader: Reader, info: Node<RestrictInfo>) -> Option<Clause> {
+fn describe(reader: Reader, info: Node<RestrictInfo>, costly: bool) -> Option<Clause> {
     let expression = info.expression()?;
     let (shape, row_is_left) = if !Inputs::of(reader, expression).varies(reader) {
         (Shape::Constant, false)
     } else {
         expression.cast().and_then(|equality| as_key(reader, equality)).unwrap_or((Shape::Other, false))
     };
-    Some(Clause { info, expression, row_is_left, condition: Condition { shape, facts: facts_of(expression) } })
+    let facts = facts_of(expression) | Facts::COSTLY.when(costly);
+    Some(Clause { info, expression, row_is_left, condition: Condition { shape, facts } })
 }
 
 fn as_key(reader: Reader, equality: Node<OpExpr>) -> Option<(Shape, bool)> {
@@ -137,7 +138,7 @@ struct Inputs {
 
 impl Inputs {
     fn of(reader: Reader, expression: Node) -> Self {
-        let mut inputs = Self { parameter: reads_parameter(expression), ..Self::default() };
+        let mut inputs = Self { parameter: !parameters_in(expression).is_empty(), ..Self::default() };
         for column in variables_in([expression]) {
             let is_own = column.varno == reader.rel.relid as i32;
             inputs.row |= is_own;
@@ -160,11 +161,11 @@ impl Inputs {
     }
 }
 
-/// Whether a value comes from an enclosing query or an InitPlan.
-pub fn reads_parameter(expression: Node) -> bool {
-    let mut found = false;
+/// The values that come from enclosing queries and InitPlans.
+pub fn parameters_in(expression: Node) -> Vec<Node<Param>> {
+    let mut found = Vec::new();
     visit(expression, &mut |node| {
-        found |= node.cast::<Param>().is_some_and(|parameter| parameter.paramkind != pg_sys::ParamKind::PARAM_EXTERN);
+        found.extend(node.cast::<Param>().filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC));
     });
     found
 }

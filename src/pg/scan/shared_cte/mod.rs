@@ -8,6 +8,7 @@ mod conditions;
 mod exec;
 mod fields;
 mod joins;
+mod memoize;
 mod paths;
 mod plan;
 mod reader;
@@ -15,6 +16,7 @@ mod rows;
 mod statistics;
 
 pub use joins::{Join, add_join_paths};
+pub use memoize::memoize_aggregate;
 pub use paths::add_paths;
 pub use statistics::supply_statistics;
 

@@ -38,20 +38,18 @@ pub fn keyed_path(
     join: Option<Node<ParamPathInfo>>,
     loops: f64,
 ) -> Option<Node<Path>> {
-    let Reader { root, rel, .. } = reader;
+    let rel = reader.rel;
     // SAFETY: plain reads of settings.
     let (prices, memory_limit) = unsafe {
         let prices =
             Prices { tuple: pg_sys::cpu_tuple_cost, operator: pg_sys::cpu_operator_cost, page: pg_sys::seq_page_cost };
         (prices, pg_sys::get_hash_memory_limit() as f64)
     };
-    let with_role = |role| conditions.with_role(role).map(|clause| clause.info);
-    let indexed_rows = (rel.tuples * selectivity(root, rel, with_role(Role::Filter))).round().max(1.0);
-    let matches = (indexed_rows * selectivity(root, rel, with_role(Role::Key))).max(1.0);
+    let (indexed_rows, matches) = rows_for_each_key(reader, conditions);
     let row_bytes = f64::from(rel.target().map_or(0, |target| target.width));
     let index = IndexShape { rows: indexed_rows, row_bytes, keys: conditions.key_count(), memory_limit };
 
-    let filter_cost: f64 = with_role(Role::Filter).map(|filter| evaluation_cost(reader, filter)).sum();
+    let filter_cost: f64 = conditions.with_role(Role::Filter).map(|filter| evaluation_cost(reader, filter.info)).sum();
     let recheck_cost: f64 = conditions.rechecks().map(|clause| evaluation_cost(reader, clause.info)).sum();
     let scan_cost = rel.tuples * (2.0 * prices.tuple + filter_cost);
     // The enclosing query has no plan yet. Suppose that it asks for each key once.
@@ -74,6 +72,13 @@ pub fn keyed_path(
     });
     // SAFETY: it is a path.
     unsafe { as_path(path.as_ptr::<CustomPath>()) }
+}
+
+/// The rows that pass the filters, and how many of them a probe finds.
+pub fn rows_for_each_key(reader: Reader, conditions: &Conditions) -> (f64, f64) {
+    let passing = |role| selectivity(reader.root, reader.rel, conditions.with_role(role).map(|clause| clause.info));
+    let indexed_rows = (reader.rel.tuples * passing(Role::Filter)).round().max(1.0);
+    (indexed_rows, (indexed_rows * passing(Role::Key)).max(1.0))
 }
 
 /// The CTE Scan below `path`, if that is a SharedCteScan. Its total cost is that of one filtered scan.

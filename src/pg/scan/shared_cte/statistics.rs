@@ -6,7 +6,7 @@ use pgrx::pg_sys::{
     VariableStatData,
 };
 
-use super::conditions::reads_parameter;
+use super::conditions::parameters_in;
 use super::reader::{producer_of, selectivity, variables_in};
 use crate::optimizer::decision::SharedReadDecision;
 use crate::pg::carrier;
@@ -89,7 +89,7 @@ pub fn discount_producer_filter(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, 
     }
     let is_counted = |condition: &Node<RestrictInfo>| {
         // A comparison with an outer value cannot have moved into the producer.
-        !condition.expression().is_some_and(reads_parameter)
+        condition.expression().is_some_and(|expression| parameters_in(expression).is_empty())
             && variables_in(condition.expression())
                 .iter()
                 .all(|column| decision.filtered_columns.contains(&(column.varattno as usize)))
