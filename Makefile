@@ -7,7 +7,8 @@ cluster := $(server) pgrx-config/with-cluster
 harness := $(server) cargo run --locked --quiet --package winnow-tests --
 psql := psql -Xq -v ON_ERROR_STOP=1
 
-.PHONY: help demo psql install test test-core test-pgrx test-server cases fuzz lint
+.PHONY: help demo psql install package lint
+.PHONY: test test-core test-pgrx test-server cases fuzz leaks regress sqlsmith bench
 .NOTPARALLEL:
 .SILENT:
 
@@ -40,6 +41,25 @@ cases: ## Run the differential cases that match ONLY=REGEX
 
 fuzz: ## Compare generated queries with stock; ARGS='--queries N --seed N'
 	$(harness) fuzz $(ARGS)
+
+leaks: ## Run the leak tests at their full counts
+	WINNOW_FULL_COUNTS=1 $(server) cargo test --locked --package winnow-tests --test server leaks:: -- --nocapture
+
+regress: ## Run PostgreSQL's regression suite with the library, by default and forced
+	pgrx-config/setup bzip2
+	source=$$(pgrx-config/fetch-source) && $(harness) regress "$$source" target/regress
+
+sqlsmith: ## Look for crashes with sqlsmith; ARGS='--statements N --seed N'
+	pgrx-config/setup sqlsmith
+	$(harness) sqlsmith $(ARGS)
+
+bench: ## Time the workload off and on, or what matches ONLY=REGEX; a full run redraws the chart in docs/
+	$(server) cargo run --locked --quiet --package winnow-bench -- '$(value ONLY)' \
+	  $(if $(value ONLY)$(ARGS),$(ARGS),--chart docs/speed-up.svg)
+
+package: ## Build a tarball, and a .deb for Debian's server, in target/package, and try them
+	pgrx-config/package target/package
+	pgrx-config/check-package target/package
 
 lint: ## Check formatting, clippy and shellcheck
 	pgrx-config/lint

@@ -38,6 +38,10 @@ die() {
 
 major() { "$PG_CONFIG" --version | sed 's/^PostgreSQL \([0-9]*\).*/\1/'; }
 
+is_debians_server() { [[ $PG_CONFIG = /usr/lib/postgresql/*/bin/pg_config ]]; }
+
+package_name() { echo "pg_winnow-$extension_version-pg$(major)-linux-$(uname -m)"; }
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }

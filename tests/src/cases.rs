@@ -107,10 +107,9 @@ pub fn run(filter: &Regex) -> bool {
             }
         }
     }
-    let crashes = cluster.crashes();
-    crashes.iter().for_each(|line| println!("{line}"));
+    let sound = cluster.report_crashes();
     println!("{passed} passed, {failed} failed");
-    passed > 0 && failed == 0 && crashes.is_empty()
+    passed > 0 && failed == 0 && sound
 }
 
 #[cfg(test)]

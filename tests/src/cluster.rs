@@ -1,7 +1,7 @@
 //! Throwaway clusters on private Unix sockets.
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -57,7 +57,15 @@ impl Cluster {
         session
     }
 
-    /// One of the server's client programs, aimed at this cluster.
+    /// A new database with the extension and the data of `bench/workload`, whose largest tables have `rows` rows.
+    pub fn create_workload(&self, name: &str, rows: usize) -> Session {
+        let session = self.create_database(name, "");
+        let mut psql = self.client("psql", name);
+        output_of(psql.args(["-Xq", "-v", &format!("rows={rows}"), "-f"]).arg(project_path("bench/workload/data.sql")));
+        session
+    }
+
+    /// One of the server's client programs, or the one at an absolute path, aimed at this cluster.
     pub fn client(&self, program: &str, database: &str) -> Command {
         let mut command = Command::new(PathBuf::from(pg_config("--bindir")).join(program));
         command.envs([("PGHOST", &*self.host), ("PGPORT", "5432"), ("PGUSER", "postgres"), ("PGDATABASE", database)]);
@@ -70,10 +78,13 @@ impl Cluster {
         String::from_utf8_lossy(&log).into_owned()
     }
 
-    /// The log's lines about crashed processes and failed assertions.
-    pub fn crashes(&self) -> Vec<String> {
+    /// Prints what the log says of crashes, failed assertions and panics, and tells whether there were none.
+    #[must_use]
+    pub fn report_crashes(&self) -> bool {
         let signs = ["was terminated by signal", "Failed process was running", "TRAP:", "PANIC:", "panicked at"];
-        self.log().lines().filter(|line| signs.iter().any(|sign| line.contains(sign))).map(Into::into).collect()
+        let log = self.log().replace("\n\t", " ");
+        let lines = log.lines().filter(|line| signs.iter().any(|sign| line.contains(sign)));
+        lines.take(12).inspect(|line| println!("{line}")).count() == 0
     }
 }
 
@@ -87,6 +98,13 @@ impl Drop for Cluster {
 pub fn pg_config(option: &str) -> String {
     let program = std::env::var("PG_CONFIG").unwrap_or_else(|_| "pg_config".into());
     output_of(Command::new(program).arg(option)).trim().to_owned()
+}
+
+/// Builds a library that the server can load from one C file.
+pub fn compile_module(source: &Path, library: &Path) {
+    let mut compiler = Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-D_GNU_SOURCE", "-I", &pg_config("--includedir-server")]);
+    output_of(compiler.args(pg_config("--cppflags").split_whitespace()).arg(source).arg("-o").arg(library));
 }
 
 /// The standard output of a command that must succeed.

@@ -5,7 +5,9 @@ pub mod cluster;
 pub mod fuzz;
 pub mod mode;
 pub mod plan;
+pub mod regress;
 pub mod session;
+pub mod sqlsmith;
 
 use std::path::{Path, PathBuf};
 

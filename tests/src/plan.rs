@@ -25,7 +25,7 @@ impl Feature {
             Self::PartialTopN => provider("PartitionTopN") && has("Phase", "partial"),
             Self::IndexTopN => provider("PartitionTopN") && has("Strategy", "index"),
             Self::SharedScan => provider("SharedCteScan"),
-            Self::KeyedScan => provider("SharedCteScan") && !node["Lookup Keys"].is_null(),
+            Self::KeyedScan => provider("SharedCteScan") && !node["Lookup Key"].is_null(),
         }
     }
 }

@@ -7,6 +7,8 @@ use std::sync::mpsc::{Receiver, channel};
 use postgres::error::DbError;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
+use crate::mode::Mode;
+
 pub type Row = Vec<Option<String>>;
 
 /// The result of the last statement of a script that returns rows, or else the last statement's row count.
@@ -127,6 +129,13 @@ impl Session {
     #[track_caller]
     pub fn plan(&mut self, query: &str) -> String {
         self.text(&format!("EXPLAIN (COSTS OFF) {query}"))
+    }
+
+    /// Adds a mode's settings to the session's.
+    pub fn enter(&mut self, mode: Mode) {
+        for setting in mode.settings() {
+            self.run(&format!("SET {setting}"));
+        }
     }
 
     /// How often each rule has fired in this connection.

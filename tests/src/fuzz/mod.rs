@@ -178,6 +178,19 @@ impl Worker<'_> {
     }
 }
 
+/// A new database with the generator's tables, and with `views` generated queries as views over them.
+pub fn create_database_with_views(cluster: &Cluster, name: &str, views: usize) -> Session {
+    let mut session = cluster.create_database(name, schema::SETUP);
+    let schema = Schema::load(&mut session);
+    let trials = (0..).map(|seed| generate(&schema, Chooser::random(seed)).0);
+    let queries = trials.filter(|trial| trial.arguments.is_none() && trial.query.len() < 600).map(|trial| trial.query);
+    // A view's columns need different names.
+    let created =
+        queries.enumerate().filter(|(n, query)| session.try_run(&format!("CREATE VIEW v{n} AS {query}")).is_ok());
+    created.take(views).for_each(drop);
+    session
+}
+
 /// Prints each failure as a script, and then the counts. Tells whether all agreed and every rule and strategy fired.
 pub fn run(options: &Options) -> bool {
     let cluster = Cluster::start(&[]);
@@ -201,9 +214,8 @@ pub fn run(options: &Options) -> bool {
         }
     };
     std::thread::scope(|scope| (0..options.jobs).for_each(|_| drop(scope.spawn(work))));
-    let crashes = cluster.crashes();
-    crashes.iter().filter(|line| !line.contains("Failed process")).take(10).for_each(|line| println!("{line}"));
-    summarize(&tally.into_inner().expect("no worker panicked"), started.elapsed()) && crashes.is_empty()
+    let sound = cluster.report_crashes();
+    summarize(&tally.into_inner().expect("no worker panicked"), started.elapsed()) && sound
 }
 
 fn summarize(tally: &Tally, elapsed: Duration) -> bool {
