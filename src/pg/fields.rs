@@ -44,3 +44,4 @@ accessors!(RelOptInfo {
     indexes: list(indexlist) -> IndexOptInfo,
 });
 accessors!(WindowAggPath { clause: node(winclause) -> WindowClause });
+accessors!(RestrictInfo { condition: node(clause) -> Node });

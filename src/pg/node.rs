@@ -202,6 +202,7 @@ tagged! {
     Path T_Path, PlaceHolderVar T_PlaceHolderVar, ProjectionPath T_ProjectionPath, RestrictInfo T_RestrictInfo,
     SortPath T_SortPath, SubPlan T_SubPlan, SubqueryScanPath T_SubqueryScanPath, UpperUniquePath T_UpperUniquePath,
     WindowAggPath T_WindowAggPath, NestPath T_NestPath,
+    IndexOptInfo T_IndexOptInfo, RelOptInfo T_RelOptInfo,
     // Plans
     Append T_Append, CteScan T_CteScan, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
     IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan,

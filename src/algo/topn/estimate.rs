@@ -23,6 +23,34 @@ pub struct Prices {
     pub page_bytes: f64,
 }
 
+/// What the planner expects of a plain scan of an index.
+#[derive(Clone, Copy, Debug)]
+pub struct IndexScan {
+    pub descent_cost: f64,
+    /// Of all the rest, and of the part of that which is spent in the index.
+    pub run_cost: f64,
+    pub index_cost: f64,
+    pub index_pages: f64,
+    /// The table's pages, and the share of entries that need a visit there.
+    pub table_pages: f64,
+    pub visits: f64,
+    /// The entries read for each row that passes the filters.
+    pub entries_per_row: f64,
+    /// The share of the entries that lie in whole partitions which a filter rejects. No jump passes them.
+    pub unavoidable: f64,
+    pub later_conditions: LaterConditions,
+}
+
+/// How conditions on the columns after the partition keys are met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaterConditions {
+    None,
+    /// By a second descent in each partition.
+    Descend,
+    /// By reading the entries that they reject.
+    Read,
+}
+
 /// A stored row's header and null flags, and a partition's entry and ring.
 const ROW_OVERHEAD: f64 = 24.0;
 const PARTITION_OVERHEAD: f64 = 24.0;
@@ -57,6 +85,21 @@ impl Shape {
         let spilled = self.rows * self.overflow(row_bytes, memory);
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;
         probes + storing + spilled * prices.tuple + 2.0 * pages * prices.sequential_page
+    }
+
+    /// The index strategy's cost after the first descent. At worst it reads as much as the plain scan.
+    pub fn skip_cost(&self, keys: usize, scan: IndexScan, prices: Prices) -> f64 {
+        let kept = self.kept();
+        let (descents, rejected) = match scan.later_conditions {
+            LaterConditions::None => (self.partitions, 0.0),
+            LaterConditions::Descend => (2.0 * self.partitions, 0.0),
+            LaterConditions::Read => (self.partitions, scan.index_cost / 2.0),
+        };
+        let entries = kept * scan.entries_per_row;
+        let pages = descents.min(scan.index_pages) + (entries * scan.visits).min(scan.table_pages);
+        let reading = scan.run_cost * (kept / self.rows.max(1.0) + scan.unavoidable);
+        let jumping = descents * scan.descent_cost + pages * prices.random_page + reading + rejected;
+        jumping.min(scan.run_cost) + kept * (keys + 1) as f64 * prices.operator
     }
 }
 

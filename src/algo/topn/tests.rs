@@ -12,12 +12,19 @@ use crate::optimizer::decision::RankFunction::{self, DenseRank, Rank, RowNumber}
 
 /// `None` is NULL: one partition, and the first in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Row {
+pub struct Row {
     id: u64,
     partition: Option<u32>,
     order: Option<u32>,
     padding: usize,
     weight: u64,
+}
+
+impl Row {
+    /// A key of 0 is NULL.
+    pub fn new(id: u64, partition: u32, order: u32) -> Self {
+        Self { id, partition: partition.checked_sub(1), order: order.checked_sub(1), padding: 0, weight: 1 }
+    }
 }
 
 fn encode(key: Option<u32>) -> u64 {
@@ -96,22 +103,15 @@ fn config(function: RankFunction, bound: usize, memory: usize, rows: usize) -> C
 }
 
 fn rows(count: u32, keys: impl Fn(u32) -> (u32, u32)) -> Vec<Row> {
-    let row = |(id, (partition, order)): (u32, (u32, u32))| Row {
-        id: id.into(),
-        partition: partition.checked_sub(1),
-        order: order.checked_sub(1),
-        padding: 0,
-        weight: 1,
-    };
-    (0..count).map(|id| row((id, keys(id)))).collect()
+    (0..count).map(|id| Row::new(id.into(), keys(id).0, keys(id).1)).collect()
 }
 
-fn scatter(id: u32, range: u32) -> u32 {
+pub fn scatter(id: u32, range: u32) -> u32 {
     (foldhash::quality::FixedState::with_seed(range.into()).hash_one(id) % u64::from(range)) as u32
 }
 
 /// The ids that a stable sort and a window would pass.
-fn reference(input: &[Row], function: RankFunction, bound: usize) -> BTreeSet<u64> {
+pub fn reference(input: &[Row], function: RankFunction, bound: usize) -> BTreeSet<u64> {
     let mut sorted = input.to_vec();
     sorted.sort_by_key(|row| (row.partition, row.order));
     let mut passed = BTreeSet::new();
@@ -132,7 +132,7 @@ fn reference(input: &[Row], function: RankFunction, bound: usize) -> BTreeSet<u6
 
 /// Runs the pruner, and checks everything that must hold whatever the memory.
 fn prune(input: &[Row], config: Config, hash_mask: u64) -> (BTreeSet<u64>, Statistics) {
-    let current = Row { id: 0, partition: None, order: None, padding: 0, weight: 0 };
+    let current = Row::new(0, 0, 0);
     let mut stream = Stream { rest: Vec::from(input).into_iter(), current, hash_mask };
     let mut pruner = Pruner::new::<Stream>(config);
     let (mut kept, mut weights) = (BTreeSet::new(), BTreeMap::<_, u64>::new());
@@ -181,7 +181,7 @@ fn inputs(most_rows: u32) -> impl Strategy<Value = Vec<Row>> {
     )
 }
 
-fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
+pub fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
     let config = ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
     let property = |value| {
         property(value);
@@ -190,7 +190,7 @@ fn check<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {
     TestRunner::new(config).run(&strategy, property).unwrap();
 }
 
-fn functions() -> impl Strategy<Value = RankFunction> {
+pub fn functions() -> impl Strategy<Value = RankFunction> {
     prop::sample::select(vec![RowNumber, Rank, DenseRank])
 }
 

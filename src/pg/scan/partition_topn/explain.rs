@@ -1,10 +1,12 @@
 //! The node's lines in EXPLAIN.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys::{self, Oid};
 
+use super::PartitionTopN;
 use super::counters::Counter;
-use super::spec::{Key, Phase};
-use super::{PartitionTopN, Strategy};
+use super::spec::{Key, Method, Phase};
 use crate::pg::node::rust_string;
 use crate::pg::scan::explain::Explain;
 
@@ -16,8 +18,13 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
     let order = spec.order.iter().map(|key| (column(key).erase(), direction(key, column(key).vartype)));
     explain.expressions(c"Order Key", order);
     explain.text(c"Bound", &node.output.bound.describe(explain));
-    match &node.strategy {
-        Strategy::Hash(_) => explain.text(c"Strategy", "hash"),
+    match &spec.method {
+        Method::Hash { .. } => explain.text(c"Strategy", "hash"),
+        Method::Index(index) => {
+            explain.text(c"Strategy", "index");
+            // SAFETY: the child has the index open, so it has a name.
+            explain.server_text(c"Index", unsafe { CStr::from_ptr(pg_sys::get_rel_name(index.index)) });
+        }
     }
     let phase = match spec.phase {
         Phase::Complete => "complete",
@@ -31,8 +38,13 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
 
     let counters = node.own_counters().plus(node.workers.collected());
     let count = |label, counter| explain.count(label, counters.get(counter));
-    match &node.strategy {
-        Strategy::Hash(_) => {
+    match spec.method {
+        Method::Index(_) => {
+            count(c"Descents", Counter::Descents);
+            count(c"Rows Read", Counter::RowsIn);
+            count(c"Rows Removed", Counter::Removed);
+        }
+        Method::Hash { .. } => {
             count(c"Rows In", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
             count(c"Rows Passed Through", Counter::PassedThrough);
@@ -46,7 +58,7 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
 }
 
 /// What follows the key in an ORDER BY.
-fn direction(key: &Key, type_id: Oid) -> String {
+pub fn direction(key: &Key, type_id: Oid) -> String {
     let mut descending = false;
     // SAFETY: catalog lookups. A type's cache entry lives as long as the backend.
     let operator = unsafe {

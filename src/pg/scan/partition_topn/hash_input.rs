@@ -69,7 +69,7 @@ impl HashInput {
             row_reach,
             weight_source,
             slot: std::ptr::null_mut(),
-            fields: Fields { values: std::ptr::null_mut(), nulls: std::ptr::null_mut() },
+            fields: Fields::NONE,
             weight: 1,
             held: false,
             // SAFETY: the node is starting.

@@ -33,6 +33,13 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     Ok(cuts)
 }
 
+/// A final phase over rows that some tables of the input have not cut, if that is possible and pays.
+pub fn finish(request: &Request, input: Node<Path>) -> Option<Node<Path>> {
+    let (shape, _) = request.shape(input.rows);
+    check_possible(request).and_then(|()| check_worthwhile(request, input, shape)).ok()?;
+    Some(hashed(request, input, Phase::Final, shape))
+}
+
 fn check_possible(request: &Request) -> Result<(), String> {
     if request.partition.iter().any(|key| !key.clause.hashable) {
         return Err("a partition key has a type that cannot be hashed".into());

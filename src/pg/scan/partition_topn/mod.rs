@@ -4,6 +4,7 @@
 //! The hash strategy reads any input once. The index strategy reads the first rows of each partition from a btree,
 //! and jumps over the rest.
 
+mod advice;
 mod bound;
 mod chain;
 mod counters;
@@ -13,6 +14,10 @@ mod explain;
 mod hash_input;
 mod hash_paths;
 mod hash_scan;
+mod index_match;
+mod index_paths;
+mod index_probe;
+mod index_scan;
 mod keys;
 mod output;
 mod paths;
@@ -36,6 +41,7 @@ use self::{
     datum::Scratch,
     hash_input::HashInput,
     hash_scan::HashScan,
+    index_scan::IndexScan,
     output::Output,
     row::Layout,
     spec::{Method, Spec},
@@ -50,7 +56,8 @@ pub fn register() {
 }
 
 enum Strategy {
-    Hash(HashScan),
+    Hash(Box<HashScan>),
+    Index(Box<IndexScan>),
 }
 
 struct PartitionTopN {
@@ -68,6 +75,7 @@ impl PartitionTopN {
     fn own_counters(&self) -> Counters {
         match &self.strategy {
             Strategy::Hash(scan) => scan.counters(),
+            Strategy::Index(scan) => scan.counters(),
         }
     }
 }
@@ -97,7 +105,10 @@ impl ScanNode for PartitionTopN {
             Method::Hash { forecast, replay } => {
                 let weight = sources.pop_if(|_| spec.reads_weight()).map(|(source, _)| source);
                 let input = HashInput::new(&spec, child, Layout::new(&sources), weight, scratch);
-                Strategy::Hash(HashScan::new(&spec, child, input, forecast, replay))
+                Strategy::Hash(Box::new(HashScan::new(&spec, child, input, forecast, replay)))
+            }
+            Method::Index(ref index) => {
+                Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
             }
         };
         let output = Output::new(node, CompiledBound::new(node, bound));
@@ -108,6 +119,7 @@ impl ScanNode for PartitionTopN {
     fn next(&mut self) -> *mut TupleTableSlot {
         let slot = match &mut self.strategy {
             Strategy::Hash(scan) => scan.next(&self.output),
+            Strategy::Index(scan) => scan.next(&self.output),
         };
         slot.unwrap_or_else(|| {
             // The leader may collect before this worker is shut down.
@@ -119,12 +131,13 @@ impl ScanNode for PartitionTopN {
     fn rescan(&mut self) {
         match &mut self.strategy {
             Strategy::Hash(scan) => scan.rescan(),
+            Strategy::Index(scan) => scan.rescan(),
         }
     }
 
     fn end(&mut self) {
-        match &mut self.strategy {
-            Strategy::Hash(scan) => scan.release(),
+        if let Strategy::Hash(scan) = &mut self.strategy {
+            scan.release();
         }
         self.child.end();
     }

@@ -3,8 +3,8 @@
 use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
 
 use super::chain::base;
-use super::hash_paths;
 use super::request::Request;
+use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
 use crate::pg::carrier::find_topn;
 use crate::pg::gucs::FORCE;
@@ -32,10 +32,18 @@ fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
     if unsafe { pg_sys::is_dummy_rel(request.input.as_ptr()) } {
         return Err("the input is known to be empty".into());
     }
-    if !request.decision.strategies.contains(&Strategy::Hash) {
-        return Err("no index has the partition keys and then the order keys".into());
+    let allows = |strategy| request.decision.strategies.contains(&strategy);
+    let indexed = (allows(Strategy::Index) && !request.weighted()).then(|| index_paths::cut(request)).flatten();
+    let hashed = if allows(Strategy::Hash) {
+        hash_paths::cuts(request)
+    } else {
+        Err("no index has the partition keys and then the order keys".into())
+    };
+    match indexed {
+        Some(indexed) if FORCE.get() => Ok(vec![indexed]),
+        Some(indexed) => Ok(hashed.into_iter().flatten().chain([indexed]).collect()),
+        None => hashed,
     }
-    hash_paths::cuts(request)
 }
 
 fn offer(request: &Request, cuts: Vec<Cut>) {

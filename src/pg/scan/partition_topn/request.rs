@@ -34,7 +34,6 @@ const GUESSED: u32 = 1;
 #[derive(Clone, Copy)]
 pub struct PlannedKey {
     pub clause: Node<SortGroupClause>,
-    pub expression: Node,
     pub key: Key,
 }
 
@@ -110,25 +109,29 @@ impl Request {
         !self.decision.counting_windows.is_empty()
     }
 
-    /// The shape of `rows` of the input, and whether statistics stand behind it.
-    pub fn shape(&self, rows: f64) -> (Shape, bool) {
-        self.shape_of(rows, |key| key.expression)
+    /// How many different values `keys` have among `rows`, and whether statistics stand behind that.
+    pub fn groups(&self, keys: impl IntoIterator<Item = Node>, rows: f64) -> (f64, bool) {
+        let mut info = pg_sys::EstimationInfo::default();
+        let (root, keys, flags) = (self.root.as_ptr(), list_of(keys), &raw mut info);
+        // SAFETY: the keys are expressions of this query, and the closure holds nothing.
+        let groups = unsafe { protect(|| estimate_num_groups(root, keys, rows, ptr::null_mut(), flags)) };
+        (groups, info.flags & GUESSED == 0)
     }
 
-    /// As [`Self::shape`], with each key's expression in one table of the input.
-    pub fn shape_of(&self, rows: f64, expression: impl Fn(&PlannedKey) -> Node) -> (Shape, bool) {
-        let groups = |keys: *mut List| {
-            let mut info = pg_sys::EstimationInfo::default();
-            let (root, flags) = (self.root.as_ptr(), &raw mut info);
-            // SAFETY: the keys are expressions of this query, and the closure holds nothing.
-            let groups = unsafe { protect(|| estimate_num_groups(root, keys, rows, ptr::null_mut(), flags)) };
-            (groups, info.flags & GUESSED == 0)
-        };
-        let (partitions, known) = groups(list_of(self.partition.iter().map(&expression)));
+    /// The shape of `rows` of the input, and whether statistics stand behind it.
+    pub fn shape(&self, rows: f64) -> (Shape, bool) {
+        self.shape_of(self.target, rows)
+    }
+
+    /// As [`Self::shape`], for the one table of the input that has this target.
+    pub fn shape_of(&self, target: *mut PathTarget, rows: f64) -> (Shape, bool) {
+        let columns = columns(target);
+        let expression = |key: &PlannedKey| columns[key.key.column];
+        let (partitions, known) = self.groups(self.partition.iter().map(expression), rows);
         let function = self.decision.function;
         let (tiers, ties_known) = match function {
             RankFunction::RowNumber => (rows, true),
-            _ => groups(list_of(self.partition.iter().chain(&self.order).map(&expression))),
+            _ => self.groups(self.partition.iter().chain(&self.order).map(expression), rows),
         };
         let peers = if ties_known { (rows / tiers).max(1.0) } else { 1.0 };
         (Shape { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
@@ -220,6 +223,10 @@ pub fn labelled_columns(target: *mut PathTarget) -> impl Iterator<Item = (Node, 
     }
 }
 
+pub fn columns(target: *mut PathTarget) -> Vec<Node> {
+    labelled_columns(target).map(|(expression, _)| expression).collect()
+}
+
 fn find_key(target: *mut PathTarget, clause: Node<SortGroupClause>) -> Option<PlannedKey> {
     let (column, (expression, _)) =
         labelled_columns(target).enumerate().find(|(_, (_, label))| *label == clause.tleSortGroupRef)?;
@@ -231,5 +238,5 @@ fn find_key(target: *mut PathTarget, clause: Node<SortGroupClause>) -> Option<Pl
         collation: unsafe { pg_sys::exprCollation(expression.as_ptr()) },
         nulls_first: clause.nulls_first,
     };
-    (clause.sortop != pg_sys::InvalidOid).then_some(PlannedKey { clause, expression, key })
+    (clause.sortop != pg_sys::InvalidOid).then_some(PlannedKey { clause, key })
 }

@@ -19,6 +19,9 @@ pub struct Fields {
 }
 
 impl Fields {
+    /// Before the first row.
+    pub const NONE: Self = Self { values: std::ptr::null_mut(), nulls: std::ptr::null_mut() };
+
     /// # Safety
     /// `slot` is live.
     #[inline]
@@ -47,7 +50,7 @@ impl Fields {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Column {
     /// Its position in the child's rows.
     pub source: usize,
@@ -59,6 +62,14 @@ pub struct Column {
 }
 
 impl Column {
+    /// One that is not part of a layout.
+    pub fn of_type(type_id: pg_sys::Oid) -> Self {
+        let mut column = Self::default();
+        // SAFETY: both outputs are writable.
+        unsafe { pg_sys::get_typlenbyval(type_id, &raw mut column.length, &raw mut column.by_value) };
+        column
+    }
+
     /// A value passed by reference points into `row`.
     #[inline]
     pub fn read(&self, row: &[u64]) -> Option<Datum> {
@@ -80,11 +91,11 @@ impl Layout {
     /// Takes each column's position in the child's rows, and its type.
     pub fn new(columns: &[(usize, pg_sys::Oid)]) -> Self {
         let null_words = columns.len().div_ceil(64);
-        let column = |(index, &(source, type_id))| {
-            let (mut length, mut by_value) = (0, false);
-            // SAFETY: both outputs are writable.
-            unsafe { pg_sys::get_typlenbyval(type_id, &raw mut length, &raw mut by_value) };
-            Column { source, index, word: null_words + index, length, by_value }
+        let column = |(index, &(source, type_id))| Column {
+            source,
+            index,
+            word: null_words + index,
+            ..Column::of_type(type_id)
         };
         let columns: Vec<Column> = columns.iter().enumerate().map(column).collect();
         let by_reference: Vec<Column> = columns.iter().filter(|column| !column.by_value).copied().collect();

@@ -36,6 +36,39 @@ pub enum Method {
         /// Whether a rescan that changes only the bound may return the same rows again.
         replay: bool,
     },
+    Index(IndexSpec),
+}
+
+/// A partition key that is a column of the index.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct IndexColumn {
+    /// Its position in the index, from 1.
+    pub number: i16,
+    /// With the order in which the scan meets its values.
+    pub key: Key,
+    pub descending: bool,
+    /// True of a value that the scan meets after the operator's right operand.
+    pub later_operator: Oid,
+    /// The type that the index's operators take.
+    pub input_type: Oid,
+}
+
+/// `= ANY (array)` on the first partition key, whose values the node takes one at a time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct KeyList {
+    /// Sorts the array's elements in the order of the scan.
+    pub key: Key,
+    pub element_type: Oid,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IndexSpec {
+    pub index: Oid,
+    /// In the index's order, without one that has a key list.
+    pub columns: Vec<IndexColumn>,
+    pub list: Option<KeyList>,
+    /// See [`crate::algo::topn::skipper::Walk::scouts`].
+    pub scouts: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

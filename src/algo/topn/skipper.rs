@@ -1,0 +1,405 @@
+//! Reads the first rows of each partition from an ordered index, and jumps over the rest.
+//!
+//! A comparison never matches NULL, so one probe cannot find "every later partition". After the partition
+//! (v1, .., vm) come, for j from m down to 1: those with the same first j - 1 values and a later value in column j,
+//! and then those with NULL there, if NULL sorts last.
+
+use crate::optimizer::decision::RankFunction;
+
+/// A condition on one partition column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Test {
+    IsNull,
+    NotNull,
+    /// Later than the anchor's value, in the direction of the scan.
+    AfterAnchor,
+}
+
+/// A range of the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// Which value of the query's key list it is for, or 0 without a list.
+    pub element: usize,
+    /// This many columns are as in the anchor, and the next one passes the test.
+    pub equal: usize,
+    pub test: Option<Test>,
+    /// Leave out the query's conditions on the columns after the partition's. No such row is returned.
+    pub scouting: bool,
+}
+
+/// An index scan. Its columns are the partition keys, without one that a key list fixes.
+pub trait OrderedIndex {
+    fn seek(&mut self, probe: Probe);
+    fn advance(&mut self) -> bool;
+    /// Saves the current row's keys.
+    fn remember(&mut self);
+    fn in_remembered_partition(&mut self) -> bool;
+    fn is_peer_of_remembered(&mut self) -> bool;
+    /// Makes the remembered row the anchor. A seek follows before the next advance.
+    fn anchor(&mut self);
+    fn anchor_is_null(&self, column: usize) -> bool;
+    /// The ranks to keep, or `None` for all. Asked once, at the first row.
+    fn bound(&mut self) -> Option<u64>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Walk<'a> {
+    pub function: RankFunction,
+    /// For each column, whether the scan meets NULL after the values.
+    pub nulls_last: &'a [bool],
+    /// Find each partition first, and then descend to its rows. An index that cannot do that by itself would read
+    /// every entry that a condition on a later column rejects.
+    pub scouts: bool,
+}
+
+/// Stepping over this many rows costs about as much as a descent.
+const STEPS: u32 = 24;
+/// While partitions keep proving large, at most this many in a row are left without stepping first.
+const MOST_BLIND_JUMPS: u32 = 31;
+/// Each partition that ends by itself scores 2, less the rows that it lost. At this score, examining rows is not
+/// paying, and a stretch of them is returned as it comes.
+const TINY_SCORE: u32 = 32;
+const STRETCH: u32 = 1024;
+
+/// Learns whether it pays to step before jumping.
+#[derive(Default)]
+struct Pace {
+    blind_jumps: u32,
+    blind_jumps_left: u32,
+}
+
+impl Pace {
+    /// The rows to step over in the next partition before calling it large.
+    fn patience(&self) -> u32 {
+        if self.blind_jumps_left > 0 { 0 } else { STEPS }
+    }
+
+    fn saw_large(&mut self) {
+        if self.blind_jumps_left > 0 {
+            self.blind_jumps_left -= 1;
+        } else {
+            self.blind_jumps = (2 * self.blind_jumps + 1).min(MOST_BLIND_JUMPS);
+            self.blind_jumps_left = self.blind_jumps;
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Partition {
+    /// The next row starts one.
+    Unknown,
+    /// The rows taken so far, or for `dense_rank` the different values.
+    Taking(u64),
+    /// The rows stepped over since the last one that ranks.
+    Leaving(u32),
+}
+
+pub struct Skipper {
+    elements: usize,
+    /// `None` at the end.
+    probe: Option<Probe>,
+    sought: bool,
+    bound: Option<u64>,
+    partition: Partition,
+    pace: Pace,
+    tiny_score: u32,
+    unexamined: u32,
+}
+
+impl Skipper {
+    /// `elements` is the length of the key list, or 1 without one.
+    pub fn new(walk: Walk, elements: usize) -> Self {
+        Self {
+            elements,
+            probe: (elements > 0).then(|| first_probe(walk, 0, walk.scouts)),
+            sought: false,
+            bound: None,
+            partition: Partition::Unknown,
+            pace: Pace::default(),
+            tiny_score: 0,
+            unexamined: 0,
+        }
+    }
+
+    /// Moves the index to the next row to return, if there is one.
+    #[inline]
+    pub fn next(&mut self, walk: Walk, index: &mut impl OrderedIndex) -> bool {
+        while let Some(probe) = self.probe {
+            if !std::mem::replace(&mut self.sought, true) {
+                self.partition = Partition::Unknown;
+                index.seek(probe);
+            }
+            if matches!(self.partition, Partition::Leaving(steps) if probe.test.is_none() || steps >= self.pace.patience())
+            {
+                self.jump(walk, probe, index);
+            } else if !index.advance() {
+                self.go_to(self.following(walk, probe, index));
+            } else if probe.scouting {
+                self.scout(walk, probe, index);
+            } else if self.unexamined > 0 {
+                self.unexamined -= 1;
+                return true;
+            } else if self.ranks(walk.function, index) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn go_to(&mut self, probe: Option<Probe>) {
+        (self.probe, self.sought) = (probe, false);
+    }
+
+    /// Whether the current row is within the bound, as far as the rows examined can tell.
+    fn ranks(&mut self, function: RankFunction, index: &mut impl OrderedIndex) -> bool {
+        let bound = *self.bound.get_or_insert_with(|| index.bound().unwrap_or(u64::MAX));
+        let taken = match self.partition {
+            Partition::Unknown => 0,
+            Partition::Taking(taken) if index.in_remembered_partition() => taken,
+            Partition::Leaving(steps) if index.in_remembered_partition() => {
+                self.partition = Partition::Leaving(steps + 1);
+                return false;
+            }
+            _ => {
+                self.saw_small();
+                if self.unexamined > 0 {
+                    return true;
+                }
+                0
+            }
+        };
+        let dense = function == RankFunction::DenseRank;
+        if (taken == bound || dense && taken > 0) && index.is_peer_of_remembered() {
+            return true;
+        }
+        if taken == bound {
+            self.partition = Partition::Leaving(1);
+            return false;
+        }
+        let last = taken + 1 == bound;
+        if taken == 0 || dense || last && function == RankFunction::Rank {
+            index.remember();
+        }
+        let ends = last && function == RankFunction::RowNumber;
+        self.partition = if ends { Partition::Leaving(0) } else { Partition::Taking(taken + 1) };
+        true
+    }
+
+    /// A partition has ended before a jump.
+    fn saw_small(&mut self) {
+        self.pace = Pace::default();
+        let dropped = if let Partition::Leaving(steps) = self.partition { steps } else { 0 };
+        self.tiny_score = (self.tiny_score + 2).saturating_sub(dropped);
+        if self.tiny_score >= TINY_SCORE {
+            (self.tiny_score, self.unexamined, self.partition) = (0, STRETCH, Partition::Unknown);
+        }
+    }
+
+    fn jump(&mut self, walk: Walk, probe: Probe, index: &mut impl OrderedIndex) {
+        if probe.test.is_some() {
+            self.pace.saw_large();
+        }
+        self.tiny_score = 0;
+        index.anchor();
+        let partition = Probe { equal: walk.nulls_last.len(), test: None, ..probe };
+        self.go_to(self.following(walk, partition, index));
+    }
+
+    /// The current row is the first of a partition. If that is small, gives up scouting until the next jump.
+    fn scout(&mut self, walk: Walk, probe: Probe, index: &mut impl OrderedIndex) {
+        index.remember();
+        let probe = Probe { scouting: false, ..probe };
+        if (0..self.pace.patience()).all(|_| index.advance() && index.in_remembered_partition()) {
+            self.pace.saw_large();
+            index.anchor();
+            self.go_to(Some(Probe { equal: walk.nulls_last.len(), test: None, ..probe }));
+        } else {
+            self.pace = Pace::default();
+            self.go_to(Some(probe));
+        }
+    }
+
+    /// The range that comes next in the index.
+    fn following(&self, walk: Walk, probe: Probe, index: &impl OrderedIndex) -> Option<Probe> {
+        let scouting = probe.scouting || walk.scouts && probe.test.is_none();
+        let at = |equal, test| Some(Probe { equal, test: Some(test), scouting, ..probe });
+        match probe.test {
+            Some(Test::IsNull) if !walk.nulls_last[probe.equal] => return at(probe.equal, Test::NotNull),
+            Some(Test::NotNull | Test::AfterAnchor) if walk.nulls_last[probe.equal] => {
+                return at(probe.equal, Test::IsNull);
+            }
+            _ => {}
+        }
+        for column in (0..probe.equal).rev() {
+            if !index.anchor_is_null(column) {
+                return at(column, Test::AfterAnchor);
+            }
+            if !walk.nulls_last[column] {
+                return at(column, Test::NotNull);
+            }
+        }
+        (probe.element + 1 < self.elements).then(|| first_probe(walk, probe.element + 1, scouting))
+    }
+}
+
+fn first_probe(walk: Walk, element: usize, scouting: bool) -> Probe {
+    let test = walk.nulls_last.first().map(|nulls_last| if *nulls_last { Test::NotNull } else { Test::IsNull });
+    Probe { element, equal: 0, test, scouting: scouting && test.is_some() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::super::tests::{Row, check, functions, reference, scatter};
+    use super::*;
+
+    /// A list element and two columns, each with NULL as 0, then the order key.
+    type Entry = ([u32; 3], u32);
+
+    /// Entries whose order key is below `least_order` fail the query's condition.
+    struct Index {
+        entries: Vec<Entry>,
+        nulls_last: Vec<bool>,
+        least_order: u32,
+        bound: u64,
+        probe: Option<Probe>,
+        next: usize,
+        remembered: Entry,
+        anchor: Entry,
+        work: usize,
+    }
+
+    impl Index {
+        fn new(mut entries: Vec<Entry>, nulls_last: &[bool], least_order: u32, bound: u64) -> Self {
+            let place = |keys: [u32; 3], column: usize| {
+                keys[column + 1].wrapping_sub(nulls_last.get(column).map_or(0, |last| u32::from(*last)))
+            };
+            entries.iter_mut().for_each(|(keys, _)| keys[nulls_last.len() + 1..].fill(0));
+            entries.sort_by_key(|(keys, order)| (keys[0], place(*keys, 0), place(*keys, 1), *order));
+            let (nulls_last, nothing) = (nulls_last.to_vec(), Entry::default());
+            Self {
+                entries,
+                nulls_last,
+                least_order,
+                bound,
+                probe: None,
+                next: 0,
+                remembered: nothing,
+                anchor: nothing,
+                work: 0,
+            }
+        }
+
+        fn in_range(&self, (keys, _): Entry) -> bool {
+            let Probe { element, equal, test, .. } = self.probe.unwrap();
+            keys[0] as usize == element
+                && keys[1..=equal] == self.anchor.0[1..=equal]
+                && test.is_none_or(|test| match test {
+                    Test::IsNull => keys[equal + 1] == 0,
+                    Test::NotNull => keys[equal + 1] != 0,
+                    Test::AfterAnchor => keys[equal + 1] > self.anchor.0[equal + 1],
+                })
+        }
+
+        /// The positions returned.
+        fn run(&mut self, function: RankFunction, scouts: bool, elements: usize) -> Vec<usize> {
+            let nulls_last = self.nulls_last.clone();
+            let walk = Walk { function, nulls_last: &nulls_last, scouts };
+            let mut skipper = Skipper::new(walk, elements);
+            std::iter::from_fn(|| skipper.next(walk, self).then(|| self.next - 1)).collect()
+        }
+    }
+
+    impl OrderedIndex for Index {
+        fn seek(&mut self, probe: Probe) {
+            self.probe = Some(probe);
+            let passes = |entry: Entry| probe.test.is_some() || entry.1 >= self.least_order;
+            let start = self.entries.iter().position(|entry| self.in_range(*entry) && passes(*entry));
+            self.next = start.unwrap_or(self.entries.len());
+            self.work += STEPS as usize;
+        }
+
+        fn advance(&mut self) -> bool {
+            while let Some(&entry) = self.entries.get(self.next).filter(|entry| self.in_range(**entry)) {
+                (self.next, self.work) = (self.next + 1, self.work + 1);
+                if entry.1 >= self.least_order || self.probe.unwrap().scouting {
+                    return true;
+                }
+            }
+            false
+        }
+
+        fn remember(&mut self) {
+            self.remembered = self.entries[self.next - 1];
+        }
+
+        fn in_remembered_partition(&mut self) -> bool {
+            self.entries[self.next - 1].0 == self.remembered.0
+        }
+
+        fn is_peer_of_remembered(&mut self) -> bool {
+            self.entries[self.next - 1].1 == self.remembered.1
+        }
+
+        fn anchor(&mut self) {
+            self.anchor = self.remembered;
+        }
+
+        fn anchor_is_null(&self, column: usize) -> bool {
+            self.anchor.0[column + 1] == 0
+        }
+
+        fn bound(&mut self) -> Option<u64> {
+            Some(self.bound)
+        }
+    }
+
+    #[test]
+    fn it_returns_every_ranked_row_once_and_in_index_order() {
+        let sizes = (0..2500u32, 1..3u32, 1..40u32, 1..5u32, 1..30u32);
+        let query = (functions(), 1..5usize, prop::collection::vec(any::<bool>(), 0..3), any::<bool>(), 0..9u32);
+        check(400, (sizes, query), |((count, elements, first, second, orders), query)| {
+            let (function, bound, nulls_last, scouts, least_order) = query;
+            let entry = |id: u32| {
+                let skewed = scatter(id + count, first) >> scatter(id, 3);
+                ([scatter(id, elements), skewed, scatter(id + 2 * count, second)], scatter(id + 3 * count, orders))
+            };
+            let mut index = Index::new((0..count).map(entry).collect(), &nulls_last, least_order, bound as u64);
+            let returned = index.run(function, scouts, elements as usize);
+            assert!(returned.is_sorted_by(|a, b| a < b));
+
+            let row = |(id, &([a, b, c], order)): (u64, &Entry)| Row::new(id, a << 16 | b << 8 | c, order + 1);
+            let rows: Vec<Row> =
+                (0..).zip(&index.entries).filter(|(_, entry)| entry.1 >= least_order).map(row).collect();
+            let returned: BTreeSet<u64> = returned.into_iter().map(|position| position as u64).collect();
+            assert!(returned.is_superset(&reference(&rows, function, bound)));
+            assert!(returned.is_subset(&reference(&rows, function, usize::MAX)));
+            if first * second * elements < TINY_SCORE / 2 {
+                assert_eq!(returned, reference(&rows, function, bound));
+            }
+        });
+    }
+
+    fn work(partitions: u32, size: u32, least_order: u32) -> usize {
+        let entries = (0..partitions * size).map(|id| ([0, 1 + id / size, 0], id % size)).collect();
+        let mut index = Index::new(entries, &[true], least_order, 1);
+        index.run(RankFunction::RowNumber, least_order > 0, 1);
+        index.work
+    }
+
+    #[test]
+    fn work_follows_the_partitions_when_they_are_large() {
+        assert_eq!(work(50, 100, 0), work(50, 1000, 0));
+        assert_eq!(work(50, 100, 50), work(50, 1000, 500));
+    }
+
+    #[test]
+    fn small_partitions_cost_no_more_than_reading_them() {
+        for (size, least_order) in [(1, 0), (2, 0), (20, 0), (2, 1)] {
+            assert!(work(2000, size, least_order) <= 2000 * size as usize + 4 * STEPS as usize);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs the index strategy. [`crate::algo::topn::skipper`] has the algorithm.
+
+use pgrx::pg_sys::{Oid, TupleTableSlot};
+
+use super::counters::{Counter, Counters};
+use super::datum::{Scratch, deform};
+use super::index_probe::Prober;
+use super::keys::{SortedKey, compare_row};
+use super::output::Output;
+use super::row::{Fields, Layout};
+use super::spec::{IndexSpec, Key, Spec};
+use crate::algo::topn::skipper::{OrderedIndex, Probe, Skipper, Walk};
+use crate::optimizer::decision::RankFunction;
+use crate::pg::guard::check_interrupts;
+use crate::pg::scan::child::Child;
+
+pub struct IndexScan {
+    function: RankFunction,
+    nulls_last: Vec<bool>,
+    scouts: bool,
+    /// `None` before the first row of a scan.
+    skipper: Option<Skipper>,
+    rows: Rows,
+    returned: u64,
+}
+
+struct Rows {
+    child: Child,
+    scratch: Scratch,
+    prober: Prober,
+    columns: Layout,
+    reach: usize,
+    /// The layout of the keys alone, and two rows in it.
+    keys: Layout,
+    remembered: Vec<u64>,
+    anchor: Vec<u64>,
+    partition: Vec<SortedKey>,
+    order: Vec<SortedKey>,
+    fields: Fields,
+    counters: Counters,
+}
+
+impl IndexScan {
+    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    pub fn new(spec: &Spec, index: &IndexSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
+        let peers_matter = spec.function != RankFunction::RowNumber;
+        let order = spec.order.iter().copied().filter(|_| peers_matter);
+        let all: Vec<Key> = index.columns.iter().map(|column| column.key).chain(order).collect();
+        let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>());
+        let mut partition: Vec<_> =
+            all.iter().zip(&keys.columns).map(|(key, column)| SortedKey::new(key, *column)).collect();
+        let columns = Layout::new(sources);
+        let rows = Rows {
+            child,
+            scratch,
+            prober: Prober::new(child, index, &keys.columns),
+            reach: columns.reach(),
+            columns,
+            keys,
+            remembered: Vec::new(),
+            anchor: Vec::new(),
+            order: partition.split_off(index.columns.len()),
+            partition,
+            fields: Fields::NONE,
+            counters: Counters::default(),
+        };
+        let nulls_last = index.columns.iter().map(|column| !column.key.nulls_first).collect();
+        Self { function: spec.function, nulls_last, scouts: index.scouts, skipper: None, rows, returned: 0 }
+    }
+
+    /// Makes raw calls, so the caller must hold nothing with a destructor.
+    #[inline]
+    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        let walk = Walk { function: self.function, nulls_last: &self.nulls_last, scouts: self.scouts };
+        let skipper = self.skipper.get_or_insert_with(|| Skipper::new(walk, self.rows.prober.start()));
+        let mut cursor = Cursor { rows: &mut self.rows, output };
+        skipper.next(walk, &mut cursor).then(|| {
+            self.returned += 1;
+            cursor.emit()
+        })
+    }
+
+    pub fn rescan(&mut self) {
+        self.skipper = None;
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.rows.counters.with([(Counter::Removed, self.rows.counters.get(Counter::RowsIn) - self.returned)])
+    }
+}
+
+/// The skipper looks at a row only after `advance` has returned true, and at saved keys only after saving them.
+struct Cursor<'a> {
+    rows: &'a mut Rows,
+    output: &'a Output,
+}
+
+impl Cursor<'_> {
+    #[inline]
+    fn emit(&mut self) -> *mut TupleTableSlot {
+        // SAFETY: the current row is deformed, and the output has the same columns.
+        unsafe {
+            self.rows.columns.forward(self.rows.fields, self.output.fields());
+            self.output.finish()
+        }
+    }
+
+    #[inline]
+    fn equals_remembered(&self, keys: &[SortedKey]) -> bool {
+        // SAFETY: the current row is deformed, and the remembered one has the keys' layout.
+        unsafe { compare_row(keys, self.rows.fields, &self.rows.remembered, self.rows.scratch) }.is_eq()
+    }
+}
+
+impl OrderedIndex for Cursor<'_> {
+    fn seek(&mut self, probe: Probe) {
+        self.rows.counters.count(Counter::Descents);
+        // SAFETY: the anchor changes only just before another seek.
+        unsafe { self.rows.prober.seek(probe, &self.rows.anchor) };
+    }
+
+    #[inline]
+    fn advance(&mut self) -> bool {
+        check_interrupts();
+        // SAFETY: the last row is done with. The calls are raw, as `IndexScan::next` says.
+        unsafe {
+            self.rows.scratch.reset();
+            let Some(slot) = self.rows.child.next() else { return false };
+            deform(slot, self.rows.reach);
+            self.rows.fields = Fields::of(slot);
+        }
+        self.rows.counters.count(Counter::RowsIn);
+        true
+    }
+
+    fn remember(&mut self) {
+        let rows = &mut *self.rows;
+        // SAFETY: the current row is deformed.
+        unsafe { rows.keys.save(rows.fields, rows.scratch, &mut rows.remembered, 0) };
+    }
+
+    fn in_remembered_partition(&mut self) -> bool {
+        self.equals_remembered(&self.rows.partition)
+    }
+
+    fn is_peer_of_remembered(&mut self) -> bool {
+        self.equals_remembered(&self.rows.order)
+    }
+
+    fn anchor(&mut self) {
+        self.rows.anchor.clone_from(&self.rows.remembered);
+    }
+
+    fn anchor_is_null(&self, column: usize) -> bool {
+        self.rows.prober.anchor_is_null(column, &self.rows.anchor)
+    }
+
+    fn bound(&mut self) -> Option<u64> {
+        self.emit();
+        // SAFETY: the output has just been given a row.
+        unsafe { self.output.bound() }
+    }
+}
