@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::cluster::{Cluster, compile_module, output_of, pg_config};
 
-/// Runs the suite and leaves each test's output, made comparable, in `folder`. Tells whether nothing crashed.
+/// Runs the suite and leaves each test's output, made comparable, in `folder`. Tells whether it ran soundly.
 fn run_suite(source: &Path, settings: &[&str], folder: &Path) -> bool {
     let cluster = Cluster::start(settings);
     // The server reads the suite's files and writes beside its results, so they go in the cluster's private folder.
@@ -31,11 +31,16 @@ fn run_suite(source: &Path, settings: &[&str], folder: &Path) -> bool {
 
     fs::create_dir_all(folder).expect("a folder for the outputs");
     let results = fs::read_dir(suite.join("results")).expect("results").flatten().map(|entry| entry.path());
+    let (mut tests, mut as_expected) = (0, 0);
     for path in results.filter(|path| path.extension().is_some_and(|extension| extension == "out")) {
-        let text = comparable(&String::from_utf8_lossy(&fs::read(&path).expect("a result")));
-        fs::write(folder.join(path.file_name().expect("a file")), text).expect("a writable folder");
+        let (name, output) = (path.file_name().expect("a file"), fs::read(&path).expect("a result"));
+        tests += 1;
+        as_expected += usize::from(fs::read(suite.join("expected").join(name)).is_ok_and(|file| file == output));
+        fs::write(folder.join(name), comparable(&String::from_utf8_lossy(&output))).expect("a writable folder");
     }
-    cluster.report_crashes()
+    eprintln!("{as_expected} of {tests} outputs equal the suite's expected files to the byte");
+    // Runs that all broke down in the same way would agree with each other.
+    cluster.report_crashes() && as_expected * 2 > tests
 }
 
 /// psql's output with plans left out, and with rows sorted where the statement asks for no order.
@@ -96,7 +101,7 @@ pub fn run(source: &Path, results: &Path) -> bool {
             let differing =
                 text.lines().filter(|line| line.starts_with("diff ") || line.starts_with("Only in")).count();
             println!("{text}{name}: {} passed, {differing} failed", tests - differing);
-            passed &= diff.status.success() && tests > 0;
+            passed &= diff.status.success();
         }
     }
     passed

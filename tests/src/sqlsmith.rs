@@ -46,12 +46,13 @@ pub fn run(statements: u64, seed: u32) -> bool {
         }
     }
     ours.iter().for_each(|(message, statement)| println!("-- {message}\n{statement};\n"));
-    let raised = log.lines().filter(|line| line.get(5..12) == Some(" ERROR:")).count();
-    println!(
-        "{statements} statements: {raised} raised an error, {} an internal one; {} different ones that stock does not",
-        errors.len(),
-        ours.len()
-    );
+    let mut raised = BTreeMap::new();
+    for (sqlstate, _) in log.lines().filter_map(|line| line.split_once(" ERROR:  ")).filter(|(code, _)| code.len() == 5)
+    {
+        *raised.entry(sqlstate).or_insert(0) += 1;
+    }
+    println!("{statements} statements, of which {} failed: {raised:?}", raised.values().sum::<u64>());
+    println!("{} different internal errors that stock does not raise", ours.len());
     cluster.report_crashes() && finished && ours.is_empty()
 }
 
