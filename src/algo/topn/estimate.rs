@@ -23,6 +23,14 @@ pub struct Prices {
     pub page_bytes: f64,
 }
 
+/// What the hash table holds of each row.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage {
+    pub row_bytes: f64,
+    /// If that is only keys, the size of the table that kept rows are fetched from again.
+    pub table_pages: Option<f64>,
+}
+
 /// What the planner expects of a plain scan of an index.
 #[derive(Clone, Copy, Debug)]
 pub struct IndexScan {
@@ -65,6 +73,14 @@ impl Shape {
         (self.partitions * per_partition).min(self.rows).max(1.0)
     }
 
+    /// The shape of so many of its rows, picked at random.
+    pub fn sample(&self, rows: f64) -> Self {
+        let share = (rows / self.rows).min(1.0);
+        let met = |size: f64| 1.0 - (1.0 - share).powf(size.max(1.0));
+        let partitions = (self.partitions * met(self.rows / self.partitions)).max(1.0);
+        Self { rows, partitions, peers: (self.peers * share / met(self.peers)).max(1.0), ..*self }
+    }
+
     pub fn dropped_share(&self) -> f64 {
         1.0 - self.kept() / self.rows.max(1.0)
     }
@@ -76,7 +92,8 @@ impl Shape {
     }
 
     /// The hash strategy's own cost, for rows that arrive in random order.
-    pub fn hash_cost(&self, keys: usize, row_bytes: f64, memory: f64, prices: Prices) -> f64 {
+    pub fn hash_cost(&self, keys: usize, storage: Storage, memory: f64, prices: Prices) -> f64 {
+        let Storage { row_bytes, table_pages } = storage;
         let kept = self.kept();
         let probes = self.rows * (keys + 1) as f64 * prices.operator;
         // The n-th row of a partition enters its best k with chance k / n.
@@ -84,7 +101,13 @@ impl Shape {
         let storing = stored * (prices.tuple + 2.0 * prices.operator * self.bound.log2());
         let spilled = self.rows * self.overflow(row_bytes, memory);
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;
-        probes + storing + spilled * prices.tuple + 2.0 * pages * prices.sequential_page
+        // Fetching reads the table in order, so a page costs less the more of them it needs.
+        let fetching = table_pages.map_or(0.0, |table| {
+            let share = (kept / table.max(1.0)).min(1.0);
+            let page = prices.random_page + (prices.sequential_page - prices.random_page) * share.sqrt();
+            table * share * page + kept * prices.tuple
+        });
+        probes + storing + spilled * prices.tuple + 2.0 * pages * prices.sequential_page + fetching
     }
 
     /// The index strategy's cost after the first descent. At worst it reads as much as the plain scan.
@@ -123,6 +146,13 @@ mod tests {
     #[test]
     fn overflow_costs_more() {
         assert_eq!(SHAPE.overflow(40.0, 1e6), 0.0);
-        assert!(SHAPE.hash_cost(1, 40.0, 1e3, PRICES) > 2.0 * SHAPE.hash_cost(1, 40.0, 1e6, PRICES));
+        let cost = |memory| SHAPE.hash_cost(1, Storage { row_bytes: 40.0, table_pages: None }, memory, PRICES);
+        assert!(cost(1e3) > 2.0 * cost(1e6));
+    }
+
+    #[test]
+    fn a_sample_meets_every_large_partition_but_not_every_small_one() {
+        assert_eq!(SHAPE.sample(5e5).partitions, 100.0);
+        assert_eq!(Shape { partitions: 5e5, ..SHAPE }.sample(5e5).partitions, 3.75e5);
     }
 }

@@ -13,6 +13,8 @@ pub trait Input: Candidate {
 
     /// Moves to the next row. Not called again after it returns false, until [`Input::read_from`].
     fn advance(&mut self) -> bool;
+    /// May read a few rows in advance, if none are waiting, and returns their hashes. Leaves no current row.
+    fn look_ahead(&mut self) -> &[u64];
     /// A hash of the partition keys, well mixed in all bits.
     fn hash(&mut self) -> u64;
     fn new_batch(&mut self) -> Self::Batch;
@@ -142,6 +144,9 @@ impl<B> Pruner<B> {
     #[inline]
     fn read_until_output<I: Input<Batch = B>>(&mut self, input: &mut I) -> bool {
         while self.state == State::Reading {
+            if self.bypass == 0 && self.table.outgrows_cache() {
+                self.table.warm(input.look_ahead());
+            }
             if !input.advance() {
                 self.state = State::Finishing;
                 break;

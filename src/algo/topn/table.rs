@@ -53,6 +53,9 @@ struct Partition {
     ring: u32,
 }
 
+/// A table up to this size mostly stays in a core's own cache.
+const CACHE_BYTES: usize = 1 << 20;
+const WARMED_TOGETHER: usize = 32;
 /// What the allocator adds to a ring, at most.
 const RING_OVERHEAD: usize = 24;
 
@@ -108,6 +111,30 @@ impl Table {
 
     pub fn peak_memory(&self) -> usize {
         self.store.budget.peak()
+    }
+
+    #[inline]
+    pub fn outgrows_cache(&self) -> bool {
+        self.peak_memory() > CACHE_BYTES
+    }
+
+    /// Loads what rows with these hashes will be compared with. One row's cache misses must wait for each other, but
+    /// those of different rows overlap when nothing else comes between.
+    #[inline]
+    pub fn warm(&self, hashes: &[u64]) {
+        for hashes in hashes.chunks(WARMED_TOGETHER) {
+            let mut found = [None; WARMED_TOGETHER];
+            for (place, hash) in found.iter_mut().zip(hashes) {
+                *place = self.partitions.iter_hash(widen(*hash as u32)).next().copied();
+            }
+            let touch = |partition: &Partition| {
+                let row = self.store.arena.words(partition.last);
+                let ring =
+                    self.store.rings[partition.ring as usize].front().map_or(0, |best| self.store.arena.size(*best));
+                self.store.arena.size(partition.last) as u64 ^ row.get(5).unwrap_or(&0) ^ ring as u64
+            };
+            std::hint::black_box(found.iter().flatten().fold(0, |sum, partition| sum ^ touch(partition)));
+        }
     }
 
     /// Keeps or drops the row. If that needs more memory than there is, changes no partition and returns false.

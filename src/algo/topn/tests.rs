@@ -74,6 +74,10 @@ impl Input for Stream {
         self.rest.next().map(|row| self.current = row).is_some()
     }
 
+    fn look_ahead(&mut self) -> &[u64] {
+        &[0, 1, u64::MAX]
+    }
+
     fn hash(&mut self) -> u64 {
         foldhash::quality::FixedState::default().hash_one(self.current.partition) & self.hash_mask
     }

@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::PartitionTopN;
 use super::counters::Counter;
 use super::spec::{Key, Method, Phase};
+use super::{PartitionTopN, Strategy};
 use crate::pg::node::rust_string;
 use crate::pg::scan::explain::Explain;
 
@@ -19,7 +19,13 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
     explain.expressions(c"Order Key", order);
     explain.text(c"Bound", &node.output.bound.describe(explain));
     match &spec.method {
-        Method::Hash { .. } => explain.text(c"Strategy", "hash"),
+        Method::Hash(_) => {
+            explain.text(c"Strategy", "hash");
+            let refetches = matches!(&node.strategy, Strategy::Hash(scan) if scan.refetches());
+            if refetches || !explain.is_text() {
+                explain.text(c"Storage", if refetches { "keys" } else { "rows" });
+            }
+        }
         Method::Index(index) => {
             explain.text(c"Strategy", "index");
             // SAFETY: the child has the index open, so it has a name.
@@ -44,7 +50,7 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
             count(c"Rows Read", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
         }
-        Method::Hash { .. } => {
+        Method::Hash(_) => {
             count(c"Rows In", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
             count(c"Rows Passed Through", Counter::PassedThrough);

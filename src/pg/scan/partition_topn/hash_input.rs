@@ -2,147 +2,184 @@
 
 use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hasher};
+use std::ptr;
 
-use pgrx::pg_sys::{Datum, TupleTableSlot};
+use pgrx::pg_sys::{Datum, Oid, TupleTableSlot};
 
 use super::datum::{Scratch, deform};
 use super::keys::{HashedKey, SortedKey, compare_row};
-use super::row::{Fields, Layout, resize};
+use super::queue::{Batch, Queue};
+use super::refetch;
+use super::row::{Column, Fields, Layout};
 use super::spec::Spec;
 use crate::algo::topn::{Candidate, Input};
 use crate::pg::guard::check_interrupts;
 use crate::pg::scan::child::Child;
 use crate::pg::temp_file::{TempFile, TempFileOwner};
 
-/// A spilled row is a word with its length and its weight, and then its stored form.
-pub struct Batch {
-    pub file: TempFile,
-    rows: u64,
+pub enum Row<'a> {
+    InSlot(*mut TupleTableSlot),
+    Stored(&'a [u64]),
 }
 
 /// Its methods make raw calls, so their callers must hold nothing with a destructor.
 pub struct HashInput {
     child: Child,
     scratch: Scratch,
-    layout: Layout,
+    /// Of stored rows: the output's columns, or if `addresses`, a row's address and then its keys.
+    pub layout: Layout,
+    addresses: bool,
     partition: Vec<HashedKey>,
     order: Vec<SortedKey>,
-    /// How many of the child's columns cover the keys and the weight, and how many cover everything.
+    key_columns: Vec<Column>,
+    /// How many of the child's columns cover the keys and the weight, and how many cover the layout.
     key_reach: usize,
     row_reach: usize,
     weight_source: Option<usize>,
 
-    /// The current row. The slot is null if it came from a batch.
+    /// The current row is the child's, or if the slot is null, the queue's. Then `fields` has only its keys.
     slot: *mut TupleTableSlot,
     fields: Fields,
     weight: u64,
-    /// Whether the next call of `advance` stays on the current row.
+    queued_hash: u64,
+    /// Whether the next call of `advance` stays on the child's row, and whether the child has no more.
     held: bool,
+    ended: bool,
 
+    queue: Queue,
     files: TempFileOwner,
     reading: Option<Batch>,
-    read_buffer: Vec<u64>,
-    write_buffer: Vec<u64>,
-    /// A spilled row, spread out as the child would have given it.
+    /// A queued row's keys, in the places where the child would have them.
     values: Vec<Datum>,
     nulls: Vec<bool>,
 }
 
-fn as_bytes(words: &mut [u64]) -> &mut [u8] {
-    // SAFETY: the same memory, and every pattern is valid for both types.
-    unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) }
-}
-
 impl HashInput {
-    /// Call it while the node starts.
-    pub fn new(spec: &Spec, child: Child, layout: Layout, weight_source: Option<usize>, scratch: Scratch) -> Self {
-        let keys = spec.partition.iter().chain(&spec.order).map(|key| layout.columns[key.column].source);
-        let key_reach = keys.chain(weight_source).map(|source| source + 1).max().unwrap_or(0);
-        let row_reach = layout.reach();
+    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    pub fn new(spec: &Spec, child: Child, sources: &[(usize, Oid)], addresses: bool, scratch: Scratch) -> Self {
+        let (sources, weight_source) = match sources.split_last() {
+            Some(((weight, _), others)) if spec.reads_weight() => (others, Some(*weight)),
+            _ => (sources, None),
+        };
+        let keys = || spec.partition.iter().chain(&spec.order);
+        let (layout, key_columns) = if addresses {
+            let layout = Layout::new(&keys().map(|key| sources[key.column]).collect::<Vec<_>>(), 1);
+            let columns = layout.columns.clone();
+            (layout, columns)
+        } else {
+            let layout = Layout::new(sources, 0);
+            let columns = keys().map(|key| layout.columns[key.column]).collect();
+            (layout, columns)
+        };
+        let (partition, order) = key_columns.split_at(spec.partition.len());
+        let key_sources = key_columns.iter().map(|column| column.source).chain(weight_source);
+        let key_reach = key_sources.max().map_or(0, |last| last + 1);
         Self {
             child,
             scratch,
-            partition: spec.partition.iter().map(|key| HashedKey::new(key, layout.columns[key.column])).collect(),
-            order: spec.order.iter().map(|key| SortedKey::new(key, layout.columns[key.column])).collect(),
-            layout,
+            partition: spec.partition.iter().zip(partition).map(|(key, column)| HashedKey::new(key, *column)).collect(),
+            order: spec.order.iter().zip(order).map(|(key, column)| SortedKey::new(key, *column)).collect(),
+            key_columns,
             key_reach,
-            row_reach,
+            row_reach: layout.reach(),
+            layout,
+            addresses,
             weight_source,
-            slot: std::ptr::null_mut(),
+            slot: ptr::null_mut(),
             fields: Fields::NONE,
             weight: 1,
+            queued_hash: 0,
             held: false,
+            ended: false,
+            queue: Queue::default(),
             // SAFETY: the node is starting.
             files: unsafe { TempFileOwner::current() },
             reading: None,
-            read_buffer: Vec::new(),
-            write_buffer: Vec::new(),
-            values: vec![Datum::null(); row_reach],
-            nulls: vec![true; row_reach],
+            values: vec![Datum::null(); key_reach],
+            nulls: vec![true; key_reach],
         }
     }
 
-    /// Moves to the first row, if there is one, so that the next call of `advance` gives it again.
-    pub fn peek(&mut self) -> bool {
-        self.held = self.advance();
-        self.held
+    /// The child's first row, which the next call of `advance` gives again.
+    pub fn peek(&mut self) -> Option<*mut TupleTableSlot> {
+        self.held = self.advance_child();
+        self.held.then_some(self.slot)
     }
 
     /// Leaves any batch, so that rows come from the child again.
     pub fn reset(&mut self) {
-        (self.held, self.weight) = (false, 1);
+        (self.held, self.ended, self.weight) = (false, false, 1);
+        self.queue.clear();
         if let Some(batch) = self.reading.take() {
             batch.file.close();
         }
     }
 
     #[inline]
-    fn whole_row(&mut self) -> Fields {
-        if !self.slot.is_null() {
-            // SAFETY: the slot holds the child's current row.
-            unsafe { deform(self.slot, self.row_reach) };
+    pub fn current(&self) -> Row<'_> {
+        if self.slot.is_null() { Row::Stored(self.queue.row()) } else { Row::InSlot(self.slot) }
+    }
+
+    #[inline(always)]
+    fn advance_child(&mut self) -> bool {
+        if std::mem::take(&mut self.held) {
+            return true;
         }
-        self.fields
-    }
-
-    /// # Safety
-    /// There is a current row, and `output` has a place for each column of the layout.
-    #[inline]
-    pub unsafe fn output_current(&mut self, output: Fields) {
-        let fields = self.whole_row();
-        // SAFETY: the caller's promise.
-        unsafe { self.layout.forward(fields, output) };
-    }
-
-    /// # Safety
-    /// As for [`Self::output_current`], and `row` outlives the use of `output`.
-    #[inline]
-    pub unsafe fn output_stored(&self, row: &[u64], output: Fields) {
-        for (position, column) in self.layout.columns.iter().enumerate() {
-            // SAFETY: the caller's promise.
-            unsafe { output.set(position, column.read(row)) };
-        }
-    }
-
-    pub fn columns(&self) -> usize {
-        self.layout.columns.len()
-    }
-
-    fn advance_in_batch(&mut self) -> bool {
-        let Some(batch) = self.reading.as_mut().filter(|batch| batch.rows > 0) else { return false };
-        batch.rows -= 1;
-        let mut header = [0];
-        batch.file.read(as_bytes(&mut header));
-        self.weight = header[0] >> 32;
-        resize(&mut self.read_buffer, header[0] as u32 as usize);
-        batch.file.read(as_bytes(&mut self.read_buffer));
-        self.slot = std::ptr::null_mut();
-        self.fields = Fields { values: self.values.as_mut_ptr(), nulls: self.nulls.as_mut_ptr() };
-        for column in &self.layout.columns {
-            // SAFETY: both arrays reach as far as every column's source.
-            unsafe { self.fields.set(column.source, column.read(&self.read_buffer)) };
+        // SAFETY: the calls are raw, as the type's comment says, and the slot has the columns that the plan gave it.
+        unsafe {
+            let slot = if self.ended { None } else { self.child.next() };
+            let Some(slot) = slot else {
+                self.ended = true;
+                return false;
+            };
+            deform(slot, self.key_reach);
+            (self.slot, self.fields) = (slot, Fields::of(slot));
+            if let Some(source) = self.weight_source {
+                self.weight = self.fields.get(source).map_or(0, |weight| u64::from(weight.value() as u32));
+            }
         }
         true
+    }
+
+    /// Copies the child's current row to the queue.
+    #[inline]
+    fn enqueue(&mut self) {
+        let (hash, words) = (self.hash(), self.measure());
+        let row = self.queue.push(words, self.weight, hash);
+        // SAFETY: the row has just been measured.
+        unsafe { store(&self.layout, self.addresses, self.slot, row) };
+    }
+
+    #[inline]
+    fn dequeue(&mut self) {
+        (self.weight, self.queued_hash) = self.queue.advance();
+        self.slot = ptr::null_mut();
+        self.fields = Fields { values: self.values.as_mut_ptr(), nulls: self.nulls.as_mut_ptr() };
+        let row = self.queue.row();
+        for column in &self.key_columns {
+            // SAFETY: both arrays reach as far as every key's source.
+            unsafe { self.fields.set(column.source, column.read(row)) };
+        }
+    }
+
+    #[inline(always)]
+    fn begin_row(&self) {
+        check_interrupts();
+        // SAFETY: the last row is done with, or has been copied.
+        unsafe { self.scratch.reset() };
+    }
+}
+
+/// # Safety
+/// The slot holds the row that `layout` last measured.
+#[inline]
+unsafe fn store(layout: &Layout, with_address: bool, slot: *mut TupleTableSlot, row: &mut [u64]) {
+    // SAFETY: the caller's promise. Addresses are kept only for a scan of a table.
+    unsafe {
+        layout.write(Fields::of(slot), row);
+        if with_address {
+            row[0] = refetch::address(slot);
+        }
     }
 }
 
@@ -160,23 +197,31 @@ impl Candidate for HashInput {
     }
 
     fn are_peers(&mut self, stored: &[u64], other: &[u64]) -> bool {
-        // SAFETY: the table stores only what `write` wrote.
-        let compare =
-            |key: &SortedKey| unsafe { key.compare(key.column.read(stored), key.column.read(other), self.scratch) };
-        self.order.iter().map(compare).all(Ordering::is_eq)
+        self.order.iter().all(|key| {
+            // SAFETY: the table stores only what `write` wrote.
+            unsafe { key.compare(key.column.read(stored), key.column.read(other), self.scratch) }.is_eq()
+        })
     }
 
     #[inline]
     fn measure(&mut self) -> usize {
-        let fields = self.whole_row();
-        // SAFETY: the row is deformed.
-        unsafe { self.layout.measure(fields, self.scratch) }
+        match self.current() {
+            // SAFETY: the slot holds the child's current row.
+            Row::InSlot(slot) => unsafe {
+                deform(slot, self.row_reach);
+                self.layout.measure(self.fields, self.scratch)
+            },
+            Row::Stored(row) => row.len(),
+        }
     }
 
     #[inline]
     fn write(&mut self, words: &mut [u64]) {
-        // SAFETY: the table measures the current row first.
-        unsafe { self.layout.write(self.fields, words) }
+        match self.current() {
+            // SAFETY: the table measures the current row first.
+            Row::InSlot(slot) => unsafe { store(&self.layout, self.addresses, slot, words) },
+            Row::Stored(row) => words.copy_from_slice(row),
+        }
     }
 
     #[inline]
@@ -196,28 +241,42 @@ impl Input for HashInput {
 
     #[inline(always)]
     fn advance(&mut self) -> bool {
-        if std::mem::take(&mut self.held) {
-            return true;
-        }
-        check_interrupts();
-        // SAFETY: the last row is done with. The calls are raw, as the type's comment says.
-        unsafe {
-            self.scratch.reset();
-            if self.reading.is_some() {
-                return self.advance_in_batch();
-            }
-            let Some(slot) = self.child.next() else { return false };
-            deform(slot, self.key_reach);
-            (self.slot, self.fields) = (slot, Fields::of(slot));
-            if let Some(source) = self.weight_source {
-                self.weight = self.fields.get(source).map_or(0, |weight| u64::from(weight.value() as u32));
+        self.begin_row();
+        if !self.queue.has_next() {
+            let Some(batch) = &mut self.reading else { return self.advance_child() };
+            self.queue.clear();
+            if !self.queue.load(batch) {
+                return false;
             }
         }
+        self.dequeue();
         true
+    }
+
+    #[inline]
+    fn look_ahead(&mut self) -> &[u64] {
+        if self.queue.has_next() {
+            return &[];
+        }
+        self.queue.clear();
+        while !self.queue.is_full() {
+            self.begin_row();
+            let added = match &mut self.reading {
+                Some(batch) => self.queue.load(batch),
+                None => self.advance_child().then(|| self.enqueue()).is_some(),
+            };
+            if !added {
+                break;
+            }
+        }
+        self.queue.hashes()
     }
 
     #[inline(always)]
     fn hash(&mut self) -> u64 {
+        if self.slot.is_null() {
+            return self.queued_hash;
+        }
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();
         for key in &self.partition {
             // SAFETY: `advance` deformed the keys.
@@ -231,12 +290,12 @@ impl Input for HashInput {
     }
 
     fn write_to(&mut self, batch: &mut Batch) {
-        let fields = self.whole_row();
-        // SAFETY: the row is deformed.
-        unsafe { self.layout.save(fields, self.scratch, &mut self.write_buffer, 1) };
-        self.write_buffer[0] = self.weight << 32 | (self.write_buffer.len() - 1) as u64;
-        batch.file.write(as_bytes(&mut self.write_buffer));
-        batch.rows += 1;
+        if !self.slot.is_null() {
+            self.queue.clear();
+            self.enqueue();
+            self.queue.advance();
+        }
+        self.queue.spill(batch);
     }
 
     fn read_from(&mut self, mut batch: Batch) {

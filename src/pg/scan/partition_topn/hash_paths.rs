@@ -2,15 +2,15 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, Path};
+use pgrx::pg_sys::{self, Path, ProjectionPath, Var};
 
 use super::chain::{base, is_sorted, sorted};
 use super::paths::Cut;
-use super::request::{Request, labelled_columns, prices};
+use super::request::{PlannedKey, Request, columns, labelled_columns, prices};
 use super::settings;
-use super::spec::{Method, Phase};
+use super::spec::{HashSpec, Method, Phase};
 use crate::algo::topn::Forecast;
-use crate::algo::topn::estimate::Shape;
+use crate::algo::topn::estimate::{Shape, Storage};
 use crate::pg::gucs::FORCE;
 use crate::pg::node::{Node, list_of};
 
@@ -54,7 +54,7 @@ fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Resul
     if is_sorted(input, request.chain.input_order(request.root)) {
         return Err("the input is already in order, so there is no sort to save".into());
     }
-    let overflows = shape.overflow(row_bytes(input), settings::memory_limit() as f64) > 0.0;
+    let overflows = shape.overflow(storage(request, input, shape).row_bytes, settings::memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();
     let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
     if shape.dropped_share() < needed {
@@ -67,10 +67,31 @@ fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Resul
     Ok(())
 }
 
-fn row_bytes(path: Node<Path>) -> f64 {
+/// The cheaper of keeping whole rows, and keeping their keys and fetching them again.
+fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
     // SAFETY: a path has a target.
-    let width = unsafe { (*path.pathtarget).width };
-    f64::from(width) + 4.0 * labelled_columns(path.pathtarget).count() as f64
+    let whole = Storage { row_bytes: unsafe { (*input.pathtarget).width }.into(), table_pages: None };
+    let scan = input.cast::<ProjectionPath>().map_or(input, |projection| base(projection.subpath));
+    let outputs = columns(input.pathtarget);
+    let is_plain = |output: &Node| output.cast::<Var>().is_some_and(|column| column.varattno > 0);
+    let scans_table = scan.pathtype == pg_sys::NodeTag::T_SeqScan && outputs.iter().all(is_plain);
+    if !scans_table || request.weighted() || may_replay(request) {
+        return whole;
+    }
+    let width = |key: &PlannedKey| {
+        let key = outputs[key.key.column].as_ptr();
+        // SAFETY: the key is well formed.
+        f64::from(unsafe { pg_sys::get_typavgwidth(pg_sys::exprType(key), pg_sys::exprTypmod(key)) })
+    };
+    let key_bytes: f64 = request.partition.iter().chain(&request.order).map(width).sum();
+    // SAFETY: a scan's parent is its table.
+    let pages = unsafe { (*scan.parent).pages };
+    let keys = Storage { row_bytes: key_bytes + size_of::<u64>() as f64, table_pages: Some(pages.into()) };
+    if work(request, shape, keys) < work(request, shape, whole) { keys } else { whole }
+}
+
+fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
+    shape.hash_cost(request.partition.len(), storage, settings::memory_limit() as f64, prices())
 }
 
 /// Whether a rescan can change the bound, and reading the input again would give the same rows.
@@ -85,9 +106,11 @@ fn may_replay(request: &Request) -> bool {
 
 fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {
     let forecast = Forecast { rows: shape.rows, partitions: shape.partitions };
+    let storage = storage(request, child, shape);
+    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some() };
     // Under the input's own relation, the planner would test that relation's one-time filters a second time.
-    let path = request.path(request.output, child, phase, Method::Hash { forecast, replay: may_replay(request) });
-    let work = shape.hash_cost(request.partition.len(), row_bytes(child), settings::memory_limit() as f64, prices());
+    let path = request.path(request.output, child, phase, Method::Hash(spec));
+    let work = work(request, shape, storage);
     path.edit(|path| {
         // Only a parallel-aware node gets shared memory, which carries the workers' counters.
         path.parallel_aware = phase == Phase::Partial;
@@ -108,7 +131,10 @@ fn partial_input(request: &Request) -> Option<Node<Path>> {
 }
 
 fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut> {
-    let each = Shape { peers: (whole.peers * input.rows / whole.rows).max(1.0), ..request.shape(input.rows).0 };
+    let each = whole.sample(input.rows);
+    if !FORCE.get() && check_worthwhile(request, input, each).is_err() {
+        return Vec::new();
+    }
     let partial = hashed(request, input, Phase::Partial, each);
     let mut rows = (partial.rows * (whole.rows / input.rows).max(1.0)).round();
     let (root, rel, target) = (request.root.as_ptr(), request.input.as_ptr(), partial.pathtarget);

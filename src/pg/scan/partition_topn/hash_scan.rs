@@ -1,12 +1,15 @@
 //! Runs the hash strategy. [`crate::algo::topn`] has the algorithm.
 
-use pgrx::pg_sys::{Datum, TupleTableSlot};
+use pgrx::pg_sys::{Oid, TupleTableSlot};
 
 use super::counters::{Counter, Counters};
-use super::hash_input::{Batch, HashInput};
+use super::datum::Scratch;
+use super::hash_input::{HashInput, Row};
 use super::output::Output;
+use super::queue::Batch;
+use super::refetch::{MEMORY_DIVISOR, Refetch};
 use super::settings;
-use super::spec::Spec;
+use super::spec::{HashSpec, Spec};
 use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::guard::check_interrupts;
@@ -25,6 +28,7 @@ enum State {
 pub struct HashScan {
     child: Child,
     input: HashInput,
+    refetch: Option<Refetch>,
     function: RankFunction,
     weighted: bool,
     forecast: Forecast,
@@ -36,10 +40,14 @@ pub struct HashScan {
 }
 
 impl HashScan {
-    pub fn new(spec: &Spec, child: Child, input: HashInput, forecast: Forecast, replay: bool) -> Self {
+    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
+        let HashSpec { forecast, replay, refetch } = hash;
+        let refetch = refetch.then(|| Refetch::new(child, settings::memory_limit())).flatten();
         Self {
             child,
-            input,
+            input: HashInput::new(spec, child, sources, refetch.is_some(), scratch),
+            refetch,
             function: spec.function,
             weighted: spec.weighted,
             forecast,
@@ -65,24 +73,34 @@ impl HashScan {
     }
 
     fn emit(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
-        check_interrupts();
-        let row = self.pruner.as_mut()?.next(&mut self.input)?;
-        // SAFETY: the output has the layout's columns and then any weight. Either row lasts until the next call.
+        // SAFETY: the calls are raw, as `next` says. The output has the layout's columns unless rows are fetched again,
+        // and then any weight. Each row lasts until the next call.
         unsafe {
-            let weight = match row {
-                topn::Output::Current => {
-                    self.input.output_current(output.fields());
-                    self.input.weight()
+            loop {
+                check_interrupts();
+                if let Some(slot) = self.refetch.as_mut().and_then(|refetch| refetch.next()) {
+                    output.copy_from(slot);
+                    return Some(output.finish());
                 }
-                topn::Output::Stored { row, weight } => {
-                    self.input.output_stored(row, output.fields());
-                    weight
+                let (row, weight) = match self.pruner.as_mut()?.next(&mut self.input) {
+                    Some(topn::Output::Current) => (self.input.current(), self.input.weight()),
+                    Some(topn::Output::Stored { row, weight }) => (Row::Stored(row), weight),
+                    None if self.refetch.as_mut()?.start() => continue,
+                    None => return None,
+                };
+                match (row, &mut self.refetch) {
+                    (Row::InSlot(slot), _) => output.copy_from(slot),
+                    (Row::Stored(row), None) => self.input.layout.read(row, output.fields()),
+                    (Row::Stored(row), Some(refetch)) => {
+                        refetch.push(row[0]);
+                        continue;
+                    }
                 }
-            };
-            if self.weighted {
-                output.fields().set(self.input.columns(), Some(Datum::from(weight as i32)));
+                if self.weighted {
+                    output.set_weight(weight);
+                }
+                return Some(output.finish());
             }
-            Some(output.finish())
         }
     }
 
@@ -103,13 +121,14 @@ impl HashScan {
             bound = Some(wanted.map(|wanted| wanted.max((2 * held).min(settings::max_rank() as usize))));
             self.restart();
         }
-        if self.state == State::Done || !self.input.peek() {
+        let Some(first) = (self.state != State::Done).then(|| self.input.peek()).flatten() else {
             self.state = State::Done;
             return false;
-        }
+        };
+        let memory = settings::memory_limit();
         // SAFETY: there is a current row, which goes to the output for the bound to read.
         let bound = bound.unwrap_or_else(|| unsafe {
-            self.input.output_current(output.fields());
+            output.copy_from(first);
             output.finish();
             hashed_bound(output)
         });
@@ -117,7 +136,7 @@ impl HashScan {
             function: self.function,
             bound,
             largest_weight: self.weighted.then_some(i32::MAX as u64),
-            memory: settings::memory_limit(),
+            memory: if self.refetch.is_some() { memory - memory / MEMORY_DIVISOR } else { memory },
             thresholds: settings::thresholds(),
             forecast: self.forecast,
         }));
@@ -144,7 +163,12 @@ impl HashScan {
     pub fn release(&mut self) {
         self.counters = self.counters();
         self.input.reset();
+        self.refetch.iter_mut().for_each(Refetch::clear);
         self.pruner.take().into_iter().flat_map(Pruner::into_batches).for_each(|batch| batch.file.close());
+    }
+
+    pub fn refetches(&self) -> bool {
+        self.refetch.is_some()
     }
 
     pub fn counters(&self) -> Counters {
@@ -156,7 +180,10 @@ impl HashScan {
             (Counter::PassedThrough, statistics.passed_through),
             (Counter::Spilled, statistics.spilled),
             (Counter::Partitions, statistics.partitions),
-            (Counter::PeakMemory, statistics.peak_memory),
+            (
+                Counter::PeakMemory,
+                statistics.peak_memory + self.refetch.as_ref().map_or(0, |refetch| refetch.peak_memory as u64),
+            ),
         ])
     }
 }

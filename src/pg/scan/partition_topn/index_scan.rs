@@ -7,7 +7,7 @@ use super::datum::{Scratch, deform};
 use super::index_probe::Prober;
 use super::keys::{SortedKey, compare_row};
 use super::output::Output;
-use super::row::{Fields, Layout};
+use super::row::{Fields, Layout, resize};
 use super::spec::{IndexSpec, Key, Spec};
 use crate::algo::topn::skipper::{OrderedIndex, Probe, Skipper, Walk};
 use crate::optimizer::decision::RankFunction;
@@ -28,7 +28,7 @@ struct Rows {
     child: Child,
     scratch: Scratch,
     prober: Prober,
-    columns: Layout,
+    /// How many of the child's columns cover the keys.
     reach: usize,
     /// The layout of the keys alone, and two rows in it.
     keys: Layout,
@@ -36,7 +36,7 @@ struct Rows {
     anchor: Vec<u64>,
     partition: Vec<SortedKey>,
     order: Vec<SortedKey>,
-    fields: Fields,
+    slot: *mut TupleTableSlot,
     counters: Counters,
 }
 
@@ -46,22 +46,20 @@ impl IndexScan {
         let peers_matter = spec.function != RankFunction::RowNumber;
         let order = spec.order.iter().copied().filter(|_| peers_matter);
         let all: Vec<Key> = index.columns.iter().map(|column| column.key).chain(order).collect();
-        let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>());
+        let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>(), 0);
         let mut partition: Vec<_> =
             all.iter().zip(&keys.columns).map(|(key, column)| SortedKey::new(key, *column)).collect();
-        let columns = Layout::new(sources);
         let rows = Rows {
             child,
             scratch,
             prober: Prober::new(child, index, &keys.columns),
-            reach: columns.reach(),
-            columns,
+            reach: keys.reach(),
             keys,
             remembered: Vec::new(),
             anchor: Vec::new(),
             order: partition.split_off(index.columns.len()),
             partition,
-            fields: Fields::NONE,
+            slot: std::ptr::null_mut(),
             counters: Counters::default(),
         };
         let nulls_last = index.columns.iter().map(|column| !column.key.nulls_first).collect();
@@ -98,9 +96,9 @@ struct Cursor<'a> {
 impl Cursor<'_> {
     #[inline]
     fn emit(&mut self) -> *mut TupleTableSlot {
-        // SAFETY: the current row is deformed, and the output has the same columns.
+        // SAFETY: there is a current row, and the call is raw, as `IndexScan::next` says.
         unsafe {
-            self.rows.columns.forward(self.rows.fields, self.output.fields());
+            self.output.copy_from(self.rows.slot);
             self.output.finish()
         }
     }
@@ -108,7 +106,7 @@ impl Cursor<'_> {
     #[inline]
     fn equals_remembered(&self, keys: &[SortedKey]) -> bool {
         // SAFETY: the current row is deformed, and the remembered one has the keys' layout.
-        unsafe { compare_row(keys, self.rows.fields, &self.rows.remembered, self.rows.scratch) }.is_eq()
+        unsafe { compare_row(keys, Fields::of(self.rows.slot), &self.rows.remembered, self.rows.scratch) }.is_eq()
     }
 }
 
@@ -127,7 +125,7 @@ impl OrderedIndex for Cursor<'_> {
             self.rows.scratch.reset();
             let Some(slot) = self.rows.child.next() else { return false };
             deform(slot, self.rows.reach);
-            self.rows.fields = Fields::of(slot);
+            self.rows.slot = slot;
         }
         self.rows.counters.count(Counter::RowsIn);
         true
@@ -136,7 +134,11 @@ impl OrderedIndex for Cursor<'_> {
     fn remember(&mut self) {
         let rows = &mut *self.rows;
         // SAFETY: the current row is deformed.
-        unsafe { rows.keys.save(rows.fields, rows.scratch, &mut rows.remembered, 0) };
+        unsafe {
+            let fields = Fields::of(rows.slot);
+            resize(&mut rows.remembered, rows.keys.measure(fields, rows.scratch));
+            rows.keys.write(fields, &mut rows.remembered);
+        }
     }
 
     fn in_remembered_partition(&mut self) -> bool {

@@ -22,6 +22,8 @@ mod keys;
 mod output;
 mod paths;
 mod plan;
+mod queue;
+mod refetch;
 mod request;
 mod row;
 mod settings;
@@ -39,11 +41,9 @@ use self::{
     bound::CompiledBound,
     counters::{Counters, WorkerCounters},
     datum::Scratch,
-    hash_input::HashInput,
     hash_scan::HashScan,
     index_scan::IndexScan,
     output::Output,
-    row::Layout,
     spec::{Method, Spec},
 };
 use super::child::Child;
@@ -100,18 +100,15 @@ impl ScanNode for PartitionTopN {
         let child = Child::begin_outer(node, flags & !(pg_sys::EXEC_FLAG_REWIND as c_int));
         // SAFETY: the context is the node's own.
         let scratch = unsafe { Scratch::new(node.ss.ps.ps_ExprContext) };
-        let mut sources: Vec<_> = columns.iter().map(|column| (column.varattno as usize - 1, column.vartype)).collect();
+        let sources: Vec<_> = columns.iter().map(|column| (column.varattno as usize - 1, column.vartype)).collect();
         let strategy = match spec.method {
-            Method::Hash { forecast, replay } => {
-                let weight = sources.pop_if(|_| spec.reads_weight()).map(|(source, _)| source);
-                let input = HashInput::new(&spec, child, Layout::new(&sources), weight, scratch);
-                Strategy::Hash(Box::new(HashScan::new(&spec, child, input, forecast, replay)))
-            }
+            Method::Hash(hash) => Strategy::Hash(Box::new(HashScan::new(&spec, hash, child, &sources, scratch))),
             Method::Index(ref index) => {
                 Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
             }
         };
-        let output = Output::new(node, CompiledBound::new(node, bound));
+        let output =
+            Output::new(node, sources.iter().map(|(source, _)| *source).collect(), CompiledBound::new(node, bound));
         Self { node, spec, columns, child, output, strategy, workers: WorkerCounters::default() }
     }
 

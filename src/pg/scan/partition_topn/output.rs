@@ -6,6 +6,7 @@
 use pgrx::pg_sys::{CustomScanState, ExprContext, TupleTableSlot};
 
 use super::bound::CompiledBound;
+use super::datum::deform;
 use super::row::Fields;
 use crate::pg::node::Node;
 use crate::pg::scan::child::{clear_slot, mark_filled};
@@ -13,18 +14,47 @@ use crate::pg::scan::child::{clear_slot, mark_filled};
 pub struct Output {
     slot: *mut TupleTableSlot,
     context: *mut ExprContext,
+    /// Where the child's rows have each column, and how many of theirs that covers.
+    sources: Vec<usize>,
+    reach: usize,
     pub bound: CompiledBound,
 }
 
 impl Output {
-    pub fn new(node: Node<CustomScanState>, bound: CompiledBound) -> Self {
-        Self { slot: node.ss.ss_ScanTupleSlot, context: node.ss.ps.ps_ExprContext, bound }
+    pub fn new(node: Node<CustomScanState>, sources: Vec<usize>, bound: CompiledBound) -> Self {
+        let reach = sources.iter().max().map_or(0, |last| last + 1);
+        Self { slot: node.ss.ss_ScanTupleSlot, context: node.ss.ps.ps_ExprContext, sources, reach, bound }
     }
 
     #[inline]
     pub fn fields(&self) -> Fields {
         // SAFETY: the slot lives as long as the node.
         unsafe { Fields::of(self.slot) }
+    }
+
+    /// Sets the fields that the child supplies.
+    ///
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`]. The slot holds a row like the child's.
+    #[inline]
+    pub unsafe fn copy_from(&self, row: *mut TupleTableSlot) {
+        // SAFETY: the caller's promise, and the output has a place for each source.
+        unsafe {
+            deform(row, self.reach);
+            let (from, to) = (Fields::of(row), self.fields());
+            self.sources.iter().enumerate().for_each(|(position, source)| to.set(position, from.get(*source)));
+        }
+    }
+
+    /// Sets the last field.
+    #[inline]
+    pub fn set_weight(&self, weight: u64) {
+        // SAFETY: the slot is live, and has a place for each column of its descriptor.
+        unsafe {
+            if let Some(last) = ((*(*self.slot).tts_tupleDescriptor).natts as usize).checked_sub(1) {
+                self.fields().set(last, Some((weight as i32).into()));
+            }
+        }
     }
 
     /// # Safety

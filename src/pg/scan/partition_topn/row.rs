@@ -1,11 +1,12 @@
-//! The stored form of a row: null flags, a word for each column, then the values that do not fit in a word.
+//! The stored form of a row: a word or half a word for each column and for every 32 null flags, then the values that
+//! are passed by reference.
 //!
-//! Such a column's word holds an offset from the start of the row, so a row can be moved or written to disk as it is.
+//! Such a column holds an offset from the start of the row, so a row can be moved or written to disk as it is.
 
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Datum, TupleTableSlot, varlena};
-use pgrx::varlena::{varatt_is_1b_e, varsize_any, vartag_external};
+use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_any, vartag_external};
 
 use super::datum::Scratch;
 
@@ -50,12 +51,35 @@ impl Fields {
     }
 }
 
+/// Some bits of one word of a row.
+#[derive(Clone, Copy, Default)]
+struct Bits {
+    word: usize,
+    /// How many bits of the word lie above them, and how many in all are not theirs.
+    above: u32,
+    others: u32,
+}
+
+impl Bits {
+    /// Sign-extended, as the server makes a narrow datum.
+    #[inline]
+    fn get(self, row: &[u64]) -> i64 {
+        (row[self.word] << self.above) as i64 >> self.others
+    }
+
+    /// The bits must be zero.
+    #[inline]
+    fn set(self, row: &mut [u64], value: u64) {
+        row[self.word] |= value << self.others >> self.above;
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Column {
     /// Its position in the child's rows.
     pub source: usize,
-    index: usize,
-    word: usize,
+    value: Bits,
+    null: Bits,
     /// As in `pg_type`: -1 for a variable length, and -2 for a C string.
     pub length: i16,
     pub by_value: bool,
@@ -73,34 +97,48 @@ impl Column {
     /// A value passed by reference points into `row`.
     #[inline]
     pub fn read(&self, row: &[u64]) -> Option<Datum> {
-        let word = row[self.word] as usize;
-        let value = if self.by_value { Datum::from(word) } else { Datum::from(row.as_ptr().wrapping_add(word)) };
-        (row[self.index / 64] >> (self.index % 64) & 1 == 0).then_some(value)
+        let start = if self.by_value { 0 } else { row.as_ptr() as usize };
+        (self.null.get(row) == 0).then(|| Datum::from(start.wrapping_add(self.value.get(row) as usize)))
     }
+}
+
+/// A value that the measured row passes by reference, and where in the stored row it goes.
+struct Piece {
+    field: Bits,
+    offset: usize,
+    bytes: *const [u8],
 }
 
 pub struct Layout {
     pub columns: Vec<Column>,
     by_reference: Vec<Column>,
     fixed_words: usize,
-    /// The word and the bytes of each value that the measured row passes by reference.
-    pieces: Vec<(usize, *const u8, usize)>,
+    pieces: Vec<Piece>,
 }
 
 impl Layout {
-    /// Takes each column's position in the child's rows, and its type.
-    pub fn new(columns: &[(usize, pg_sys::Oid)]) -> Self {
-        let null_words = columns.len().div_ceil(64);
-        let column = |(index, &(source, type_id))| Column {
-            source,
-            index,
-            word: null_words + index,
-            ..Column::of_type(type_id)
+    /// Takes each column's position in the child's rows, and its type. A row starts with `spare_words` of zeroes.
+    pub fn new(sources: &[(usize, pg_sys::Oid)], spare_words: usize) -> Self {
+        let (mut fixed_words, mut free_half) = (spare_words, None);
+        let mut place = |whole: bool| {
+            if let Some(word) = free_half.take_if(|_| !whole) {
+                return Bits { word, above: 32, others: 32 };
+            }
+            free_half = if whole { free_half } else { Some(fixed_words) };
+            fixed_words += 1;
+            Bits { word: fixed_words - 1, above: 0, others: if whole { 0 } else { 32 } }
         };
-        let columns: Vec<Column> = columns.iter().enumerate().map(column).collect();
+        let mut columns = Vec::new();
+        for group in sources.chunks(32) {
+            let nulls = place(false);
+            for (above, &(source, type_id)) in (nulls.above..).zip(group) {
+                let column = Column::of_type(type_id);
+                let value = place(column.by_value && column.length > 4);
+                columns.push(Column { source, value, null: Bits { above, others: 63, ..nulls }, ..column });
+            }
+        }
         let by_reference: Vec<Column> = columns.iter().filter(|column| !column.by_value).copied().collect();
-        let pieces = Vec::with_capacity(by_reference.len());
-        Self { fixed_words: null_words + columns.len(), columns, by_reference, pieces }
+        Self { fixed_words, columns, pieces: Vec::with_capacity(by_reference.len()), by_reference }
     }
 
     /// How many of the child's columns must be deformed.
@@ -115,7 +153,7 @@ impl Layout {
     #[inline]
     pub unsafe fn measure(&mut self, fields: Fields, scratch: Scratch) -> usize {
         self.pieces.clear();
-        let mut words = self.fixed_words;
+        let mut end = self.fixed_words * WORD;
         for column in &self.by_reference {
             // SAFETY: the caller's promise, and each value has the length that its type says.
             unsafe {
@@ -133,66 +171,64 @@ impl Layout {
                     -2 => CStr::from_ptr(start.cast()).count_bytes() + 1,
                     length => length as usize,
                 };
-                self.pieces.push((column.word, start.cast(), bytes));
-                words += bytes.div_ceil(WORD);
+                // Only a value with a one-byte header may be unaligned.
+                let offset = if column.length == -1 && varatt_is_1b(start) { end } else { end.next_multiple_of(WORD) };
+                self.pieces.push(Piece {
+                    field: column.value,
+                    offset,
+                    bytes: std::ptr::slice_from_raw_parts(start.cast(), bytes),
+                });
+                end = offset + bytes;
             }
         }
-        words
+        if end > i32::MAX as usize {
+            pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, "row is too big to sort");
+        }
+        end.div_ceil(WORD)
     }
 
     /// # Safety
     /// `fields` is the row that was last measured, and is still live.
     #[inline]
     pub unsafe fn write(&self, fields: Fields, row: &mut [u64]) {
-        for (group, columns) in self.columns.chunks(64).enumerate() {
-            let mut nulls = 0;
-            for (bit, column) in columns.iter().enumerate() {
-                // SAFETY: the caller's promise.
-                let value = unsafe { fields.get(column.source) };
-                nulls |= u64::from(value.is_none()) << bit;
-                row[column.word] = value.map_or(0, |value| value.value() as u64);
+        row[..self.fixed_words].fill(0);
+        for column in &self.columns {
+            // SAFETY: the caller's promise.
+            match unsafe { fields.get(column.source) } {
+                None => column.null.set(row, 1),
+                Some(value) if column.by_value => column.value.set(row, value.value() as u64),
+                Some(_) => {}
             }
-            row[group] = nulls;
         }
-        let mut offset = self.fixed_words;
-        for &(word, start, bytes) in &self.pieces {
-            row[word] = offset as u64;
-            let place = &mut row[offset..offset + bytes.div_ceil(WORD)];
-            // SAFETY: the value has that many bytes, and so has its place.
-            unsafe { start.copy_to_nonoverlapping(place.as_mut_ptr().cast(), bytes) };
-            offset += place.len();
+        for piece in &self.pieces {
+            piece.field.set(row, piece.offset as u64);
+            // SAFETY: the value is live, by the caller's promise.
+            as_bytes(row)[piece.offset..][..piece.bytes.len()].copy_from_slice(unsafe { &*piece.bytes });
         }
     }
 
-    /// Makes `row` the stored form of `fields`, after `header` words.
+    /// Spreads a stored row over the node's own columns.
     ///
     /// # Safety
-    /// As for [`Self::measure`].
-    pub unsafe fn save(&mut self, fields: Fields, scratch: Scratch, row: &mut Vec<u64>, header: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            resize(row, header + self.measure(fields, scratch));
-            self.write(fields, &mut row[header..]);
-        }
-    }
-
-    /// Copies a row of the child to the node's own columns.
-    ///
-    /// # Safety
-    /// As for [`Self::measure`], and `output` has a place for each column.
+    /// `output` has a place for each column, and is used only while `row` lasts.
     #[inline]
-    pub unsafe fn forward(&self, fields: Fields, output: Fields) {
+    pub unsafe fn read(&self, row: &[u64], output: Fields) {
         for (position, column) in self.columns.iter().enumerate() {
             // SAFETY: the caller's promise.
-            unsafe { output.set(position, fields.get(column.source)) };
+            unsafe { output.set(position, column.read(row)) };
         }
     }
 }
 
 /// A row can be as large as memory, and Rust would abort the server if it failed to allocate one.
 pub fn resize(row: &mut Vec<u64>, words: usize) {
-    if row.try_reserve(words.saturating_sub(row.len())).is_err() {
+    if row.try_reserve_exact(words.saturating_sub(row.len())).is_err() {
         pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
     }
     row.resize(words, 0);
+}
+
+pub fn as_bytes(words: &mut [u64]) -> &mut [u8] {
+    // SAFETY: the same memory, and every pattern is valid for both types.
+    unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) }
 }

@@ -31,12 +31,17 @@ pub enum Phase {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Method {
-    Hash {
-        forecast: Forecast,
-        /// Whether a rescan that changes only the bound may return the same rows again.
-        replay: bool,
-    },
+    Hash(HashSpec),
     Index(IndexSpec),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HashSpec {
+    pub forecast: Forecast,
+    /// Whether a rescan that changes only the bound may return the same rows again.
+    pub replay: bool,
+    /// Whether to keep only keys and addresses, if the child allows it. Never with `replay` or with weights.
+    pub refetch: bool,
 }
 
 /// A partition key that is a column of the index.

@@ -1,0 +1,95 @@
+//! Fetches kept rows from their table again, so that the hash table need only hold their keys and addresses.
+//!
+//! Addresses are collected and sorted first, so the table is read in its own order, as by a bitmap scan.
+
+use pgrx::itemptr::{item_pointer_to_u64, u64_to_item_pointer};
+use pgrx::pg_sys::{self, ItemPointerData, NodeTag, Relation, ScanState, Snapshot, TupleTableSlot};
+
+use super::row::resize;
+use crate::pg::scan::child::Child;
+
+/// The addresses take this part of the node's memory.
+pub const MEMORY_DIVISOR: usize = 8;
+
+pub struct Refetch {
+    table: Relation,
+    snapshot: Snapshot,
+    slot: *mut TupleTableSlot,
+    addresses: Vec<u64>,
+    capacity: usize,
+    /// Whether `addresses` is sorted, last first, and being emptied.
+    fetching: bool,
+    /// The most bytes that it has held.
+    pub peak_memory: usize,
+}
+
+/// # Safety
+/// The slot holds a row of a table.
+#[inline]
+pub unsafe fn address(slot: *mut TupleTableSlot) -> u64 {
+    // SAFETY: the caller's promise.
+    item_pointer_to_u64(unsafe { (*slot).tts_tid })
+}
+
+impl Refetch {
+    /// `None` unless the child returns whole rows of an ordinary table. Call it while the node starts.
+    pub fn new(child: Child, memory: usize) -> Option<Self> {
+        // SAFETY: the tag tells the type. The executor drops the slots in its table when the query ends.
+        unsafe {
+            let state = child.state().as_ref().filter(|state| state.type_ == NodeTag::T_SeqScanState)?;
+            let (table, query) = ((*child.state().cast::<ScanState>()).ss_currentRelation, state.state);
+            let is_plain = (*(*table).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID && (*query).es_epq_active.is_null();
+            (is_plain && state.ps_ProjInfo.is_null()).then(|| Self {
+                table,
+                snapshot: (*query).es_snapshot,
+                slot: pg_sys::table_slot_create(table, &raw mut (*query).es_tupleTable),
+                addresses: Vec::new(),
+                capacity: memory / MEMORY_DIVISOR / size_of::<u64>(),
+                fetching: false,
+                peak_memory: 0,
+            })
+        }
+    }
+
+    pub fn clear(&mut self) {
+        (self.addresses, self.fetching) = (Vec::new(), false);
+    }
+
+    /// Call it only after [`Self::next`] has returned `None`.
+    pub fn push(&mut self, address: u64) {
+        let count = self.addresses.len();
+        if count == self.addresses.capacity() {
+            resize(&mut self.addresses, (2 * count).max(64).min(self.capacity));
+            self.addresses.truncate(count);
+            self.peak_memory = self.peak_memory.max(self.addresses.capacity() * size_of::<u64>());
+        }
+        self.addresses.push(address);
+        if self.addresses.len() >= self.capacity {
+            self.start();
+        }
+    }
+
+    /// Begins to fetch what has been collected, and returns whether that is anything.
+    pub fn start(&mut self) -> bool {
+        self.addresses.sort_unstable_by(|a, b| b.cmp(a));
+        self.fetching = !self.addresses.is_empty();
+        self.fetching
+    }
+
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`]. The addresses came from the child's rows.
+    pub unsafe fn next(&mut self) -> Option<*mut TupleTableSlot> {
+        let address = self.addresses.pop_if(|_| self.fetching)?;
+        self.fetching = !self.addresses.is_empty();
+        let mut pointer = ItemPointerData::default();
+        u64_to_item_pointer(address, &mut pointer);
+        // SAFETY: the caller's promise. The snapshot that saw the row keeps it in place.
+        let found = unsafe {
+            (*(*self.table).rd_tableam).tuple_fetch_row_version?(self.table, &raw mut pointer, self.snapshot, self.slot)
+        };
+        if !found {
+            pgrx::error!("PartitionTopN could not fetch a row again");
+        }
+        Some(self.slot)
+    }
+}
