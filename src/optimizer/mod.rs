@@ -1,6 +1,55 @@
 //! The optimizer core: logical plans, rules, the Memo and the search. It knows nothing of PostgreSQL.
+//!
+//! A query passes through the steps below. Each returns edits, which are applied to the Query before it is lifted
+//! again for the next.
+//!
+//! 1. [`settle_ctes`] inlines or stores CTEs by their reference counts.
+//! 2. [`search::choose`] picks by cost among the alternatives in the Memo.
+//! 3. [`push_down`] moves bounds, filters and column needs down, and decides where our nodes may run.
 #![forbid(unsafe_code)]
 
 pub mod decision;
+pub mod demand;
+pub mod edit;
 pub mod facts;
 pub mod lookup;
+pub mod memo;
+pub mod plan;
+pub mod predicate;
+pub mod report;
+pub mod rules;
+pub mod search;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+pub use steps::{push_down, settle_ctes};
+
+/// The settings that steer the rules and the search.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub partition_topn: bool,
+    pub cte_reuse: bool,
+    pub inline_threshold: usize,
+    pub disabled_rules: Vec<String>,
+    pub force: bool,
+    /// The n-th trial plan is made only while the best plan costs at least n times this.
+    pub search_min_cost: f64,
+    pub search_max_trials: usize,
+    /// The fraction of the best cost that a change must save.
+    pub search_margin: f64,
+}
+
+/// One run of the optimizer.
+pub struct Session<'a> {
+    pub settings: &'a Settings,
+    /// Called in every loop and recursion. It may unwind, to cancel the run.
+    pub checkpoint: &'a dyn Fn(),
+    pub report: report::Report,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(settings: &'a Settings, checkpoint: &'a dyn Fn()) -> Self {
+        Self { settings, checkpoint, report: report::Report::default() }
+    }
+}

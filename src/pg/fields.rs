@@ -1,6 +1,9 @@
 //! Safe access to the children of parse-tree nodes.
 
-use super::node::accessors;
+use pgrx::pg_sys::{Alias, CommonTableExpr, Query, TargetEntry};
+
+use super::node::{Node, accessors, rust_string};
+use super::types::ValueType;
 
 accessors!(Query {
     range_table: list(rtable) -> RangeTblEntry,
@@ -14,10 +17,21 @@ accessors!(Query {
     having: node(havingQual) -> Node,
     limit_count: node(limitCount) -> Node,
     limit_offset: node(limitOffset) -> Node,
+    grouping_sets: node(groupingSets) -> List,
     set_operation: node(setOperations) -> SetOperationStmt,
 });
-accessors!(RangeTblEntry { query: node(subquery) -> Query, names: node(eref) -> Alias });
-accessors!(CommonTableExpr { query: node(ctequery) -> Query });
+accessors!(RangeTblEntry {
+    query: node(subquery) -> Query,
+    names: node(eref) -> Alias,
+    policies: list(securityQuals) -> Node,
+    sample: node(tablesample) -> Node,
+    function_calls: list(functions) -> Node,
+    rows: list(values_lists) -> Node,
+    table_function: node(tablefunc) -> Node,
+});
+accessors!(Alias { columns: list(colnames) -> Node });
+accessors!(Aggref { arguments: list(args) -> TargetEntry });
+accessors!(CommonTableExpr { query: node(ctequery) -> Query, columns: list(ctecolnames) -> Node });
 accessors!(FromExpr { items: list(fromlist) -> Node, condition: node(quals) -> Node });
 accessors!(JoinExpr { left: node(larg) -> Node, right: node(rarg) -> Node, condition: node(quals) -> Node });
 accessors!(SetOperationStmt { left: node(larg) -> Node, right: node(rarg) -> Node });
@@ -45,3 +59,28 @@ accessors!(RelOptInfo {
 });
 accessors!(WindowAggPath { clause: node(winclause) -> WindowClause });
 accessors!(RestrictInfo { condition: node(clause) -> Node });
+
+impl Node<Query> {
+    /// The targets that a SELECT returns.
+    pub fn results(self) -> Vec<Node<TargetEntry>> {
+        self.targets().into_iter().filter(|target| !target.resjunk).collect()
+    }
+
+    pub fn result_types(self) -> Vec<ValueType> {
+        self.results().into_iter().filter_map(Node::<TargetEntry>::value).map(ValueType::of).collect()
+    }
+}
+
+impl Node<Alias> {
+    pub fn name(self) -> String {
+        // SAFETY: the field is a C string.
+        unsafe { rust_string(self.aliasname) }.unwrap_or_default()
+    }
+}
+
+impl Node<CommonTableExpr> {
+    pub fn name(self) -> String {
+        // SAFETY: the field is a C string.
+        unsafe { rust_string(self.ctename) }.unwrap_or_default()
+    }
+}

@@ -1,16 +1,37 @@
 //! The `winnow.*` settings.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
 use super::guard::boundary;
+use super::node::{c_string, rust_string};
+use crate::optimizer::Settings;
+use crate::optimizer::rules::RULES;
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
-pub static ENABLE_PARTITION_TOPN: GucSetting<bool> = GucSetting::<bool>::new(true);
-pub static ENABLE_CTE_REUSE: GucSetting<bool> = GucSetting::<bool>::new(true);
+static ENABLE_PARTITION_TOPN: GucSetting<bool> = GucSetting::<bool>::new(true);
+static ENABLE_CTE_REUSE: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static FORCE: GucSetting<bool> = GucSetting::<bool>::new(false);
-pub static INLINE_CTE_REFERENCED_THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(1);
+static INLINE_CTE_REFERENCED_THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(1);
+static DISABLED_RULES: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
+static SEARCH_MIN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
+static SEARCH_MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(12);
+static SEARCH_MARGIN: GucSetting<f64> = GucSetting::<f64>::new(0.1);
+
+pub fn settings() -> Settings {
+    let disabled = DISABLED_RULES.get().unwrap_or_default();
+    Settings {
+        partition_topn: ENABLE_PARTITION_TOPN.get(),
+        cte_reuse: ENABLE_CTE_REUSE.get(),
+        inline_threshold: INLINE_CTE_REFERENCED_THRESHOLD.get() as usize,
+        disabled_rules: rule_names(&disabled.to_string_lossy()).collect(),
+        force: FORCE.get(),
+        search_min_cost: SEARCH_MIN_COST.get(),
+        search_max_trials: SEARCH_MAX_TRIALS.get() as usize,
+        search_margin: SEARCH_MARGIN.get(),
+    }
+}
 
 pub fn define() {
     boolean(c"winnow.enabled", c"Lets pg_winnow rewrite and plan queries.", &ENABLED);
@@ -23,9 +44,63 @@ pub fn define() {
         &INLINE_CTE_REFERENCED_THRESHOLD,
         0..=i32::MAX,
     );
+    real(
+        c"winnow.search_min_cost",
+        c"The plan cost below which no alternative plan is tried. The n-th trial needs n times this.",
+        &SEARCH_MIN_COST,
+        0.0..=f64::MAX,
+    );
+    integer(
+        c"winnow.search_max_trials",
+        c"The most alternative plans to try for one query.",
+        &SEARCH_MAX_TRIALS,
+        0..=1000,
+    );
+    real(
+        c"winnow.search_margin",
+        c"The fraction of a plan's cost that an alternative must save.",
+        &SEARCH_MARGIN,
+        0.0..=1.0,
+    );
+    // SAFETY: both hooks are wrapped in a boundary.
+    unsafe {
+        GucRegistry::define_string_guc_with_hooks(
+            c"winnow.disabled_rules",
+            c"A comma-separated list of rules that must not fire.",
+            c"",
+            &DISABLED_RULES,
+            GucContext::Userset,
+            GucFlags::EXPLAIN | GucFlags::from_bits_retain(pg_sys::GUC_LIST_INPUT as i32),
+            Some(check_rule_names),
+            Some(replan_cached_queries::<*const c_char>),
+            None,
+        );
+    }
     super::scan::partition_topn::define_settings();
     // SAFETY: the prefix is a C string, which the server copies.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
+}
+
+fn rule_names(list: &str) -> impl Iterator<Item = String> {
+    list.split(',').map(|name| name.trim().trim_matches('"').to_lowercase()).filter(|name| !name.is_empty())
+}
+
+unsafe extern "C-unwind" fn check_rule_names(
+    list: *mut *mut c_char,
+    _: *mut *mut c_void,
+    _: pg_sys::GucSource::Type,
+) -> bool {
+    // SAFETY: the server passes the new value, and reads the two texts before the current memory context goes.
+    boundary(|| unsafe {
+        let list = rust_string(*list).unwrap_or_default();
+        let Some(unknown) = rule_names(&list).find(|name| !RULES.iter().any(|rule| rule.name == name)) else {
+            return true;
+        };
+        let valid: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
+        pg_sys::GUC_check_errdetail_string = c_string(&format!("There is no rule named \"{unknown}\"."));
+        pg_sys::GUC_check_errhint_string = c_string(&format!("The rules are: {}.", valid.join(", ")));
+        false
+    })
 }
 
 /// Cached plans were made under the old value. Like the server's own `enable_*` hooks, this cannot fail.

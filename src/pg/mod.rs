@@ -2,15 +2,27 @@
 
 mod carrier;
 mod compat;
+mod counters;
 mod expr_facts;
 mod fields;
 mod guard;
 mod gucs;
 mod hooks;
+mod lift;
+mod lower;
 mod node;
+mod pipeline;
+mod planner;
+mod relation;
 mod scan;
+mod subtransaction;
+mod survey;
 mod temp_file;
+mod templates;
 mod trace;
+mod trial;
+mod types;
+mod walk;
 
 /// Called by PostgreSQL when it loads the library.
 #[unsafe(no_mangle)]
@@ -19,5 +31,6 @@ pub extern "C-unwind" fn _PG_init() {
         gucs::define();
         scan::register_nodes();
         hooks::install();
+        planner::install();
     });
 }

@@ -1,1 +1,114 @@
-//! Version differences in parse trees.
+//! Version differences in parse trees and finished plans.
+
+use std::ffi::{c_int, c_void};
+
+use pgrx::pg_sys::{self, Query, RangeTblEntry};
+
+use crate::pg::node::{Node, list_of};
+
+pub type Walker = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> bool;
+pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
+
+unsafe extern "C-unwind" {
+    #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_walker_impl")]
+    pub fn expression_tree_walker(node: *mut pg_sys::Node, walker: Walker, context: *mut c_void) -> bool;
+    #[cfg_attr(not(feature = "pg15"), link_name = "query_tree_walker_impl")]
+    pub fn query_tree_walker(query: *mut Query, walker: Walker, context: *mut c_void, flags: c_int) -> bool;
+    #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_mutator_impl")]
+    pub fn expression_tree_mutator(
+        node: *mut pg_sys::Node,
+        mutator: Mutator,
+        context: *mut c_void,
+    ) -> *mut pg_sys::Node;
+}
+
+/// The expressions that a join's columns, or from 18 a GROUP BY's, stand for. A dropped column has none.
+pub fn aliased_expressions(entry: Node<RangeTblEntry>) -> Option<Vec<Option<Node>>> {
+    let list = match entry.rtekind {
+        pg_sys::RTEKind::RTE_JOIN => entry.joinaliasvars,
+        #[cfg(feature = "pg18")]
+        pg_sys::RTEKind::RTE_GROUP => entry.groupexprs,
+        _ => return None,
+    };
+    // SAFETY: both fields list expressions, or nulls.
+    Some(unsafe { crate::pg::node::cells(list).iter().map(|cell| Node::from_ptr(cell.ptr_value.cast())).collect() })
+}
+
+/// A copy of an expression of `query`, with each join alias replaced by what it stands for.
+pub fn without_join_aliases(query: Node<Query>, expression: Node) -> Option<Node> {
+    let copy = expression.deep_copy().as_ptr();
+    // SAFETY: the expression belongs to the query. The parser's own calls pass no planner state either.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let flat = pg_sys::flatten_join_alias_vars(query.as_ptr(), copy);
+        #[cfg(not(feature = "pg15"))]
+        let flat = pg_sys::flatten_join_alias_vars(std::ptr::null_mut(), query.as_ptr(), copy);
+        Node::from_ptr(flat)
+    }
+}
+
+/// From 17, the join condition of a MERGE has its own field. Before, it stands where a WHERE clause would.
+pub fn take_merge_condition(query: Node<Query>) -> Option<Node> {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return query.join_tree()?.condition().filter(|_| query.commandType == pg_sys::CmdType::CMD_MERGE);
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    // SAFETY: the field is null or an expression.
+    return query.edit(|query| unsafe { Node::from_ptr(std::mem::take(&mut query.mergeJoinCondition)) });
+}
+
+/// Describes the privilege check that a range table entry asks for. Equal checks give equal texts.
+pub fn privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<String> {
+    let check = permissions(query, entry).filter(|check| check.requiredPerms != 0)?;
+    let members = |set: *mut pg_sys::Bitmapset| {
+        // SAFETY: the field is null or a live set.
+        let next =
+            |&previous: &c_int| Some(unsafe { pg_sys::bms_next_member(set, previous) }).filter(|&next| next >= 0);
+        std::iter::successors(next(&-1), next).collect::<Vec<_>>()
+    };
+    let columns = [check.selectedCols, check.insertedCols, check.updatedCols].map(members);
+    Some(format!("{:?} {} {:?} {columns:?}", check.relid, check.requiredPerms, check.checkAsUser))
+}
+
+#[cfg(feature = "pg15")]
+fn permissions(_query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<Node<RangeTblEntry>> {
+    (entry.rtekind == pg_sys::RTEKind::RTE_RELATION).then_some(entry)
+}
+
+#[cfg(not(feature = "pg15"))]
+fn permissions(query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<Node<pg_sys::RTEPermissionInfo>> {
+    // SAFETY: the field lists permission nodes.
+    unsafe { crate::pg::node::members(query.rteperminfos) }.nth((entry.perminfoindex as usize).checked_sub(1)?)
+}
+
+/// Adds an entry to `target` that nothing reads, and that asks for the same check as `entry` does in `query`.
+pub fn copy_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, target: Node<Query>) {
+    let Some(check) = permissions(query, entry) else { return };
+    let copy = Node::make(|copy: &mut RangeTblEntry| {
+        copy.rtekind = pg_sys::RTEKind::RTE_RELATION;
+        (copy.relid, copy.relkind, copy.rellockmode) = (entry.relid, entry.relkind, entry.rellockmode);
+        copy.eref = entry.eref;
+    });
+    #[cfg(feature = "pg15")]
+    copy.edit(|copy| {
+        (copy.requiredPerms, copy.checkAsUser, copy.selectedCols) =
+            (check.requiredPerms, check.checkAsUser, check.selectedCols);
+    });
+    #[cfg(not(feature = "pg15"))]
+    {
+        // SAFETY: the field lists permission nodes.
+        let mut checks: Vec<_> = unsafe { crate::pg::node::members(target.rteperminfos) }.collect();
+        checks.push(check.deep_copy());
+        copy.edit(|copy| copy.perminfoindex = checks.len() as pg_sys::Index);
+        target.edit(|target| target.rteperminfos = list_of(checks));
+    }
+    let entries = list_of(target.range_table().into_iter().chain([copy.deep_copy()]));
+    target.edit(|target| target.rtable = entries);
+}
+
+/// The plan's cost. From 18 a disabled node adds nothing to it, so this does.
+pub fn total_cost(plan: Node<pg_sys::Plan>) -> f64 {
+    #[cfg(feature = "pg18")]
+    return plan.total_cost + f64::from(plan.disabled_nodes) * 1e10;
+    #[cfg(not(feature = "pg18"))]
+    return plan.total_cost;
+}

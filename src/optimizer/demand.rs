@@ -1,0 +1,263 @@
+//! What the rest of a query needs from each part of it: which rows, which columns, and for what.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::facts::Facts;
+use super::plan::{Column, CteId, Join, JoinKind, Key, Logical, Origin, Plan, Scalar, Source, Use};
+use super::predicate::{implied, implied_where, with_equal_columns};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    pub columns: BTreeMap<Column, Use>,
+    /// A row that fails these conditions has no effect on the result, whether it is produced or not.
+    pub rows: Vec<Scalar>,
+    pub volatile: Option<Volatile>,
+}
+
+/// Why rows that the result does not use must be produced all the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Volatile {
+    Column,
+    /// PostgreSQL may evaluate it before any condition further down, so none of those counts.
+    Condition,
+}
+
+impl Demand {
+    /// Every row and result column of a block or set operation.
+    fn everything(plan: &Plan, usage: Option<Use>) -> Self {
+        let width = if let Some(Logical::Output(output)) = plan.logical() { output.columns.len() } else { 0 };
+        let columns = (1..=width).filter_map(|position| Some((Source::OUTPUT.column(position), usage?)));
+        Self { columns: columns.collect(), ..Self::default() }
+    }
+
+    pub fn needs(&self, column: Column) -> bool {
+        self.columns.contains_key(&column)
+    }
+
+    pub fn has_use(&self, least: Use) -> bool {
+        self.columns.values().any(|&usage| usage >= least)
+    }
+
+    fn add(&mut self, column: Column, usage: Use) {
+        self.columns.entry(column).and_modify(|old| *old = usage.max(*old)).or_insert(usage);
+    }
+
+    /// `value` is used in this way, so its columns are too.
+    fn add_value(&mut self, value: &Scalar, usage: Use) {
+        let usage = if usage >= Use::Tested && value.facts().any(Facts::CAN_RAISE) { Use::Risked } else { usage };
+        value.columns().into_iter().for_each(|column| self.add(column, usage));
+    }
+
+    /// The same demand in terms of other columns. It leaves out those that have no counterpart.
+    fn renamed(&self, rename: impl Fn(Column) -> Option<Column>) -> Self {
+        let rows = implied(&self.rows, &|test| test.substitute(&|column| rename(column).map(Scalar::Column)));
+        let mut renamed = Self { rows, volatile: self.volatile, ..Self::default() };
+        for (&column, &usage) in &self.columns {
+            rename(column).into_iter().for_each(|column| renamed.add(column, usage));
+        }
+        renamed
+    }
+
+    /// The demand on one FROM item, in terms of its result columns.
+    pub fn on_source(&self, source: Source) -> Self {
+        self.renamed(|column| (column.source == source).then_some(Column { source: Source::OUTPUT, ..column }))
+    }
+
+    /// Keeps the conditions that take or drop whole groups of every one of these key lists.
+    fn keep_whole_groups<'a>(&mut self, lists: impl Iterator<Item = &'a Vec<Key>> + Clone) {
+        let is_key = |column| lists.clone().all(|keys| keys.iter().any(|key| key.standard_column() == Some(column)));
+        self.rows =
+            implied_where(&self.rows, |test| test.reads_only(&is_key) && !test.facts().any(Facts::TELLS_EQUALS_APART));
+    }
+
+    /// The demand below an operator's own conditions, keys and new columns.
+    fn below_expressions(&self, operator: &Logical) -> Self {
+        let mut below = self.clone();
+        let is_project = matches!(operator, Logical::Project(_));
+        for definition in operator.definitions() {
+            let value = &definition.value;
+            let usage = below.columns.remove(&definition.column);
+            // PostgreSQL does not always drop an unused expression, which must then not meet a pruned column.
+            let is_harmless = || !value.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) && value.tolerates_nulls();
+            match usage {
+                Some(usage) if is_project => below.add_value(value, usage),
+                None if is_harmless() => {}
+                _ => below.add_value(value, Use::Read),
+            }
+        }
+        operator.keys().into_iter().for_each(|key| below.add_value(&key.value, Use::Read));
+        operator.conditions().iter().for_each(|condition| below.add_value(condition, Use::Tested));
+        if operator.facts().any(Facts::VOLATILE) {
+            below.rows.clear();
+            let is_condition = matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_));
+            below.volatile =
+                if is_condition { Some(Volatile::Condition) } else { self.volatile.or(Some(Volatile::Column)) };
+        }
+        below
+    }
+
+    /// The demand on each child of `plan`.
+    fn on_children(&self, plan: &Plan) -> Vec<Demand> {
+        let Some(operator) = plan.logical() else { return vec![self.clone(); plan.children().len()] };
+        let mut below = self.below_expressions(operator);
+        match operator {
+            Logical::Join(join) => return below.on_join_inputs(join, plan),
+            Logical::Apply(apply) => {
+                apply.hidden.iter().for_each(|value| below.add_value(value, Use::Risked));
+                let sublinks = plan.children().iter().skip(1).zip(&apply.sublinks);
+                let sublinks = sublinks.map(|(sublink, &usage)| Self::everything(sublink, usage));
+                return std::iter::once(below).chain(sublinks).collect();
+            }
+            Logical::Subquery(subquery) => below = below.on_source(subquery.source),
+            Logical::Output(output) => below = below.renamed(|column| output.columns.get(column.index()?).copied()),
+            Logical::Filter(filter) => below.rows = below.rows_with(&filter.conditions, below.rows.clone()),
+            Logical::Project(definitions) => {
+                let expand = |column| match definitions.iter().find(|definition| definition.column == column) {
+                    Some(definition) if definition.value.facts().any(Facts::RETURNS_SET) => None,
+                    Some(definition) => Some(definition.value.clone()),
+                    None => Some(Scalar::Column(column)),
+                };
+                below.rows = implied(&below.rows, &|test| test.substitute(&expand));
+            }
+            Logical::Aggregate(aggregate) if aggregate.grouping_sets.is_none() && !aggregate.keys.is_empty() => {
+                below.keep_whole_groups(std::iter::once(&aggregate.keys));
+            }
+            Logical::Window(windows) => below.keep_whole_groups(windows.iter().map(|window| &window.partition)),
+            Logical::Distinct(distinct) => below.keep_whole_groups(std::iter::once(&distinct.keys)),
+            Logical::TopN(..) | Logical::Limit(_) => {
+                below =
+                    Self { columns: below.columns.into_keys().map(|c| (c, Use::Read)).collect(), ..Self::default() };
+            }
+            Logical::Union(union) => {
+                below.rows = implied_where(&below.rows, |test| {
+                    union.only_appends() && test.reads_only(&|column| union.passes_unchanged(column))
+                });
+                for column in (1..=union.coerced.len()).map(|position| Source::OUTPUT.column(position)) {
+                    let is_tested = below.columns.get(&column) >= Some(&Use::Tested);
+                    match union.passes_unchanged(column) {
+                        true if union.only_appends() => {}
+                        false if is_tested => below.add(column, Use::Risked),
+                        _ => below.add(column, Use::Read),
+                    }
+                }
+            }
+            Logical::CteProducer(producer) => {
+                below.rows.clear();
+                let stored = producer.columns().filter(|column| !producer.pruned.contains(column));
+                stored.for_each(|column| below.add(column, Use::Read));
+            }
+            Logical::Sort(_) | Logical::PartitionTopN(_) | Logical::CteAnchor(_) => {}
+            Logical::Opaque(opaque) => {
+                below.rows.clear();
+                opaque.arguments.iter().for_each(|value| below.add_value(value, Use::Read));
+            }
+            Logical::Aggregate(_) | Logical::Scan(_) | Logical::CteConsumer(_) => below.rows.clear(),
+        }
+        vec![below; plan.children().len()]
+    }
+
+    fn rows_with(&self, conditions: &[Scalar], others: Vec<Scalar>) -> Vec<Scalar> {
+        if self.volatile == Some(Volatile::Condition) {
+            return Vec::new();
+        }
+        with_equal_columns([conditions.to_vec(), others].concat())
+    }
+
+    fn on_join_inputs(&self, join: &Join, plan: &Plan) -> Vec<Demand> {
+        let about = |conditions: &[Scalar], input: &Plan| {
+            let sources = input.sources();
+            implied_where(conditions, |test| test.reads_only(&|column| sources.contains(&column.source)))
+        };
+        let on_input = |(index, input): (usize, &Plan)| {
+            let (is_padded, is_preserved) = match join.kind {
+                JoinKind::Inner => (false, false),
+                JoinKind::Full => (true, true),
+                JoinKind::Left => (index == 1, index == 0),
+                JoinKind::Right => (index == 0, index == 1),
+            };
+            let mut demand = self.clone();
+            let mut rows = if join.kind == JoinKind::Inner { self.rows.clone() } else { about(&self.rows, input) };
+            if is_padded {
+                // Dropping a row here can turn its partner into a padded row, which the condition must reject too.
+                rows.retain(Scalar::rejects_nulls);
+                // PostgreSQL may compute a padded column before the conditions below it.
+                demand.columns.values_mut().for_each(|usage| *usage = Use::Tested.max(*usage));
+            }
+            if !is_preserved {
+                let partner = plan.children().get(1 - index.min(1)).filter(|_| is_padded);
+                rows.extend(partner.into_iter().flat_map(|partner| about(&self.rows, partner)));
+                rows = self.rows_with(&join.conditions, rows);
+            }
+            demand.rows = about(&rows, input);
+            demand
+        };
+        plan.children().iter().enumerate().map(on_input).collect()
+    }
+}
+
+/// One reader of a CTE, with its demand in terms of the CTE's columns.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    pub origin: Origin,
+    pub demand: Demand,
+}
+
+/// Where a walk has got to.
+pub struct Place<'a> {
+    pub demand: &'a Demand,
+    /// At a producer, all of its readers.
+    pub readers: &'a [Reader],
+    /// The blocks around the operator, outermost first.
+    pub enclosing: &'a [Plan],
+}
+
+/// Visits each operator from the top with its demand, and goes on into whatever `visit` puts in its place.
+/// A producer is visited after all of its readers.
+pub fn walk(plan: &Plan, visit: &mut dyn FnMut(&Plan, &Place) -> Plan) -> Plan {
+    let mut walk = Walk { visit, readers: HashMap::new(), enclosing: Vec::new() };
+    walk.descend(plan, &Demand::everything(plan, Some(Use::Read)))
+}
+
+struct Walk<'a> {
+    visit: &'a mut dyn FnMut(&Plan, &Place) -> Plan,
+    readers: HashMap<CteId, Vec<Reader>>,
+    enclosing: Vec<Plan>,
+}
+
+impl Walk<'_> {
+    fn descend(&mut self, plan: &Plan, demand: &Demand) -> Plan {
+        let mut readers = Vec::new();
+        let mut merged = Demand::default();
+        let demand = match plan.logical() {
+            Some(Logical::CteProducer(producer)) => {
+                readers = self.readers.remove(&producer.cte).unwrap_or_default();
+                let uses = readers.iter().flat_map(|reader| &reader.demand.columns);
+                uses.for_each(|(&column, &usage)| merged.add(column, usage));
+                &merged
+            }
+            Some(Logical::CteConsumer(consumer)) => {
+                let reader = Reader { origin: plan.origin(), demand: demand.on_source(consumer.source) };
+                self.readers.entry(consumer.cte).or_default().push(reader);
+                demand
+            }
+            _ => demand,
+        };
+        let plan = (self.visit)(plan, &Place { demand, readers: &readers, enclosing: &self.enclosing });
+        if plan.children().is_empty() || plan.is_inlined_copy() {
+            return plan;
+        }
+        let depth = self.enclosing.len();
+        if matches!(plan.logical(), Some(Logical::Output(_))) {
+            self.enclosing.push(plan.clone());
+        }
+        let mut children = plan.children().to_vec();
+        let mut order: Vec<_> = children.iter_mut().zip(demand.on_children(&plan)).collect();
+        order.rotate_left(plan.input_index());
+        for (child, demand) in order {
+            *child = self.descend(child, &demand);
+        }
+        self.enclosing.truncate(depth);
+        let is_unchanged = children.iter().zip(plan.children()).all(|(new, old)| new.address() == old.address());
+        if is_unchanged { plan } else { plan.with_children(children) }
+    }
+}

@@ -1,0 +1,63 @@
+//! The optimizer's output: changes to the Query. A list of edits is applied in order.
+
+use super::decision::{SharedReadDecision, TopNClause, TopNDecision};
+use super::plan::{BlockId, Column, Origin, Scalar};
+
+/// A CTE is named by the block that is its body. Conditions read its columns as [`super::plan::Source::OUTPUT`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    /// Gives a reader its own copy of the body.
+    Inline {
+        reader: Origin,
+        cte: BlockId,
+        /// If set, the copy is planned apart, and of the reader's conditions only these reach it.
+        fence: Option<Vec<Scalar>>,
+    },
+    /// Stores a CTE that PostgreSQL would inline.
+    Store(BlockId),
+    /// Makes one CTE of these equal blocks, and each of them a plain reader of it.
+    Share(Vec<BlockId>),
+    PassKeys(KeyPass),
+    RewriteProducer {
+        cte: BlockId,
+        filter: Vec<Scalar>,
+        pruned: Vec<Column>,
+    },
+    TopN {
+        decision: TopNDecision,
+        values: Vec<Scalar>,
+    },
+    SharedRead {
+        reader: Origin,
+        decision: SharedReadDecision,
+    },
+}
+
+/// Puts conditions on a ranked subquery's partition keys below its window.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyPass {
+    /// The WHERE or ON clause that holds the conditions.
+    pub clause: Origin,
+    /// Their places among that clause's ANDed conditions.
+    pub conditions: Vec<usize>,
+    /// The subquery's place in the same block.
+    pub subquery: usize,
+    /// The blocks from that subquery down to the one with the window.
+    pub path: Vec<BlockId>,
+    pub ranking: TopNClause,
+    /// For each column of the subquery that the conditions read (from 1), its place among the partition keys.
+    pub keys: Vec<(usize, usize)>,
+    pub kind: KeyPassKind,
+    /// The conditions read no FROM item that is written after the subquery.
+    pub reads_earlier_items: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KeyPassKind {
+    /// Equalities with other FROM items. They are copied, and the subquery becomes LATERAL.
+    Lateral,
+    /// Equalities with an outer query's row. They are copied.
+    Correlated,
+    /// IN or EXISTS tests. They are moved, since a second copy could give another answer.
+    SemiJoin,
+}

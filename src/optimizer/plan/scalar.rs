@@ -1,0 +1,223 @@
+//! Expressions: opaque calls, plus the little structure that rules need.
+
+use std::rc::Rc;
+
+use crate::optimizer::facts::Facts;
+
+/// Names a FROM item within its query block.
+///
+/// The name follows from what the item reads, not from its alias or its place. So equal subqueries get equal columns,
+/// in whatever order their joins are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Source(pub u64);
+
+impl Source {
+    /// The result columns of a block, a set operation or a CTE.
+    pub const OUTPUT: Self = Self(0);
+    /// Values that a block's own projections, aggregates and window functions compute.
+    pub const COMPUTED: Self = Self(1);
+
+    /// Positions count from 1.
+    pub fn column(self, position: usize) -> Column {
+        Column { source: self, position: position as i32 }
+    }
+}
+
+/// Unique within a query block. A table's system columns and whole row have positions below 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Column {
+    pub source: Source,
+    pub position: i32,
+}
+
+impl Column {
+    /// The position counted from 0.
+    pub fn index(self) -> Option<usize> {
+        usize::try_from(self.position - 1).ok()
+    }
+}
+
+/// A handle on something that only the server understands. Handles are equal only if the things are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    Equal,
+    GreaterOrEqual,
+    Greater,
+    NotEqual,
+}
+
+impl Comparison {
+    /// The same test with its operands exchanged.
+    pub fn commuted(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+            Self::Greater => Self::Less,
+            Self::Equal | Self::NotEqual => self,
+        }
+    }
+
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Less => Self::GreaterOrEqual,
+            Self::LessOrEqual => Self::Greater,
+            Self::Equal => Self::NotEqual,
+            Self::GreaterOrEqual => Self::Less,
+            Self::Greater => Self::LessOrEqual,
+            Self::NotEqual => Self::Equal,
+        }
+    }
+}
+
+/// A comparison from the default operator family of its operands' type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Compare {
+    pub test: Comparison,
+    /// Both sides are integers, numerics or floats.
+    pub numbers: bool,
+    /// Equal operands are identical, so one can stand for the other in any expression.
+    pub interchangeable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Meaning {
+    Compare(Compare),
+    /// `value <test> ANY (array)`.
+    CompareAny(Compare),
+    CompareAll,
+    /// A cast between number types, which keeps small integers as they are.
+    NumberCast,
+    Not,
+    IsTrue,
+    IsNull,
+    IsNotNull,
+    /// The sublink that is this child of the block's Apply. The arguments are its test and the columns it reads.
+    Sublink(usize),
+    Other,
+}
+
+/// An expression with holes, and the arguments that fill them. A constant has none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Call {
+    pub template: Handle,
+    pub meaning: Meaning,
+    /// Those of the template alone.
+    pub facts: Facts,
+    /// NULL in any argument gives NULL.
+    pub strict: bool,
+    pub arguments: Vec<Scalar>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scalar {
+    Column(Column),
+    /// A column of the block that many levels out.
+    Outer {
+        levels: u32,
+        column: Column,
+    },
+    And(Vec<Scalar>),
+    Or(Vec<Scalar>),
+    Call(Rc<Call>),
+}
+
+impl Scalar {
+    pub fn arguments(&self) -> &[Scalar] {
+        match self {
+            Self::Column(_) | Self::Outer { .. } => &[],
+            Self::And(parts) | Self::Or(parts) => parts,
+            Self::Call(call) => &call.arguments,
+        }
+    }
+
+    pub fn meaning(&self) -> Meaning {
+        if let Self::Call(call) = self { call.meaning } else { Meaning::Other }
+    }
+
+    pub fn as_column(&self) -> Option<Column> {
+        if let Self::Column(column) = self { Some(*column) } else { None }
+    }
+
+    pub fn facts(&self) -> Facts {
+        let own = match self {
+            Self::Outer { .. } => Facts::OUTER_REFERENCE,
+            Self::Call(call) => call.facts,
+            _ => Facts::NONE,
+        };
+        own | self.arguments().iter().map(Self::facts).collect()
+    }
+
+    pub fn size(&self) -> usize {
+        1 + self.arguments().iter().map(Self::size).sum::<usize>()
+    }
+
+    /// Whether `test` holds for every column of this block that the expression reads.
+    pub fn reads_only(&self, test: &impl Fn(Column) -> bool) -> bool {
+        self.as_column().map_or_else(|| self.arguments().iter().all(|part| part.reads_only(test)), test)
+    }
+
+    pub fn reads_no_column(&self) -> bool {
+        self.reads_only(&|_| false)
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        self.as_column()
+            .map_or_else(|| self.arguments().iter().flat_map(Self::columns).collect(), |column| vec![column])
+    }
+
+    /// The expression with each column replaced, or `None` if one has no replacement.
+    pub fn substitute(&self, replace: &impl Fn(Column) -> Option<Scalar>) -> Option<Scalar> {
+        let all = |parts: &[Scalar]| parts.iter().map(|part| part.substitute(replace)).collect::<Option<Vec<_>>>();
+        Some(match self {
+            Self::Column(column) => replace(*column)?,
+            Self::And(parts) => Self::And(all(parts)?),
+            Self::Or(parts) => Self::Or(all(parts)?),
+            Self::Call(call) if !call.arguments.is_empty() => {
+                Self::Call(Rc::new(Call { arguments: all(&call.arguments)?, ..**call }))
+            }
+            Self::Outer { .. } | Self::Call(_) => self.clone(),
+        })
+    }
+
+    /// Whether the value is NULL when all of its columns are.
+    fn is_null_without_rows(&self) -> bool {
+        match self {
+            Self::Column(_) => true,
+            Self::Call(call) => call.strict && call.arguments.iter().any(Self::is_null_without_rows),
+            _ => false,
+        }
+    }
+
+    /// Whether the condition fails when all of its columns are NULL, as on the padded side of an outer join.
+    pub fn rejects_nulls(&self) -> bool {
+        match (self, self.meaning()) {
+            (Self::And(parts), _) => parts.iter().any(Self::rejects_nulls),
+            (Self::Or(_), _) | (_, Meaning::IsTrue) => self.arguments().iter().all(Self::rejects_nulls),
+            (_, Meaning::IsNotNull | Meaning::CompareAny(_)) => {
+                self.arguments().first().is_some_and(Self::is_null_without_rows)
+            }
+            _ => self.is_null_without_rows(),
+        }
+    }
+
+    /// Whether putting NULL in place of a column's value cannot make the expression raise.
+    pub fn tolerates_nulls(&self) -> bool {
+        !self.facts().any(Facts::CAN_RAISE) || self.is_strict_throughout()
+    }
+
+    fn is_strict_throughout(&self) -> bool {
+        match self {
+            Self::And(_) | Self::Or(_) => false,
+            Self::Call(call) if !call.arguments.is_empty() => {
+                call.strict && call.arguments.iter().all(Self::is_strict_throughout)
+            }
+            _ => true,
+        }
+    }
+}

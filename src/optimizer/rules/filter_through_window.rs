@@ -1,0 +1,42 @@
+//! `filter_through_window`
+//!
+//! ```sql
+//! SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS rn FROM t) x WHERE rn <= 3
+//! ```
+//!
+//! becomes Filter(Window(PartitionTopN(t))). A rank depends only on the rows before it, so the rows within the bound
+//! keep their ranks. Any other row that gets through still ranks past the bound, and the filter, which stays, drops it.
+
+use super::pattern::operator;
+use super::ranking::{Cut, cut_below, ranks_of};
+use super::{Context, Family, Outcome, Phase, Rule, bound};
+use crate::optimizer::decision::Bound;
+use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::{Logical, Plan};
+use crate::optimizer::report::Decline;
+
+pub const RULE: Rule = Rule {
+    name: "filter_through_window",
+    phase: Phase::PushDown,
+    family: Family::TopN,
+    pattern: operator!(Filter, operator!(Window)),
+    apply,
+};
+
+fn apply(plan: &Plan, context: &Context) -> Outcome {
+    let (Some(filter @ Logical::Filter(_)), Some(input)) = (plan.logical(), plan.input()) else {
+        return Err(Decline::NotApplicable);
+    };
+    if filter.facts().any(Facts::VOLATILE) {
+        return Err(Decline::Volatile);
+    }
+    let bounded = ranks_of(input).into_iter().filter_map(|(window, function, column)| {
+        Some(Cut { window, function, bound: bound::of_conditions(filter.conditions(), column)? })
+    });
+    let mut cuts: Vec<_> = bounded.collect();
+    // PostgreSQL may not derive a run condition, so a bound that we deliver ourselves comes first.
+    cuts.sort_by_key(|cut| cut.bound == Bound::RunCondition);
+    let tested: Vec<_> = filter.conditions().iter().flat_map(|condition| condition.columns()).collect();
+    let needed = |column| tested.contains(&column) || context.place.is_none_or(|place| place.demand.needs(column));
+    Ok(plan.with_input(cut_below(input, cuts, needed)?))
+}

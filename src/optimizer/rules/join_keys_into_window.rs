@@ -1,0 +1,152 @@
+//! `join_keys_into_window`
+//!
+//! ```sql
+//! FROM few f JOIN (SELECT *, rank() OVER (PARTITION BY g ...) FROM t) r ON r.g = f.id   -- becomes
+//! FROM few f JOIN LATERAL (SELECT *, rank() OVER (PARTITION BY g ...) FROM t WHERE g = f.id) r ON r.g = f.id
+//! ```
+//!
+//! A condition on the partition keys takes or drops whole partitions, so the ranks stay as they are, and an index on
+//! those keys finds the few that join. IN and EXISTS tests on the keys move down likewise. The search decides by cost.
+
+use super::{Context, Family, Outcome, Pattern, Phase, Rule};
+use crate::optimizer::decision::TopNClause;
+use crate::optimizer::edit::{KeyPass, KeyPassKind};
+use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::{
+    BlockId, Column, Compare, Comparison, Filter, FilterKind, Join, JoinKind, Key, Logical, Meaning, Plan, Scalar,
+    Source, lineage,
+};
+use crate::optimizer::report::Decline;
+
+pub const RULE: Rule = Rule {
+    name: "join_keys_into_window",
+    phase: Phase::Offer,
+    family: Family::TopN,
+    pattern: Pattern::Operator(|operator| with_keys_passed(operator).is_some(), &Pattern::Any),
+    apply,
+};
+
+fn apply(plan: &Plan, _: &Context) -> Outcome {
+    let operator = plan.logical().and_then(with_keys_passed).filter(|_| !passes(plan).is_empty());
+    Ok(plan.replaced(operator.ok_or(Decline::NotApplicable)?))
+}
+
+fn with_keys_passed(operator: &Logical) -> Option<Logical> {
+    match operator {
+        Logical::Filter(filter @ Filter { kind: FilterKind::Where, passes_keys: false, .. }) => {
+            Some(Logical::Filter(Filter { passes_keys: true, ..filter.clone() }))
+        }
+        Logical::Join(join @ Join { kind: JoinKind::Inner | JoinKind::Left, passes_keys: false, .. }) => {
+            Some(Logical::Join(Join { passes_keys: true, ..join.clone() }))
+        }
+        _ => None,
+    }
+}
+
+/// Every way to pass conditions of this WHERE or ON clause into a ranked subquery below it.
+pub fn passes(plan: &Plan) -> Vec<KeyPass> {
+    let restricted = match (plan.logical(), plan.children()) {
+        (Some(Logical::Join(Join { kind: JoinKind::Inner, .. }) | Logical::Filter(_)), _) => from_items(plan),
+        (Some(Logical::Join(Join { kind: JoinKind::Left, .. })), [_, padded]) => padded,
+        _ => return Vec::new(),
+    };
+    let subqueries = restricted.inner_join_cluster().0.into_iter().filter(|input| {
+        matches!(input.logical(), Some(Logical::Subquery(subquery)) if subquery.may_become_lateral)
+            && !input.facts().any(Facts::VOLATILE)
+    });
+    let kinds = [KeyPassKind::Lateral, KeyPassKind::Correlated, KeyPassKind::SemiJoin];
+    subqueries.flat_map(|subquery| kinds.into_iter().filter_map(move |kind| pass(plan, subquery, kind))).collect()
+}
+
+/// The join tree that a WHERE or ON clause is about.
+fn from_items(plan: &Plan) -> &Plan {
+    match (plan.resolved().logical(), plan.resolved().input()) {
+        (Some(Logical::Filter(_) | Logical::Apply(_)), Some(input)) => from_items(input),
+        _ => plan,
+    }
+}
+
+fn pass(clause: &Plan, subquery: &Plan, kind: KeyPassKind) -> Option<KeyPass> {
+    let source = subquery.logical()?.source()?;
+    let (mut conditions, mut keys, mut found) = (Vec::new(), Vec::new(), Vec::<PartitionKey>::new());
+    for (index, condition) in clause.logical()?.conditions().iter().enumerate() {
+        if kind_of(condition, source) != Some(kind) {
+            continue;
+        }
+        let columns: Vec<_> = condition.columns().into_iter().filter(|column| column.source == source).collect();
+        let traced: Option<Vec<_>> = columns.iter().map(|&column| partition_key(subquery, column)).collect();
+        if let Some(traced) = traced {
+            conditions.push(index);
+            keys.extend(columns.iter().zip(&traced).map(|(column, key)| (column.position as usize, key.index)));
+            found.extend(traced);
+        }
+    }
+    let PartitionKey { path, ranking, .. } = found.into_iter().find(|key| key.indexed)?;
+    let sources = from_items(clause).sources();
+    let later = sources.rsplit(|item| *item == source).next().unwrap_or_default();
+    let passed = conditions.iter().filter_map(|&index| clause.logical()?.conditions().get(index));
+    let reads_earlier_items = passed.flat_map(Scalar::columns).all(|column| !later.contains(&column.source));
+    let (clause, subquery) = (clause.origin(), subquery.origin().item);
+    Some(KeyPass { clause, conditions, subquery, path, ranking, keys, kind, reads_earlier_items })
+}
+
+fn kind_of(condition: &Scalar, source: Source) -> Option<KeyPassKind> {
+    if condition.facts().any(Facts::VOLATILE | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART) {
+        return None;
+    }
+    let is_own = |column: Column| column.source == source;
+    match (condition.meaning(), condition.arguments()) {
+        (Meaning::Sublink(_), _) if condition.reads_only(&is_own) => Some(KeyPassKind::SemiJoin),
+        (Meaning::Compare(Compare { test: Comparison::Equal, .. }), [left, right]) => {
+            let other =
+                [(left, right), (right, left)].into_iter().find(|(key, _)| key.as_column().is_some_and(is_own))?.1;
+            match other.reads_no_column() {
+                _ if other.facts().any(Facts::SUBLINK) => None,
+                true => other.facts().any(Facts::OUTER_REFERENCE).then_some(KeyPassKind::Correlated),
+                false => other.reads_only(&|column| !is_own(column)).then_some(KeyPassKind::Lateral),
+            }
+        }
+        _ => None,
+    }
+}
+
+struct PartitionKey {
+    path: Vec<BlockId>,
+    ranking: TopNClause,
+    index: usize,
+    indexed: bool,
+}
+
+/// Follows a column of `plan` down to the WHERE clause of the first block that ranks, if it partitions all that block's
+/// windows and DISTINCT ON.
+fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
+    let (mut path, mut ranking) = (Vec::new(), None);
+    loop {
+        let place_in = |keys: &[Key]| keys.iter().position(|key| key.standard_column() == Some(column));
+        match plan.logical()? {
+            Logical::Aggregate(_) | Logical::Filter(Filter { kind: FilterKind::Having, .. }) => return None,
+            Logical::Window(windows) if windows.iter().all(|window| place_in(&window.partition).is_some()) => {
+                let window = windows.iter().find(|window| window.ranks().next().is_some())?;
+                ranking = Some((TopNClause::Window(window.number), place_in(&window.partition)?));
+            }
+            Logical::Distinct(distinct) if distinct.first_by.is_some() => {
+                ranking = Some((TopNClause::DistinctOn, place_in(&distinct.keys)?));
+            }
+            Logical::Project(_) | Logical::Sort(_) if column.source != Source::COMPUTED => {}
+            Logical::Window(_) | Logical::Project(_) => return None,
+            _ if ranking.is_some() => break,
+            Logical::Subquery(subquery) if !subquery.security_barrier => column.source = Source::OUTPUT,
+            Logical::Output(output) => {
+                path.push(plan.origin().block);
+                column = *output.columns.get(column.index()?)?;
+            }
+            Logical::Filter(_) | Logical::Apply(_) | Logical::CteAnchor(_) => {}
+            _ => return None,
+        }
+        plan = plan.input()?.resolved();
+    }
+    // The input is read once for each outer row, and all of them must see the same rows.
+    let ((ranking, index), lineage) = (ranking?, lineage::of_column(plan, column));
+    let is_safe = !plan.facts().any(Facts::UNREPEATABLE) && !lineage.exposed.any(Facts::CAN_RAISE);
+    is_safe.then_some(PartitionKey { path, ranking, index, indexed: lineage.indexed && !lineage.late })
+}

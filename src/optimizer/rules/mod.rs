@@ -1,0 +1,146 @@
+//! The rules, one in each file, and what they share.
+//!
+//! A rule gets a plan that matches its pattern, and returns an equivalent one that reuses the inputs. Inside the Memo
+//! those inputs are placeholders for groups.
+
+mod bound;
+mod bounds_into_producer;
+mod commute_join;
+pub mod ctes;
+mod distinct_on_as_topn;
+pub mod filter_into_producer;
+mod filter_through_window;
+pub mod implement;
+pub mod inline_cte;
+pub mod inline_cte_reader;
+pub mod join_keys_into_window;
+mod limit_through_window;
+mod normalize_inner_joins;
+mod pattern;
+mod prune_producer_columns;
+mod ranking;
+mod share_cte;
+pub mod share_repeated_subquery;
+mod topn_through_window;
+
+pub use pattern::Pattern;
+
+use super::demand::{Demand, Place};
+use super::plan::{CteId, GroupId, Logical, Plan};
+use super::report::{Decline, Subject};
+use super::{Session, Settings};
+use ctes::Ctes;
+
+/// In the order in which they are tried.
+pub const RULES: &[Rule] = &[
+    inline_cte::RULE,
+    share_cte::RULE,
+    commute_join::RULE,
+    normalize_inner_joins::RULE,
+    inline_cte_reader::RULE,
+    share_repeated_subquery::RULE,
+    join_keys_into_window::RULE,
+    filter_through_window::RULE,
+    limit_through_window::DIRECTLY,
+    limit_through_window::THROUGH_PROJECT,
+    topn_through_window::DIRECTLY,
+    topn_through_window::THROUGH_PROJECT,
+    distinct_on_as_topn::RULE,
+    bounds_into_producer::RULE,
+    filter_into_producer::RULE,
+    prune_producer_columns::RULE,
+    implement::HASH_TOPN,
+    implement::INDEX_TOPN,
+    implement::SHARED_CTE_SCAN,
+    implement::INLINED_SCAN,
+    implement::KEYED_LOOP,
+];
+
+pub struct Rule {
+    pub name: &'static str,
+    pub phase: Phase,
+    pub family: Family,
+    pub pattern: Pattern,
+    pub apply: fn(&Plan, &Context) -> Outcome,
+}
+
+pub type Outcome = Result<Plan, Decline>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    /// Decides CTEs by their reference counts.
+    Settle,
+    /// Adds other spellings of a plan to the Memo, so that equal subqueries meet in one group.
+    Explore,
+    /// Adds plans to the Memo that only their cost can justify.
+    Offer,
+    /// Rewrites that are never worse.
+    PushDown,
+    /// Logical to physical.
+    Implement,
+}
+
+/// The setting that turns a rule off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Family {
+    TopN,
+    Cte,
+}
+
+/// What a rule may know beyond the plan that it matched.
+pub struct Context<'a> {
+    pub settings: &'a Settings,
+    pub ctes: &'a Ctes,
+    /// Unknown in the Memo, where one group stands for many places.
+    pub place: Option<&'a Place<'a>>,
+    /// In the Memo, the matched group and the demand on each block of the query that belongs to it.
+    pub group: Option<(GroupId, &'a [Demand])>,
+}
+
+impl Rule {
+    /// Applies the rule to a plan that matches, and records why if it declines.
+    pub fn attempt(&self, plan: &Plan, context: &Context, session: &mut Session) -> Option<Plan> {
+        (session.checkpoint)();
+        let outcome = (self.apply)(plan, context).and_then(|result| self.allowed(session.settings).map(|()| result));
+        outcome.map_err(|reason| session.report.decline(subject_of(plan), reason)).ok()
+    }
+
+    fn allowed(&self, settings: &Settings) -> Result<(), Decline> {
+        match self.family {
+            Family::TopN if !settings.partition_topn => Err(Decline::SettingOff("winnow.enable_partition_topn")),
+            Family::Cte if !settings.cte_reuse => Err(Decline::SettingOff("winnow.enable_cte_reuse")),
+            _ if settings.disabled_rules.iter().any(|name| name == self.name) => Err(Decline::RuleDisabled(self.name)),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn of_phase(phase: Phase) -> impl Iterator<Item = &'static Rule> {
+    RULES.iter().filter(move |rule| rule.phase == phase)
+}
+
+/// Tries each rule of the phase once at the top of `plan`, each on the result of the one before.
+pub fn rewrite(phase: Phase, plan: &Plan, context: &Context, session: &mut Session) -> Plan {
+    of_phase(phase).fold(plan.clone(), |plan, rule| {
+        let Some(result) = rule.pattern.matches(&plan).then(|| rule.attempt(&plan, context, session)).flatten() else {
+            return plan;
+        };
+        session.report.fired.push((rule.name, plan.origin()));
+        result
+    })
+}
+
+/// What a rule that matched `plan` is about.
+fn subject_of(plan: &Plan) -> Option<Subject> {
+    let block = plan.origin().block;
+    let written = |cte| if let CteId::Written(body) = cte { Some(Subject::Cte(body)) } else { None };
+    match plan.logical()? {
+        Logical::CteConsumer(consumer) => written(consumer.cte),
+        Logical::CteProducer(producer) => written(producer.cte),
+        Logical::Window(_) => Some(Subject::Window(block)),
+        Logical::Distinct(_) => Some(Subject::DistinctOn(block)),
+        Logical::PartitionTopN(cut) => Some(ranking::subject(cut.clause, block)),
+        Logical::Output(_) if plan.input()?.logical().is_none() => Some(Subject::Repeated(block)),
+        _ => subject_of(plan.input()?),
+    }
+}

@@ -1,0 +1,186 @@
+//! What we know about PostgreSQL's built-in functions beyond what the catalog says.
+
+use std::cell::OnceCell;
+
+use pgrx::pg_sys::{self, Oid};
+
+use super::Invocation;
+use super::constant::{integer_constant, text_constant};
+use crate::optimizer::facts::Facts;
+use crate::pg::node::{Node, rust_string};
+use crate::pg::types::{ValueType, is_built_in, is_deterministic, unlabelled};
+use crate::pg::walk::descendants;
+
+pub struct Function {
+    pub oid: Oid,
+    name: OnceCell<String>,
+}
+
+impl Function {
+    pub fn new(oid: Oid) -> Self {
+        Self { oid, name: OnceCell::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        // SAFETY: a catalog lookup, which gives null or a C string.
+        self.name.get_or_init(|| unsafe { rust_string(pg_sys::get_func_name(self.oid)) }.unwrap_or_default())
+    }
+
+    /// Empty for a user's function, whose name means nothing.
+    pub fn built_in_name(&self) -> &str {
+        if is_built_in(self.oid) { self.name() } else { "" }
+    }
+
+    fn volatility(&self) -> u8 {
+        // SAFETY: a catalog lookup of a valid function.
+        unsafe { pg_sys::func_volatile(self.oid) as u8 }
+    }
+
+    pub fn is_immutable(&self) -> bool {
+        self.volatility() == pg_sys::PROVOLATILE_IMMUTABLE
+    }
+
+    pub fn is_strict(&self) -> bool {
+        // SAFETY: a catalog lookup of a valid function.
+        unsafe { pg_sys::func_strict(self.oid) }
+    }
+
+    fn is_leakproof(&self) -> bool {
+        // SAFETY: a catalog lookup of a valid function.
+        unsafe { pg_sys::get_func_leakproof(self.oid) }
+    }
+
+    /// Stable only because it reads the clock or the time zone.
+    pub fn is_date_arithmetic(&self, result: ValueType) -> bool {
+        let name = self.built_in_name();
+        result.is_moment() && (name == "now" || name.starts_with("date") || name.starts_with("timestamp"))
+    }
+}
+
+/// Functions of text that always succeed, and take about as long as a comparison.
+const PLAIN_TEXT_FUNCTIONS: &[&str] = &[
+    "btrim",
+    "char_length",
+    "hashtext",
+    "left",
+    "length",
+    "lower",
+    "ltrim",
+    "right",
+    "rtrim",
+    "text",
+    "textcat",
+    "upper",
+];
+/// As cheap, but they can raise.
+const CHEAP_FUNCTIONS: &[&str] =
+    &["bpchar", "concat", "date_part", "date_trunc", "extract", "substr", "substring", "timezone", "varchar"];
+const LIKE_FUNCTIONS: &[&str] = &["textlike", "textnlike", "texticlike", "texticnlike", "bpcharlike", "bpcharnlike"];
+/// Valid for dates and for timestamps.
+const CALENDAR_UNITS: &[&str] = &["year", "quarter", "month", "week", "day"];
+
+pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
+    let function = &call.function;
+    let types: Vec<_> = call.arguments.iter().map(|&argument| ValueType::of(argument)).collect();
+    let lacks_collation = call.collation == pg_sys::InvalidOid
+        // SAFETY: a catalog lookup of a valid type.
+        && types.iter().any(|argument| !argument.is_number() && unsafe { pg_sys::type_is_collatable(argument.oid) });
+    let always = Facts::VOLATILE.when(function.volatility() == pg_sys::PROVOLATILE_VOLATILE)
+        | Facts::RETURNS_SET.when(call.returns_set)
+        | Facts::CAN_RAISE.when(lacks_collation);
+    if function.is_leakproof() {
+        return always | Facts::COSTLY.when(!is_built_in(function.oid) || function.name() == "md5");
+    }
+    if cannot_raise(call, &types) {
+        return always;
+    }
+    let name = function.built_in_name();
+    let is_cheap = CHEAP_FUNCTIONS.contains(&name)
+        || LIKE_FUNCTIONS.contains(&name)
+        || is_built_in(function.oid) && result.is_small() && types.iter().all(|argument| argument.is_small());
+    always | Facts::CAN_RAISE | Facts::COSTLY.when(!is_cheap)
+}
+
+/// Leakproof is a start, but leaves out much that people filter by.
+fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
+    let name = call.function.built_in_name();
+    let words: Vec<_> = name.split('_').collect();
+    let is_text = |argument: &ValueType| matches!(argument.oid, pg_sys::TEXTOID | pg_sys::BPCHAROID | pg_sys::INT4OID);
+    let integer = |index: usize| call.arguments.get(index).copied().and_then(integer_constant);
+    match (words.as_slice(), call.arguments.as_slice()) {
+        (
+            ["numeric" | "enum" | "date" | "timestamp" | "timestamptz", "eq" | "ne" | "lt" | "le" | "gt" | "ge", ..],
+            _,
+        ) => true,
+        (["now"], _) => true,
+        (["numeric", "add" | "sub" | "mul" | "uminus"], operands) => {
+            operands.iter().all(|&value| is_far_from_overflow(value))
+        }
+        (["numeric", "div"], &[dividend, _]) => is_far_from_overflow(dividend) && integer(1).is_some_and(|n| n != 0),
+        (["int4div" | "int4mod" | "int8div" | "int8mod" | "int84div"], _) => integer(1).is_some_and(|n| n > 0),
+        (["substr" | "substring"], [_, _, _]) => types.iter().all(is_text) && integer(2).is_some_and(|n| n >= 0),
+        // They fail only in the first year that a timestamp can hold, 4714 BC.
+        (["extract"] | ["date", "part" | "trunc"], &[unit, _]) => {
+            let is_known =
+                |unit: Vec<u8>| CALENDAR_UNITS.iter().any(|known| unit.eq_ignore_ascii_case(known.as_bytes()));
+            let is_safe_type = |t: &ValueType| t.is_moment() && (name != "date_part" || t.oid != pg_sys::DATEOID);
+            types.get(1).is_some_and(is_safe_type) && text_constant(unit).is_some_and(is_known)
+        }
+        (_, &[_, pattern]) if LIKE_FUNCTIONS.contains(&name) => {
+            is_deterministic(call.collation) && text_constant(pattern).is_some_and(|text| !text.ends_with(b"\\"))
+        }
+        _ => PLAIN_TEXT_FUNCTIONS.contains(&name) && types.iter().all(is_text),
+    }
+}
+
+/// A numeric overflows at 131,072 digits. A few operations on integers, short literals and columns of a declared
+/// precision cannot get there.
+fn is_far_from_overflow(value: Node) -> bool {
+    descendants([value]).enumerate().all(|(count, (node, _))| {
+        let is_step = Invocation::of(node).is_some_and(|call| {
+            matches!(
+                call.function.built_in_name(),
+                "numeric" | "numeric_add" | "numeric_sub" | "numeric_mul" | "numeric_div"
+            ) || ValueType::of(node).is_integer()
+        });
+        let is_value = node.is::<pg_sys::Var>() || node.is::<pg_sys::Const>();
+        let is_bounded = || {
+            let of_type = ValueType::of(unlabelled(node)).base();
+            of_type.is_integer()
+                || of_type.oid == pg_sys::NUMERICOID && (of_type.modifier >= 0 || is_short_literal(node))
+        };
+        count < 64 && (is_step || is_value && is_bounded())
+    })
+}
+
+fn is_short_literal(node: Node) -> bool {
+    let Some(literal) = node.cast::<pg_sys::Const>() else { return false };
+    // SAFETY: the caller has checked that the constant is a numeric.
+    let number = unsafe { <pgrx::AnyNumeric as pgrx::FromDatum>::from_datum(literal.constvalue, literal.constisnull) };
+    number.is_none_or(|number| number.to_string().len() <= 1000)
+}
+
+pub fn facts_of_aggregate(function: &Function, arguments: Vec<Node>, is_distinct: bool) -> Facts {
+    let input = arguments.first().map(|&argument| ValueType::of(argument).base());
+    let has_one_spelling = input.is_some_and(ValueType::has_one_spelling);
+    let is_exact = input.is_some_and(ValueType::is_exact_number);
+    match function.built_in_name() {
+        "count" | "bool_and" | "bool_or" | "every" => Facts::NONE,
+        "min" | "max" => {
+            Facts::UNREPEATABLE.when(!has_one_spelling)
+                | Facts::CAN_RAISE.when(!has_one_spelling && !input.is_some_and(ValueType::is_number))
+        }
+        "sum" | "avg" | "stddev" | "stddev_pop" | "stddev_samp" | "variance" | "var_pop" | "var_samp" if is_exact => {
+            Facts::UNREPEATABLE.when(is_distinct && !has_one_spelling)
+        }
+        _ => Facts::UNREPEATABLE | Facts::CAN_RAISE | Facts::COSTLY.when(!is_built_in(function.oid)),
+    }
+}
+
+pub fn facts_of_window_function(function: &Function) -> Facts {
+    match function.built_in_name() {
+        "rank" | "dense_rank" | "percent_rank" | "cume_dist" => Facts::NONE,
+        "row_number" | "lag" | "lead" | "first_value" | "last_value" => Facts::UNREPEATABLE,
+        _ => Facts::UNREPEATABLE | Facts::CAN_RAISE,
+    }
+}

@@ -1,0 +1,126 @@
+//! Lifts windows, and works out how far each function looks.
+
+use std::rc::Rc;
+
+use pgrx::pg_sys::{self, WindowClause, WindowFunc};
+
+use super::block::Targets;
+use super::{Label, Lifter};
+use crate::optimizer::decision::RankFunction;
+use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::{Call, Definition, Reach, Scalar, Window, WindowFunction};
+use crate::pg::expr_facts::{Function, integer_constant};
+use crate::pg::node::Node;
+
+impl Lifter<'_> {
+    pub(super) fn window_function(&mut self, node: Node<WindowFunc>) -> Option<Scalar> {
+        let clause = self.scope()?.query.windows().into_iter().find(|clause| clause.winref == node.winref)?;
+        let (function, frame) = (Function::new(node.winfnoid), Frame::of(clause));
+        let lifted = self.call(node.erase())?;
+        // PostgreSQL cannot print a window function outside its query, and no rule rebuilds one.
+        let arguments = if node.winstar { "*" } else { "{}" };
+        let template = self.templates.labelled(Some(lifted.template), format!("{}({arguments})", function.name()));
+        // A frame that counts rows takes whichever of the tied ones come first.
+        let counts_rows = node.winagg && frame.has(pg_sys::FRAMEOPTION_ROWS) && !frame.is_whole_partition();
+        let value = Scalar::Call(Rc::new(Call {
+            template,
+            facts: lifted.facts | Facts::UNREPEATABLE.when(counts_rows),
+            ..lifted
+        }));
+        if let Some((_, known)) =
+            self.scope()?.window_functions.iter().find(|(_, known)| known.definition.value == value)
+        {
+            return Some(Scalar::Column(known.definition.column));
+        }
+        let column = self.new_column(Label::Value(value.clone()))?;
+        let lifted = WindowFunction {
+            name: function.name().to_owned(),
+            definition: Definition { column, value },
+            reach: reach(node, &function, &frame),
+        };
+        self.scope()?.window_functions.push((node.winref, lifted));
+        Some(Scalar::Column(column))
+    }
+
+    /// The windows that some function uses.
+    pub(super) fn windows(&mut self, targets: &Targets) -> Option<Vec<Window>> {
+        let mut windows = Vec::new();
+        for clause in self.scope()?.query.windows() {
+            let offsets = self.scalars(clause.start_offset().into_iter().chain(clause.end_offset()))?;
+            let own = self.scope()?.window_functions.iter().filter(|(number, _)| *number == clause.winref);
+            let functions: Vec<_> = own.map(|(_, function)| function.clone()).collect();
+            if functions.is_empty() {
+                continue;
+            }
+            let frame =
+                format!("frame {} {:?} {:?}", clause.frameOptions, clause.startInRangeFunc, clause.endInRangeFunc);
+            windows.push(Window {
+                number: clause.winref,
+                partition: self.keys(clause.partition_keys(), targets, |target| target.value.clone())?,
+                order: self.keys(clause.order_keys(), targets, |target| target.value.clone())?,
+                frame: self.templates.description(frame),
+                offsets,
+                functions,
+            });
+        }
+        Some(windows)
+    }
+}
+
+struct Frame {
+    options: u32,
+    is_ordered: bool,
+}
+
+impl Frame {
+    fn of(clause: Node<WindowClause>) -> Self {
+        Self { options: clause.frameOptions as u32, is_ordered: !clause.orderClause.is_null() }
+    }
+
+    fn has(&self, options: u32) -> bool {
+        self.options & options != 0
+    }
+
+    fn starts_with_partition(&self) -> bool {
+        self.has(pg_sys::FRAMEOPTION_START_UNBOUNDED_PRECEDING) && !self.has(pg_sys::FRAMEOPTION_EXCLUSION)
+    }
+
+    fn is_whole_partition(&self) -> bool {
+        let all_are_peers = !self.is_ordered && !self.has(pg_sys::FRAMEOPTION_ROWS);
+        self.starts_with_partition()
+            && (self.has(pg_sys::FRAMEOPTION_END_UNBOUNDED_FOLLOWING)
+                || all_are_peers && self.has(pg_sys::FRAMEOPTION_END_CURRENT_ROW))
+    }
+
+    fn reach(&self) -> Reach {
+        if self.has(pg_sys::FRAMEOPTION_END_UNBOUNDED_FOLLOWING | pg_sys::FRAMEOPTION_END_OFFSET_FOLLOWING) {
+            Reach::Later
+        } else if self.has(pg_sys::FRAMEOPTION_ROWS) {
+            Reach::Earlier
+        } else {
+            // Even `0 PRECEDING` ends at the last peer.
+            Reach::Peers
+        }
+    }
+}
+
+fn reach(node: Node<WindowFunc>, function: &Function, frame: &Frame) -> Reach {
+    let arguments = node.arguments();
+    let counts_every_row = || {
+        let is_never_null = |argument: &Node| argument.cast::<pg_sys::Const>().is_some_and(|value| !value.constisnull);
+        node.filter().is_none() && arguments.iter().all(is_never_null)
+    };
+    match function.built_in_name() {
+        "count" if frame.is_whole_partition() && counts_every_row() => Reach::PartitionCount,
+        _ if node.winagg => frame.reach(),
+        "row_number" => Reach::Rank(RankFunction::RowNumber),
+        "rank" => Reach::Rank(RankFunction::Rank),
+        "dense_rank" => Reach::Rank(RankFunction::DenseRank),
+        "lag" if arguments.get(1).is_none_or(|&offset| integer_constant(offset) >= Some(0)) => Reach::Earlier,
+        "first_value" if frame.starts_with_partition() && !frame.has(pg_sys::FRAMEOPTION_END_OFFSET_PRECEDING) => {
+            Reach::Earlier
+        }
+        "first_value" | "last_value" | "nth_value" => frame.reach(),
+        _ => Reach::Later,
+    }
+}
