@@ -13,6 +13,8 @@ pub struct Lineage {
     pub late: bool,
     /// A condition on the column would compute it a second time.
     pub computed: bool,
+    /// It passes a window that puts different spellings of a value in one partition, which a condition could split.
+    pub splittable: bool,
     pub ranked: bool,
     /// It is an unchanged table column that leads an index.
     pub indexed: bool,
@@ -29,6 +31,7 @@ impl Lineage {
             whole: self.whole | other.whole,
             late: self.late || other.late,
             computed: self.computed || other.computed,
+            splittable: self.splittable || other.splittable,
             ranked: self.ranked || other.ranked,
             indexed: self.indexed || other.indexed,
         }
@@ -114,6 +117,9 @@ fn through_definitions(
             passed.late |= !columns.iter().all(|&column| is_in_every_key_list(operator, column));
             // Under other operators, a default comparison may split a group.
             passed.exposed |= Facts::TELLS_EQUALS_APART.when(operator.keys().iter().any(|key| !key.standard));
+            if let (Logical::Window(windows), false) = (operator, columns.is_empty()) {
+                passed.splittable |= windows.iter().flat_map(|w| &w.partition).any(|key| !key.has_one_spelling);
+            }
             if defines_any { passed.merge(own.merge(below(arguments)).sealed()) } else { passed }
         }
     }

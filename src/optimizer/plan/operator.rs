@@ -143,6 +143,8 @@ pub struct Key {
     pub nulls_first: bool,
     /// The operators are the type's default ones.
     pub standard: bool,
+    /// Values that the key finds equal are identical, as 1.0 and 1.00 are not.
+    pub has_one_spelling: bool,
     pub hashable: bool,
 }
 
@@ -162,7 +164,6 @@ pub struct Aggregate {
     pub keys: Vec<Key>,
     pub grouping_sets: Option<Handle>,
     pub calls: Vec<Definition>,
-    pub facts: Facts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -170,7 +171,6 @@ pub struct Distinct {
     pub keys: Vec<Key>,
     /// For DISTINCT ON, the keys that pick each group's row.
     pub first_by: Option<Vec<Key>>,
-    pub facts: Facts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -328,10 +328,13 @@ impl Logical {
         let own = match self {
             Self::Filter(Filter { kind: FilterKind::Implied, .. }) => return Facts::NONE,
             Self::Scan(Scan { facts, .. })
-            | Self::Aggregate(Aggregate { facts, .. })
-            | Self::Distinct(Distinct { facts, .. })
             | Self::Union(Union { facts, .. })
             | Self::CteConsumer(CteConsumer { facts, .. }) => *facts,
+            Self::Distinct(Distinct { first_by: Some(_), .. }) => Facts::UNREPEATABLE,
+            // Which of several spellings stands for its group is a matter of chance.
+            Self::Aggregate(Aggregate { keys, .. }) | Self::Distinct(Distinct { keys, .. }) => {
+                Facts::UNREPEATABLE.when(!keys.iter().all(|key| key.has_one_spelling))
+            }
             Self::Opaque(opaque) => opaque.facts | opaque.arguments.iter().map(Scalar::facts).collect(),
             Self::Apply(apply) => apply.hidden.iter().map(Scalar::facts).collect(),
             Self::Window(windows) => windows.iter().flat_map(|window| &window.offsets).map(Scalar::facts).collect(),

@@ -152,13 +152,12 @@ impl Body {
         })
     }
 
-    /// Whether a reader's conditions, if free to enter a copy of the body, could raise or repeat work.
-    /// They cannot split a group: a body that groups on values with several spellings is unrepeatable.
+    /// Whether a reader's conditions, if free to enter a copy of the body, could raise, split a group or repeat work.
     pub fn needs_fence(&self, demand: &Demand) -> bool {
         let is_hazard = |(&column, &usage): (&Column, &Use)| {
             let lineage = self.lineage(column);
             let hazards = Facts::COSTLY | Facts::CAN_RAISE.when(self.drops_rows);
-            usage >= Use::Tested && lineage.exposed.any(hazards)
+            usage >= Use::Tested && (lineage.exposed.any(hazards) || lineage.splittable)
                 || usage == Use::Risked && (self.drops_rows || lineage.computed)
         };
         demand.columns.iter().any(is_hazard)

@@ -24,9 +24,7 @@ pub const RULE: Rule = Rule {
 
 fn apply(plan: &Plan, _: &Context) -> Outcome {
     match (plan.logical(), plan.input()) {
-        (Some(Logical::Distinct(Distinct { keys, first_by: Some(order), .. })), Some(input))
-            if !is_already_cut(plan) =>
-        {
+        (Some(Logical::Distinct(Distinct { keys, first_by: Some(order) })), Some(input)) if !is_already_cut(plan) => {
             Ok(plan.with_input(input.under(Logical::PartitionTopN(PartitionTopN {
                 clause: TopNClause::DistinctOn,
                 function: RankFunction::RowNumber,

@@ -205,7 +205,6 @@ impl Lifter<'_> {
             keys: self.keys(query.group_keys(), targets, |target| target.value.clone())?,
             grouping_sets,
             calls: std::mem::take(&mut self.scope()?.aggregates),
-            facts: picks_a_spelling(query.group_keys(), targets),
         }))
     }
 
@@ -213,8 +212,7 @@ impl Lifter<'_> {
         let keys = self.keys(query.distinct_keys(), targets, |target| Scalar::Column(target.column))?;
         let rest = order.iter().filter(|key| !keys.iter().any(|distinct| distinct.groups_like(key)));
         let first_by = query.hasDistinctOn.then(|| rest.cloned().collect());
-        let facts = Facts::UNREPEATABLE.when(query.hasDistinctOn) | picks_a_spelling(query.distinct_keys(), targets);
-        Some(Logical::Distinct(Distinct { keys, first_by, facts }))
+        Some(Logical::Distinct(Distinct { keys, first_by }))
     }
 
     pub(super) fn keys(
@@ -227,13 +225,15 @@ impl Lifter<'_> {
             let target = target_of(clause, targets)?;
             let of_type = ValueType::of(target.entry.value()?);
             let direction = of_type.comparison(clause.sortop);
+            let standard = direction.is_some() && of_type.comparison(clause.eqop) == Some(Comparison::Equal);
             Some(Key {
                 value: value(target),
                 equality: Handle(clause.eqop.to_u32()),
                 order: Handle(clause.sortop.to_u32()),
                 descending: direction == Some(Comparison::Greater),
                 nulls_first: clause.nulls_first,
-                standard: direction.is_some() && of_type.comparison(clause.eqop) == Some(Comparison::Equal),
+                standard,
+                has_one_spelling: standard && of_type.has_one_spelling(),
                 hashable: clause.hashable,
             })
         };
@@ -254,15 +254,6 @@ impl Lifter<'_> {
 
 fn target_of(clause: Node<SortGroupClause>, targets: &Targets) -> Option<&Target> {
     targets.iter().find(|target| target.entry.ressortgroupref == clause.tleSortGroupRef)
-}
-
-/// Which of several equal values stands for its group is a matter of chance.
-fn picks_a_spelling(keys: Vec<Node<SortGroupClause>>, targets: &Targets) -> Facts {
-    let is_settled = |key: Node<SortGroupClause>| {
-        let of_type = ValueType::of(target_of(key, targets)?.entry.value()?);
-        Some(of_type.has_one_spelling() && of_type.comparison(key.eqop) == Some(Comparison::Equal))
-    };
-    Facts::UNREPEATABLE.when(keys.into_iter().any(|key| is_settled(key) != Some(true)))
 }
 
 /// The expressions inside the clauses of a statement that changes data.
