@@ -67,3 +67,20 @@ WHERE (c ->> 'Peak Memory Usage')::int > 64 * current_setting('hash_mem_multipli
 -- case node_explain_over_a_window: EXPLAIN cannot print a column that only the node below can describe
 SELECT count(*) >= 0 FROM cuts('SELECT DISTINCT ON (h) h, sum(v) OVER (PARTITION BY g) AS s FROM big WHERE id < 99 ORDER BY h, s');
 SELECT count(*) >= 0 FROM cuts('SELECT DISTINCT ON (h) h, (r).f1 FROM (SELECT h, ROW(v, id) AS r FROM big LIMIT 99) x ORDER BY h, (r).f2');
+
+-- case node_rows_fetched_again: a row kept as keys and an address comes back changed, twice, or not at all
+CREATE TABLE w AS SELECT id, id % 4000 AS g, v, md5(id::text) || repeat('y', 900) AS body FROM big WHERE id <= 16000;
+ANALYZE w;
+SET LOCAL work_mem = '64kB';
+SELECT count(*), sum(id), sum(hashtext(body)) FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM w) x WHERE r = 1;
+SET LOCAL work_mem = '512kB';
+SELECT count(*) FROM cuts('SELECT DISTINCT ON (g) * FROM w ORDER BY g, v') c WHERE c ->> 'Phase' = 'complete' AND c ->> 'Storage' <> 'keys';
+DECLARE best CURSOR FOR SELECT DISTINCT ON (g) id, md5(body) FROM w ORDER BY g, v, id;
+UPDATE w SET body = 'changed' FROM (SELECT DISTINCT ON (g) id, body FROM w ORDER BY g, v, id) x WHERE x.id = w.id AND x.body < '8';
+FETCH ALL FROM best;
+
+-- case node_large_table: rows that were read ahead, once the table outgrew the cache, are lost at the end or at a flush
+-- plan: uses PartitionTopN
+SET LOCAL work_mem = '700kB';
+SELECT count(*), sum(id * n) FROM (SELECT id, pad || id AS s, row_number() OVER (PARTITION BY id / 3 ORDER BY pad || id) AS r, count(*) OVER (PARTITION BY id / 3) AS n FROM big) x WHERE r = 1;
+SELECT count(*), sum(id), sum(length(pad)) FROM (SELECT id, pad, rank() OVER (PARTITION BY (id % 9973)::text ORDER BY v) AS r FROM big) x WHERE r = 1;

@@ -73,6 +73,6 @@ SELECT DISTINCT ON (g) g, id + ts, tableoid::regclass::text FROM base ORDER BY g
 SELECT DISTINCT ON (b) b, id FROM m TABLESAMPLE BERNOULLI (1) REPEATABLE (3) ORDER BY b, ts DESC, id;
 
 -- case index_reads_few_rows: the scan steps through partitions that it should jump over
-SELECT reads_over(300, 'SELECT DISTINCT ON (b) * FROM m ORDER BY b, ts DESC, id');
-SELECT reads_over(300, 'SELECT DISTINCT ON (b) * FROM m WHERE ts < 100 ORDER BY b, ts DESC, id');
+SELECT reads_over(400, 'SELECT DISTINCT ON (b) * FROM m ORDER BY b, ts DESC, id');
+SELECT reads_over(400, 'SELECT DISTINCT ON (b) * FROM m WHERE ts < 100 ORDER BY b, ts DESC, id');
 SELECT reads_over(3, 'SELECT DISTINCT ON (b) * FROM m WHERE b IN (1, 3, 5) ORDER BY b, ts DESC, id');

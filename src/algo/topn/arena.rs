@@ -13,7 +13,7 @@ const SIZE_CLASSES: usize = size_class(LARGEST_POOLED).0 + 1;
 const CHUNK_OVERHEAD: usize = 64;
 
 /// A block's chunk, and the offset of its first word. The word before that holds its size and a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block(NonZeroU32);
 
 impl Block {

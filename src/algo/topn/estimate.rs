@@ -60,8 +60,10 @@ pub enum LaterConditions {
 }
 
 /// A stored row's header and null flags, and a partition's entry and ring.
-const ROW_OVERHEAD: f64 = 24.0;
-const PARTITION_OVERHEAD: f64 = 24.0;
+const ROW_OVERHEAD: f64 = 16.0;
+const PARTITION_OVERHEAD: f64 = 28.0;
+/// Opening a gap in a ring of this many places costs about one comparison.
+const PLACES_PER_OPERATOR: f64 = 1000.0;
 
 impl Shape {
     pub fn kept(&self) -> f64 {
@@ -98,7 +100,8 @@ impl Shape {
         let probes = self.rows * (keys + 1) as f64 * prices.operator;
         // The n-th row of a partition enters its best k with chance k / n.
         let stored = kept * (1.0 + (self.rows / kept).max(1.0).ln());
-        let storing = stored * (prices.tuple + 2.0 * prices.operator * self.bound.log2());
+        let placing = 2.0 * self.bound.log2() + self.bound / PLACES_PER_OPERATOR;
+        let storing = stored * (prices.tuple + placing * prices.operator);
         let spilled = self.rows * self.overflow(row_bytes, memory);
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;
         // Fetching reads the table in order, so a page costs less the more of them it needs.

@@ -130,7 +130,7 @@ impl<B> Pruner<B> {
                     self.statistics.passed_through += 1;
                     return Some(Output::Current);
                 }
-            } else if !self.table.is_exhausted(&mut self.cursor) {
+            } else if !self.cursor.is_exhausted() {
                 return self.table.next_row(&mut self.cursor).map(|(row, weight)| Output::Stored { row, weight });
             } else if self.state == State::Flushing {
                 self.empty_table::<I>();
@@ -148,7 +148,7 @@ impl<B> Pruner<B> {
                 self.table.warm(input.look_ahead());
             }
             if !input.advance() {
-                self.state = State::Finishing;
+                self.emit_table(State::Finishing);
                 break;
             }
             self.read += 1;
@@ -159,7 +159,7 @@ impl<B> Pruner<B> {
             if let Some(largest) = self.config.largest_weight {
                 self.weight += input.weight();
                 if self.weight > largest {
-                    self.state = State::Flushing;
+                    self.emit_table(State::Flushing);
                     return true;
                 }
             }
@@ -179,6 +179,11 @@ impl<B> Pruner<B> {
     }
 
     #[cold]
+    fn emit_table(&mut self, state: State) {
+        (self.state, self.cursor) = (state, self.table.walk());
+    }
+
+    #[cold]
     fn review(&mut self) {
         let verdict = self.governor.review(&self.table, self.read);
         self.spilling = verdict == Verdict::Spill;
@@ -191,7 +196,7 @@ impl<B> Pruner<B> {
             Verdict::Pause { flush, bypass } => {
                 self.bypass = bypass;
                 if flush {
-                    self.state = State::Flushing;
+                    self.emit_table(State::Flushing);
                 }
             }
         }
@@ -251,6 +256,7 @@ impl<B> Pruner<B> {
 
     pub fn replay(&mut self) {
         self.cursor = Cursor::default();
+        self.emit_table(State::Finishing);
     }
 
     /// The batches that have not been handed to the input.

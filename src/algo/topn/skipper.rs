@@ -53,9 +53,9 @@ pub struct Walk<'a> {
 }
 
 /// Stepping over this many rows costs about as much as a descent.
-const STEPS: u32 = 24;
+const STEPS: u32 = 64;
 /// While partitions keep proving large, at most this many in a row are left without stepping first.
-const MOST_BLIND_JUMPS: u32 = 31;
+const MOST_BLIND_JUMPS: u32 = 255;
 /// Each partition that ends by itself scores 2, less the rows that it lost. At this score, examining rows is not
 /// paying, and a stretch of them is returned as it comes.
 const TINY_SCORE: u32 = 32;
@@ -78,7 +78,7 @@ impl Pace {
         if self.blind_jumps_left > 0 {
             self.blind_jumps_left -= 1;
         } else {
-            self.blind_jumps = (2 * self.blind_jumps + 1).min(MOST_BLIND_JUMPS);
+            self.blind_jumps = (4 * self.blind_jumps + 3).min(MOST_BLIND_JUMPS);
             self.blind_jumps_left = self.blind_jumps;
         }
     }
@@ -393,12 +393,12 @@ mod tests {
     #[test]
     fn work_follows_the_partitions_when_they_are_large() {
         assert_eq!(work(50, 100, 0), work(50, 1000, 0));
-        assert_eq!(work(50, 100, 50), work(50, 1000, 500));
+        assert_eq!(work(50, 200, 100), work(50, 2000, 1000));
     }
 
     #[test]
     fn small_partitions_cost_no_more_than_reading_them() {
-        for (size, least_order) in [(1, 0), (2, 0), (20, 0), (2, 1)] {
+        for (size, least_order) in [(1, 0), (2, 0), (50, 0), (2, 1)] {
             assert!(work(2000, size, least_order) <= 2000 * size as usize + 4 * STEPS as usize);
         }
     }

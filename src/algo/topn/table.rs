@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashTable;
 
+use super::LONGEST_SORT;
 use super::arena::{Arena, Block, Budget};
 use crate::optimizer::decision::RankFunction;
 
@@ -77,11 +78,18 @@ struct Store {
 }
 
 /// A position in [`Table::next_row`]'s walk.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Cursor {
-    bucket: usize,
+    /// The last place and the ring of each partition that remains, from the end.
+    partitions: Vec<(Block, u32)>,
     place: usize,
     tie: Option<Block>,
+}
+
+impl Cursor {
+    pub fn is_exhausted(&self) -> bool {
+        self.tie.is_none() && self.partitions.is_empty()
+    }
 }
 
 /// hashbrown reads both ends of a hash.
@@ -175,30 +183,36 @@ impl Table {
             self.store.budget.spend(expected, || self.partitions.try_reserve(1, rehash).is_ok())?;
             self.store.budget.refund(old + expected.saturating_sub(self.partitions.allocation_size()));
         }
-        let last = self.store.keep(row)?;
+        // Its place in a cursor is paid for in advance.
+        self.store.budget.spend(size_of::<(Block, u32)>(), || true)?;
+        let Some(last) = self.store.keep(row) else {
+            self.store.budget.refund(size_of::<(Block, u32)>());
+            return None;
+        };
         self.partitions.insert_unique(widen(hash), Partition { hash, last, ring: 0 }, rehash);
         Some(())
     }
 
-    /// Whether the cursor has passed every row. Moves it over empty buckets.
-    pub fn is_exhausted(&self, cursor: &mut Cursor) -> bool {
-        let buckets = self.partitions.num_buckets();
-        while cursor.bucket < buckets && self.partitions.get_bucket(cursor.bucket).is_none() {
-            cursor.bucket += 1;
+    /// Starts a walk over the rows, in about the order in which their partitions were stored. That reads memory in
+    /// order, and leaves a sorted input sorted, which makes the sort above much cheaper.
+    pub fn walk(&self) -> Cursor {
+        let mut partitions: Vec<_> = self.partitions.iter().map(|partition| (partition.last, partition.ring)).collect();
+        if partitions.len() <= LONGEST_SORT {
+            partitions.sort_unstable_by_key(|(last, _)| std::cmp::Reverse(*last));
         }
-        cursor.tie.is_none() && cursor.bucket >= buckets
+        Cursor { partitions, place: 0, tie: None }
     }
 
-    /// The next row and its weight, after [`Table::is_exhausted`]. A partition's rows come together, best first.
+    /// The next row and its weight. A partition's rows come together, best first.
     pub fn next_row(&self, cursor: &mut Cursor) -> Option<(&[u64], u64)> {
         let block = match cursor.tie {
             Some(tie) => tie,
             None => {
-                let partition = self.partitions.get_bucket(cursor.bucket)?;
-                let better = self.store.rings[partition.ring as usize].get(cursor.place).copied();
+                let (last, ring) = *cursor.partitions.last()?;
+                let better = self.store.rings[ring as usize].get(cursor.place).copied();
                 cursor.place = better.map_or(0, |_| cursor.place + 1);
-                cursor.bucket += usize::from(better.is_none());
-                better.unwrap_or(partition.last)
+                cursor.partitions.pop_if(|_| better.is_none());
+                better.unwrap_or(last)
             }
         };
         cursor.tie = self.store.arena.next(block);

@@ -14,6 +14,10 @@ use crate::algo::topn::estimate::{Shape, Storage};
 use crate::pg::gucs::FORCE;
 use crate::pg::node::{Node, list_of};
 
+/// If workers should keep less of the input than this, a final phase has little to save. It would still leave the
+/// whole sort to the leader should the estimate be wrong.
+const FINAL_PHASE_SHARE: f64 = 0.02;
+
 /// The error is the reason for offering none.
 pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     let input = base(request.input.cheapest_total_path);
@@ -139,21 +143,19 @@ fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut>
     let mut rows = (partial.rows * (whole.rows / input.rows).max(1.0)).round();
     let (root, rel, target) = (request.root.as_ptr(), request.input.as_ptr(), partial.pathtarget);
 
-    // SAFETY: the path is partial and parallel safe.
-    let gathered = base(unsafe {
-        pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, ptr::null_mut(), &raw mut rows)
-    });
-    let path = hashed(request, gathered, Phase::Final, Shape { rows, ..whole });
-    let mut cuts = vec![Cut { name: "parallel hash with a final phase".into(), path }];
-
-    let order = request.chain.input_order(request.root);
+    let (order, none) = (request.chain.input_order(request.root), ptr::null_mut());
+    let mut cuts = Vec::new();
     if !order.is_null() {
         let input = sorted(request.root, request.input, partial, order).as_ptr();
-        // SAFETY: as above, and the input has that order.
-        let path = unsafe {
-            pg_sys::create_gather_merge_path(root, rel, input, target, order, ptr::null_mut(), &raw mut rows)
-        };
+        // SAFETY: the input is partial, parallel safe, and has that order.
+        let path = unsafe { pg_sys::create_gather_merge_path(root, rel, input, target, order, none, &raw mut rows) };
         cuts.push(Cut { name: "parallel hash, sorted in the workers".into(), path: base(path) });
+    }
+    if order.is_null() || rows >= FINAL_PHASE_SHARE * whole.rows {
+        // SAFETY: the input is partial and parallel safe.
+        let gathered = unsafe { pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, none, &raw mut rows) };
+        let path = hashed(request, base(gathered), Phase::Final, Shape { rows, ..whole });
+        cuts.push(Cut { name: "parallel hash with a final phase".into(), path });
     }
     cuts
 }

@@ -66,7 +66,7 @@ impl IndexScan {
         Self { function: spec.function, nulls_last, scouts: index.scouts, skipper: None, rows, returned: 0 }
     }
 
-    /// Makes raw calls, so the caller must hold nothing with a destructor.
+    /// Returns the child's own slot. Makes raw calls, so the caller must hold nothing with a destructor.
     #[inline]
     pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
         let walk = Walk { function: self.function, nulls_last: &self.nulls_last, scouts: self.scouts };
@@ -74,7 +74,7 @@ impl IndexScan {
         let mut cursor = Cursor { rows: &mut self.rows, output };
         skipper.next(walk, &mut cursor).then(|| {
             self.returned += 1;
-            cursor.emit()
+            self.rows.slot
         })
     }
 
@@ -94,19 +94,20 @@ struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
+    /// The current row, deformed as far as the keys.
     #[inline]
-    fn emit(&mut self) -> *mut TupleTableSlot {
+    fn fields(&self) -> Fields {
         // SAFETY: there is a current row, and the call is raw, as `IndexScan::next` says.
         unsafe {
-            self.output.copy_from(self.rows.slot);
-            self.output.finish()
+            deform(self.rows.slot, self.rows.reach);
+            Fields::of(self.rows.slot)
         }
     }
 
     #[inline]
     fn equals_remembered(&self, keys: &[SortedKey]) -> bool {
-        // SAFETY: the current row is deformed, and the remembered one has the keys' layout.
-        unsafe { compare_row(keys, Fields::of(self.rows.slot), &self.rows.remembered, self.rows.scratch) }.is_eq()
+        // SAFETY: the remembered row has the keys' layout.
+        unsafe { compare_row(keys, self.fields(), &self.rows.remembered, self.rows.scratch) }.is_eq()
     }
 }
 
@@ -124,7 +125,6 @@ impl OrderedIndex for Cursor<'_> {
         unsafe {
             self.rows.scratch.reset();
             let Some(slot) = self.rows.child.next() else { return false };
-            deform(slot, self.rows.reach);
             self.rows.slot = slot;
         }
         self.rows.counters.count(Counter::RowsIn);
@@ -132,10 +132,9 @@ impl OrderedIndex for Cursor<'_> {
     }
 
     fn remember(&mut self) {
-        let rows = &mut *self.rows;
+        let (fields, rows) = (self.fields(), &mut *self.rows);
         // SAFETY: the current row is deformed.
         unsafe {
-            let fields = Fields::of(rows.slot);
             resize(&mut rows.remembered, rows.keys.measure(fields, rows.scratch));
             rows.keys.write(fields, &mut rows.remembered);
         }
@@ -158,8 +157,11 @@ impl OrderedIndex for Cursor<'_> {
     }
 
     fn bound(&mut self) -> Option<u64> {
-        self.emit();
-        // SAFETY: the output has just been given a row.
-        unsafe { self.output.bound() }
+        // SAFETY: there is a current row, which goes to the output for the bound to read.
+        unsafe {
+            self.output.copy_from(self.rows.slot);
+            self.output.finish();
+            self.output.bound()
+        }
     }
 }

@@ -104,6 +104,7 @@ impl ScanNode for PartitionTopN {
         let strategy = match spec.method {
             Method::Hash(hash) => Strategy::Hash(Box::new(HashScan::new(&spec, hash, child, &sources, scratch))),
             Method::Index(ref index) => {
+                output::return_child_slots(node, child);
                 Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
             }
         };

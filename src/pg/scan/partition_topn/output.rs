@@ -3,13 +3,13 @@
 //! The executor's projection is not used: output columns are the child's, by position. A projection would match them
 //! by their expressions, and so merge two calls of one volatile function.
 
-use pgrx::pg_sys::{CustomScanState, ExprContext, TupleTableSlot};
+use pgrx::pg_sys::{self, CustomScanState, ExprContext, TupleTableSlot};
 
 use super::bound::CompiledBound;
 use super::datum::deform;
 use super::row::Fields;
 use crate::pg::node::Node;
-use crate::pg::scan::child::{clear_slot, mark_filled};
+use crate::pg::scan::child::{Child, clear_slot, mark_filled};
 
 pub struct Output {
     slot: *mut TupleTableSlot,
@@ -78,4 +78,15 @@ impl Output {
             self.bound.evaluate(self.context)
         }
     }
+}
+
+/// Tells the node's parent to expect the kind of slot that the child returns. Call it while the node starts.
+pub fn return_child_slots(node: Node<CustomScanState>, child: Child) {
+    let mut fixed = false;
+    // SAFETY: the child has been started.
+    let kind = unsafe { pg_sys::ExecGetResultSlotOps(child.state(), &raw mut fixed) };
+    node.edit(|node| {
+        let state = &mut node.ss.ps;
+        (state.resultops, state.resultopsfixed, state.resultopsset) = (kind, fixed, true);
+    });
 }

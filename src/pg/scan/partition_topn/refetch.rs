@@ -6,6 +6,7 @@ use pgrx::itemptr::{item_pointer_to_u64, u64_to_item_pointer};
 use pgrx::pg_sys::{self, ItemPointerData, NodeTag, Relation, ScanState, Snapshot, TupleTableSlot};
 
 use super::row::resize;
+use crate::algo::topn::LONGEST_SORT;
 use crate::pg::scan::child::Child;
 
 /// The addresses take this part of the node's memory.
@@ -44,7 +45,7 @@ impl Refetch {
                 snapshot: (*query).es_snapshot,
                 slot: pg_sys::table_slot_create(table, &raw mut (*query).es_tupleTable),
                 addresses: Vec::new(),
-                capacity: memory / MEMORY_DIVISOR / size_of::<u64>(),
+                capacity: (memory / MEMORY_DIVISOR / size_of::<u64>()).min(LONGEST_SORT),
                 fetching: false,
                 peak_memory: 0,
             })

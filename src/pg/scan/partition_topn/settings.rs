@@ -5,7 +5,7 @@ use pgrx::GucSetting;
 use crate::algo::topn::Thresholds;
 use crate::pg::gucs;
 
-static MAX_RANK: GucSetting<i32> = GucSetting::<i32>::new(10_000);
+static MAX_RANK: GucSetting<i32> = GucSetting::<i32>::new(50_000);
 static MIN_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.25);
 static SPILL_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.6);
 
