@@ -34,53 +34,99 @@ pub struct Join {
 }
 
 pub fn add_join_paths(join: Join) {
-    if join.inner.rtekind == pg_sys::RTEKind::RTE_CTE {
-        add_keyed_loops(join);
+    if let Some(reader) = Reader::new(join.root, join.inner) {
+        look_up_inner_reader(join, reader);
+    }
+    if let Some(reader) = Reader::new(join.root, join.outer) {
+        turn_loop_around(join, reader);
     }
 }
 
-fn add_keyed_loops(join: Join) -> Option<()> {
-    let reader = Reader::new(join.root, join.inner)?;
-    let kind = loop_kind(join)?;
+fn look_up_inner_reader(join: Join, reader: Reader) -> Option<()> {
     let plain_loops = plain_loops(join);
     // Within one run a hash join does the same work faster. But it may have to read the CTE again on every run.
-    let competes = (reader.repeated || gucs::FORCE.get()) && kind == join.kind;
+    let competes = (reader.repeated || gucs::FORCE.get()) && loop_kind(join) == Some(join.kind);
     if plain_loops.is_empty() && !competes {
         return None;
     }
-    let parameters = parameters(join)?;
-    let conditions = Conditions::of(reader, Some(parameters))?;
-    if conditions.key_count() <= Conditions::of(reader, None)?.key_count() {
+    let lookup = Lookup::new(join, reader)?;
+    lookup.replace(plain_loops);
+    let path = lookup.nested_loop(join.outer.cheapest_path().filter(|_| competes)?)?;
+    if gucs::FORCE.get() {
+        let rivals = join.rel.paths().into_iter().filter(|rival| rival.param_info.is_null());
+        rivals.for_each(|rival| join.rel.withdraw_path(rival));
+    }
+    join.rel.offer_path(path);
+    Some(())
+}
+
+/// A plain loop is just as quadratic with the misjudged reader on its outer side. It beats a hash join only when the
+/// other side has few rows, so probing for each of those costs little if the estimate was right.
+fn turn_loop_around(join: Join, reader: Reader) -> Option<()> {
+    // Under a LIMIT the loop may never reach the end of the CTE, as a probe would.
+    if reader.rel.rows >= reader.rel.tuples || join.root.tuple_fraction > 0.0 {
         return None;
     }
-    let stock = reader.stock_path()?;
-    let keyed_loop = |outer: Node<Path>| {
-        let inner = keyed_path(reader, stock, &conditions, Some(parameters), outer.rows.max(1.0))?;
-        // A condition that stays at the join is tested last, and could no longer shield one that has moved.
-        let path = nested_loop(join, kind, outer, inner)?;
-        (!conditions.join_can_raise || path.cast::<NestPath>()?.jpath.joinrestrictinfo.is_null()).then_some(path)
+    let kind = match join.kind {
+        JoinType::JOIN_INNER => JoinType::JOIN_INNER,
+        JoinType::JOIN_UNIQUE_OUTER => JoinType::JOIN_UNIQUE_INNER,
+        _ => return None,
     };
-
-    // Adding a path frees those that it beats, so all are built first.
-    let mut paths = Vec::new();
-    for (plain, outer) in plain_loops {
-        if let Some(path) = keyed_loop(outer) {
-            undercut(path, plain, stock);
-            join.rel.withdraw_path(plain);
-            paths.push(path);
-        }
+    let other_side = join.inner.cheapest_path()?;
+    let plain_loops: Vec<_> = plain_loops(join).into_iter().map(|(plain, _)| (plain, other_side)).collect();
+    if plain_loops.is_empty() {
+        return None;
     }
-    if competes
-        && let Some(path) = join.outer.cheapest_path().filter(|outer| outer.param_info.is_null()).and_then(keyed_loop)
-    {
-        if gucs::FORCE.get() {
-            let rivals = join.rel.paths().into_iter().filter(|rival| rival.param_info.is_null());
-            rivals.for_each(|rival| join.rel.withdraw_path(rival));
-        }
-        paths.push(path);
-    }
-    paths.into_iter().for_each(|path| join.rel.offer_path(path));
+    // What the planner found out about matches holds for the other direction only.
+    let semifactors = pg_sys::SemiAntiJoinFactors { outer_match_frac: 1.0, match_count: 1.0 };
+    let mut extra = JoinPathExtraData { inner_unique: false, semifactors, ..*join.extra };
+    // SAFETY: `extra` outlives the handle, and no path keeps a pointer to it.
+    let extra = unsafe { Node::from_ptr(&raw mut extra) }?;
+    Lookup::new(Join { outer: join.inner, inner: join.outer, kind, extra, ..join }, reader)?.replace(plain_loops);
     Some(())
+}
+
+/// A join whose conditions give keys to the reader on its inner side.
+struct Lookup {
+    join: Join,
+    kind: JoinType::Type,
+    reader: Reader,
+    stock: Node<Path>,
+    parameters: Node<ParamPathInfo>,
+    conditions: Conditions,
+}
+
+impl Lookup {
+    fn new(join: Join, reader: Reader) -> Option<Self> {
+        let (kind, stock, parameters) = (loop_kind(join)?, reader.stock_path()?, parameters(join)?);
+        let conditions = Conditions::of(reader, Some(parameters))?;
+        let gains_keys = conditions.key_count() > Conditions::of(reader, None)?.key_count();
+        gains_keys.then_some(Self { join, kind, reader, stock, parameters, conditions })
+    }
+
+    fn nested_loop(&self, outer: Node<Path>) -> Option<Node<Path>> {
+        if !outer.param_info.is_null() {
+            return None;
+        }
+        let inner = keyed_path(self.reader, self.stock, &self.conditions, Some(self.parameters), outer.rows.max(1.0))?;
+        let path = nested_loop(self.join, self.kind, outer, inner)?;
+        // A condition that stays at the join is tested last, and could no longer shield one that has moved.
+        (!self.conditions.join_can_raise || path.cast::<NestPath>()?.jpath.joinrestrictinfo.is_null()).then_some(path)
+    }
+
+    /// Replaces each plain loop by a keyed one over the outer path that comes with it.
+    fn replace(&self, plain_loops: Vec<(Node<Path>, Node<Path>)>) {
+        // Offering a path frees those that it beats, so all are built first.
+        let mut paths = Vec::new();
+        for (plain, outer) in plain_loops {
+            if let Some(path) = self.nested_loop(outer) {
+                undercut(path, plain, self.stock);
+                self.join.rel.withdraw_path(plain);
+                paths.push(path);
+            }
+        }
+        paths.into_iter().for_each(|path| self.join.rel.offer_path(path));
+    }
 }
 
 fn undercut(path: Node<Path>, plain: Node<Path>, scan: Node<Path>) {
