@@ -34,18 +34,26 @@ impl TempFileOwner {
     }
 
     pub fn create(self) -> TempFile {
+        // SAFETY: the closure holds nothing.
+        TempFile { file: unsafe { self.own(|| BufFileCreateTemp(false)) }, position: 0, size: 0 }
+    }
+
+    /// Makes a raw call that opens a file.
+    ///
+    /// # Safety
+    /// As for [`protect`].
+    pub unsafe fn own<R>(self, open: impl FnOnce() -> R) -> R {
         // SAFETY: both are live, by the promise made to `current`. If the call fails, the abort resets both globals.
-        let file = unsafe {
+        unsafe {
             protect(|| {
                 let owner = (&raw mut pg_sys::CurrentResourceOwner).replace(self.owner);
                 let memory = (&raw mut pg_sys::CurrentMemoryContext).replace(self.memory);
-                let file = BufFileCreateTemp(false);
+                let file = open();
                 pg_sys::CurrentMemoryContext = memory;
                 pg_sys::CurrentResourceOwner = owner;
                 file
             })
-        };
-        TempFile { file, position: 0, size: 0 }
+        }
     }
 }
 
@@ -61,10 +69,6 @@ pub struct TempFile {
 impl TempFile {
     /// The memory that an open file holds.
     pub const BUFFER_BYTES: usize = pg_sys::BLCKSZ as usize;
-
-    pub fn size(&self) -> u64 {
-        self.size
-    }
 
     /// Moves to a byte position, at most the file's size.
     pub fn seek(&mut self, position: u64) {

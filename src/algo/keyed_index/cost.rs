@@ -45,7 +45,7 @@ impl IndexShape {
     pub fn probe_cost(&self, matches: f64, prices: Prices) -> f64 {
         let in_memory = (2.0 + matches) * prices.tuple + self.keys as f64 * prices.operator;
         // The file was just written, so its blocks are likely to be cached: a read is priced as ten rows.
-        let reads = if self.spills() { 2.0 + matches * self.row_bytes / BLOCK_BYTES as f64 } else { 0.0 };
+        let reads = if self.spills() { 1.0 + matches * self.row_bytes / BLOCK_BYTES as f64 } else { 0.0 };
         in_memory + reads * 10.0 * prices.tuple
     }
 

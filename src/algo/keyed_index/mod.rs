@@ -3,7 +3,8 @@
 //! Rows are byte strings, filed under a 32-bit hash. They collect in memory until it is full, and are then written
 //! out as a run, grouped by hash. Runs merge in tiers, so each row is rewritten a logarithmic number of times. A
 //! lookup visits the runs from the oldest, and then memory, which gives its rows in the order they arrived. Once
-//! lookups have wasted as much work on extra runs as a merge would take, all runs become one.
+//! lookups have wasted as much work on extra runs as a merge would take, all runs become one, whose directory stays in
+//! memory if it can.
 
 pub mod cost;
 mod memory;
@@ -16,6 +17,8 @@ use run::{BLOCK_BYTES, Reader, Run, RunWriter};
 
 /// How many runs of one tier merge into a run of the next.
 const FAN_IN: usize = 8;
+/// About how much a merge gets through in the time that a lookup spends on one run.
+const MERGED_BYTES_PER_VISIT: u64 = 2048;
 
 /// The source of an index's files.
 pub trait Storage {
@@ -26,12 +29,9 @@ pub trait Storage {
 
 /// A temporary file. A failure unwinds, after which the index may only be dropped.
 pub trait File {
-    /// The memory that an open file holds.
-    const OVERHEAD: usize;
-
     fn size(&self) -> u64;
     fn read_at(&mut self, position: u64, bytes: &mut [u8]);
-    /// `position` is at most the file's size.
+    /// May leave a hole, which is filled before it is read.
     fn write_at(&mut self, position: u64, bytes: &[u8]);
     fn close(self);
 }
@@ -161,9 +161,10 @@ impl<S: Storage> KeyedIndex<S> {
         false
     }
 
-    /// The memory that files and their buffers need while one more file is written.
+    /// The memory for reading and writing runs.
     fn file_bytes(&self) -> usize {
-        (self.tiers.len() + 1) * S::File::OVERHEAD + BLOCK_BYTES + RunWriter::<S::File>::BYTES
+        let directories: usize = self.tiers.iter().flat_map(|tier| &tier.runs).map(Run::memory_bytes).sum();
+        directories + BLOCK_BYTES + RunWriter::<S::File>::BYTES
     }
 
     /// The memory for rows, or for the input buffers of a merge.
@@ -175,7 +176,7 @@ impl<S: Storage> KeyedIndex<S> {
     fn make_room(&mut self, row_bytes: usize) {
         if !self.memory.grow(row_bytes, self.working_bytes()) && !self.memory.is_empty() {
             self.spill();
-            // A new file, or a row larger than the limit, may have left too little for the old allocation.
+            // A row larger than the limit must not keep its memory.
             if self.memory.bytes() > self.working_bytes() {
                 self.memory = MemoryIndex::default();
             }
@@ -209,19 +210,25 @@ impl<S: Storage> KeyedIndex<S> {
     fn merge_if_overdue(&mut self) {
         let runs: usize = self.tiers.iter().map(|tier| tier.runs.len()).sum();
         self.spare_visits += runs as u64 - 1;
-        if runs > 1 && self.spare_visits * BLOCK_BYTES as u64 > self.disk_bytes() {
+        if runs > 1 && self.spare_visits * MERGED_BYTES_PER_VISIT > self.disk_bytes() {
             // The merge needs the memory that these rows hold.
             if !self.memory.is_empty() {
                 self.spill();
             }
             self.merge(0, self.tiers[0].level);
             self.spare_visits = 0;
+            // Rows may still arrive, so they keep half of the memory.
+            let spare_bytes = self.working_bytes() / 2;
+            let Tier { file, runs, .. } = &mut self.tiers[0];
+            runs[0].load_directory(file, spare_bytes);
+            self.note_usage(0);
         }
     }
 
     /// Replaces the tiers from `first` on with one run of the given level. Memory must hold no rows.
     fn merge(&mut self, first: usize, level: u32) {
         self.memory = MemoryIndex::default();
+        self.tiers[first..].iter_mut().flat_map(|tier| &mut tier.runs).for_each(Run::unload_directory);
         let buffer_bytes = self.working_bytes();
         let mut inputs = self.tiers.split_off(first);
         let output = Self::newest_tier(&mut self.tiers, &mut self.storage, level);
@@ -237,7 +244,7 @@ impl<S: Storage> KeyedIndex<S> {
     }
 
     fn note_usage(&mut self, row_bytes: usize) {
-        let files = if self.tiers.is_empty() { 0 } else { self.file_bytes() - S::File::OVERHEAD };
+        let files = if self.tiers.is_empty() { 0 } else { self.file_bytes() };
         self.peak.memory_bytes = self.peak.memory_bytes.max((row_bytes + files) as u64);
         self.peak.disk_bytes = self.peak.disk_bytes.max(self.disk_bytes());
     }

@@ -25,19 +25,48 @@ pub struct Run {
     directory: u64,
     buckets: u64,
     groups: Range<u64>,
+    /// The starts of every `1 << coarsening`th bucket and the end of the last, or nothing.
+    loaded: Vec<u64>,
+    coarsening: u32,
 }
 
 impl Run {
+    /// Saves each lookup a read, if a directory of at most `limit` bytes leaves buckets of at most half a block.
+    pub fn load_directory(&mut self, file: &mut impl File, limit: usize) {
+        let entries = |coarsening: u32| self.buckets.div_ceil(1 << coarsening) + 1;
+        let mut choices = 0..=(BLOCK_BYTES as u64 / 2 / BUCKET_BYTES).ilog2();
+        let Some(coarsening) = choices.find(|&choice| entries(choice) * POSITION_BYTES <= limit as u64) else { return };
+        let mut loaded = Vec::with_capacity(entries(coarsening) as usize);
+        let mut reader = Reader::new(BLOCK_BYTES);
+        reader.open(self.directory..self.directory + self.buckets * POSITION_BYTES);
+        let starts = (0..self.buckets).map(|_| u64::from_ne_bytes(reader.read_array(file)));
+        loaded.extend(starts.step_by(1 << coarsening).chain([self.groups.end]));
+        (self.loaded, self.coarsening) = (loaded, coarsening);
+    }
+
+    pub fn unload_directory(&mut self) {
+        self.loaded = Vec::new();
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.loaded.capacity() * POSITION_BYTES as usize
+    }
+
     fn bucket(&self, hash: u32) -> u64 {
         (u64::from(hash) * self.buckets) >> 32
     }
 
     /// Sets `reader` to the rows with this hash, which may be none.
     pub fn find(&self, file: &mut impl File, hash: u32, reader: &mut Reader) {
-        let entry = self.directory + self.bucket(hash) * POSITION_BYTES;
-        reader.open(entry..entry + 2 * POSITION_BYTES);
-        let bucket = u64::from_ne_bytes(reader.read_array(file))..u64::from_ne_bytes(reader.read_array(file));
-        reader.open(bucket);
+        let bucket = self.bucket(hash);
+        let groups = if let Some(&[start, end, ..]) = self.loaded.get((bucket >> self.coarsening) as usize..) {
+            start..end
+        } else {
+            let entry = self.directory + bucket * POSITION_BYTES;
+            reader.open(entry..entry + 2 * POSITION_BYTES);
+            u64::from_ne_bytes(reader.read_array(file))..u64::from_ne_bytes(reader.read_array(file))
+        };
+        reader.open(groups);
         while let Some((found, size)) = reader.read_group_header(file).filter(|&(found, _)| found <= hash) {
             if found == hash {
                 reader.range.end = reader.range.start + size;
@@ -171,11 +200,10 @@ impl<'a, F: File> RunWriter<'a, F> {
     pub fn new(file: &'a mut F, expected_bytes: u64) -> Self {
         let buckets = (expected_bytes / BUCKET_BYTES).clamp(1, u32::MAX.into());
         let start = file.size();
-        // A file cannot have a hole, so the directory's place is filled first.
-        let mut groups = Writer::new(start, BLOCK_BYTES);
-        (0..=buckets).for_each(|_| groups.write(file, &[0; POSITION_BYTES as usize]));
-        groups.flush(file);
-        let run = Run { directory: start, buckets, groups: groups.position()..groups.position() };
+        let first_group = start + (buckets + 1) * POSITION_BYTES;
+        let groups = Writer::new(first_group, BLOCK_BYTES);
+        let run =
+            Run { directory: start, buckets, groups: first_group..first_group, loaded: Vec::new(), coarsening: 0 };
         Self { file, run, directory: Writer::new(start, DIRECTORY_BUFFER_BYTES), groups, next_bucket: 0 }
     }
 

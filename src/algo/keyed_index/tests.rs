@@ -29,8 +29,6 @@ impl Storage for FakeDisk {
 }
 
 impl File for FakeFile {
-    const OVERHEAD: usize = 8192;
-
     fn size(&self) -> u64 {
         self.0.len() as u64
     }
@@ -42,7 +40,6 @@ impl File for FakeFile {
     }
 
     fn write_at(&mut self, position: u64, bytes: &[u8]) {
-        assert!(position <= self.size(), "a write would leave a hole");
         self.1.bytes_moved.update(|count| count + bytes.len() as u64);
         let end = position as usize + bytes.len();
         self.0.resize(self.0.len().max(end), 0);
@@ -151,14 +148,14 @@ fn tenfold_rows_and_lookups_move_about_tenfold_bytes() {
 }
 
 #[test]
-fn repeated_lookups_settle_at_two_reads_even_beside_a_frequent_key() {
+fn repeated_lookups_settle_at_one_read_even_beside_a_frequent_key() {
     let (mut index, traffic) = skewed_index(20_000);
     (1..2000).for_each(|hash| drop(lookup(&mut index, hash, 1)));
     for hash in 1..20_000 {
         let before = traffic.reads.get();
         lookup(&mut index, hash, usize::MAX);
         // Stepping over the frequent key takes one more.
-        assert!(traffic.reads.get() - before <= 3);
+        assert!(traffic.reads.get() - before <= 2);
     }
 }
 

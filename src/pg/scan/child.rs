@@ -6,8 +6,7 @@
 use std::ffi::c_int;
 
 use pgrx::pg_sys::{
-    self, CustomScanState, Datum, EState, ExprContext, ExprState, List, MemoryContext, Plan, PlanState, TupleDesc,
-    TupleTableSlot,
+    self, CustomScanState, Datum, EState, ExprContext, ExprState, MemoryContext, Plan, PlanState, TupleTableSlot,
 };
 
 use crate::pg::guard::protect;
@@ -18,7 +17,6 @@ unsafe extern "C-unwind" {
     fn ExecReScan(state: *mut PlanState);
     fn ExecEndNode(state: *mut PlanState);
     fn ExecInitExpr(expression: *mut pg_sys::Expr, parent: *mut PlanState) -> *mut ExprState;
-    fn ExecInitQual(conditions: *mut List, parent: *mut PlanState) -> *mut ExprState;
     fn MemoryContextReset(context: MemoryContext);
 }
 
@@ -36,25 +34,8 @@ impl Child {
         Self(state)
     }
 
-    /// Starts one of the node's `custom_plans`, and lists it for EXPLAIN. The node must call
-    /// [`Self::inherit_changed_parameters`] on each rescan.
-    pub fn begin_custom(node: Node<CustomScanState>, plan: Node<Plan>, flags: c_int) -> Self {
-        // SAFETY: as in `begin_outer`, and `custom_ps` is a list of plan states.
-        unsafe {
-            let state = protect(|| ExecInitNode(plan.as_ptr(), node.ss.ps.state, flags));
-            let children = pg_sys::lappend(node.custom_ps, state.cast());
-            node.edit(|node| node.custom_ps = children);
-            Self(state)
-        }
-    }
-
     pub fn state(self) -> *mut PlanState {
         self.0
-    }
-
-    pub fn row_type(self) -> TupleDesc {
-        // SAFETY: the child has been started.
-        unsafe { pg_sys::ExecGetResultType(self.0) }
     }
 
     /// `ExecProcNode`. The slot is valid until the next call.
@@ -78,13 +59,6 @@ impl Child {
     pub fn parameters_changed(self) -> bool {
         // SAFETY: the child has been started.
         unsafe { !(*self.0).chgParam.is_null() }
-    }
-
-    pub fn inherit_changed_parameters(self, parent: Node<CustomScanState>) {
-        if !parent.ss.ps.chgParam.is_null() {
-            // SAFETY: both states are live.
-            unsafe { pg_sys::UpdateChangedParamSet(self.0, parent.ss.ps.chgParam) }
-        }
     }
 
     /// Makes the next row the first. If parameters have changed, the next call of [`Self::next`] does that.
@@ -116,12 +90,6 @@ impl Expression {
         Self(unsafe { protect(|| ExecInitExpr(expression.as_ptr(), node.as_ptr())) })
     }
 
-    /// # Safety
-    /// `state` is a compiled expression or projection that lives as long as the query.
-    pub unsafe fn from_state(state: *mut ExprState) -> Self {
-        Self(state)
-    }
-
     /// The value, or `None` for NULL. It is allocated in the context's per-row memory.
     ///
     /// # Safety
@@ -145,13 +113,6 @@ impl Expression {
 pub struct Qual(*mut ExprState);
 
 impl Qual {
-    /// Compiles some of the node's conditions. Call it while the node starts.
-    pub fn compile(node: Node<CustomScanState>, conditions: impl IntoIterator<Item = Node>) -> Self {
-        let conditions = crate::pg::node::list_of(conditions);
-        // SAFETY: the conditions are well formed, and the closure holds nothing.
-        Self(unsafe { protect(|| ExecInitQual(conditions, node.as_ptr())) })
-    }
-
     /// The plan's own `qual`, which the executor has compiled.
     pub fn of(node: Node<CustomScanState>) -> Self {
         Self(node.ss.ps.qual)

@@ -7,6 +7,7 @@
 mod conditions;
 mod exec;
 mod fields;
+mod file;
 mod joins;
 mod memoize;
 mod paths;

@@ -7,12 +7,11 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, CustomScanState, Datum, ExprContext, FmgrInfo, MinimalTuple, Oid, OpExpr, TupleTableSlot};
 
 use super::conditions::hash_functions;
-use crate::algo::keyed_index::{File, KeyedIndex, Storage, combine_hashes};
+use crate::algo::keyed_index::{KeyedIndex, combine_hashes};
 use crate::pg::compat::shared_cte::copy_minimal_tuple;
-use crate::pg::guard::check_interrupts;
 use crate::pg::node::Node;
 use crate::pg::scan::child::{self, Expression};
-use crate::pg::temp_file::{TempFile, TempFileOwner};
+use crate::pg::temp_file::TempFileOwner;
 
 unsafe extern "C-unwind" {
     fn FunctionCall1Coll(function: *mut FmgrInfo, collation: Oid, argument: Datum) -> Datum;
@@ -21,39 +20,6 @@ unsafe extern "C-unwind" {
 }
 
 pub type Index = KeyedIndex<TempFileOwner>;
-
-impl Storage for TempFileOwner {
-    type File = TempFile;
-
-    fn create(&mut self) -> TempFile {
-        TempFileOwner::create(*self)
-    }
-}
-
-/// Every long loop of the index moves blocks, so this is where it can be cancelled.
-impl File for TempFile {
-    const OVERHEAD: usize = TempFile::BUFFER_BYTES;
-
-    fn size(&self) -> u64 {
-        TempFile::size(self)
-    }
-
-    fn read_at(&mut self, position: u64, bytes: &mut [u8]) {
-        check_interrupts();
-        self.seek(position);
-        self.read(bytes);
-    }
-
-    fn write_at(&mut self, position: u64, bytes: &[u8]) {
-        check_interrupts();
-        self.seek(position);
-        self.write(bytes);
-    }
-
-    fn close(self) {
-        TempFile::close(self);
-    }
-}
 
 struct KeyColumn {
     value: Expression,
