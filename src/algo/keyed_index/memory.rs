@@ -10,7 +10,7 @@ use super::run::{GROUP_HEADER_BYTES, ROW_HEADER_BYTES, Run, RunWriter};
 pub type Position = u32;
 
 const END: Position = Position::MAX;
-pub const RECORD_HEADER_BYTES: usize = 8;
+const RECORD_HEADER_BYTES: usize = 8;
 /// Keeps every position below [`END`].
 const LARGEST_ARENA: usize = 1 << 31;
 const SMALLEST_ARENA: usize = 1024;
@@ -110,8 +110,12 @@ impl MemoryIndex {
         self.rows = 0;
     }
 
-    /// Appends all rows to `file`.
-    pub fn write_run(&self, file: &mut impl File) -> Run {
+    pub fn hashes(&self) -> impl Iterator<Item = u32> {
+        self.chains.iter().map(|chain| chain.hash)
+    }
+
+    /// Writes all rows to an empty file.
+    pub fn write_run<F: File>(&self, file: F) -> Run<F> {
         let mut chains: Vec<(u32, Position)> = self.chains.iter().map(|chain| (chain.hash, chain.first)).collect();
         chains.sort_unstable_by_key(|&(hash, _)| hash);
         let row_bytes = self.arena.len() - self.rows * (RECORD_HEADER_BYTES - ROW_HEADER_BYTES);

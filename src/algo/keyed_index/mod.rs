@@ -1,24 +1,30 @@
 //! A hash index over rows that keeps their order and spills to disk.
 //!
 //! Rows are byte strings, filed under a 32-bit hash. They collect in memory until it is full, and are then written
-//! out as a run, grouped by hash. Runs merge in tiers, so each row is rewritten a logarithmic number of times. A
-//! lookup visits the runs from the oldest, and then memory, which gives its rows in the order they arrived. Once
-//! lookups have wasted as much work on extra runs as a merge would take, all runs become one, whose directory stays in
-//! memory if it can.
+//! out as a run, grouped by hash. A lookup visits the runs from the oldest, and then memory, which gives its rows in
+//! the order they arrived.
+//!
+//! The newest runs merge into one for either of two reasons. Enough of one size have piled up, which rewrites each
+//! row a logarithmic number of times. Or lookups have wasted as much work on visiting them as the merge takes, so an
+//! index that has stopped growing ends as a single run.
 
 pub mod cost;
+mod filter;
 mod memory;
 mod run;
 #[cfg(test)]
 mod tests;
 
+use filter::HashFilter;
 use memory::{MemoryIndex, Position};
-use run::{BLOCK_BYTES, Reader, Run, RunWriter};
+use run::{BLOCK_BYTES, Reader, Run, WRITER_BYTES};
 
-/// How many runs of one tier merge into a run of the next.
+/// How many runs of one level merge into a run of the next.
 const FAN_IN: usize = 8;
 /// About how much a merge gets through in the time that a lookup spends on one run.
-const MERGED_BYTES_PER_VISIT: u64 = 2048;
+const MERGED_BYTES_PER_VISIT: u64 = 1024;
+/// The filter gets one part in this many of the memory.
+const FILTER_SHARE: usize = 8;
 
 /// The source of an index's files.
 pub trait Storage {
@@ -29,7 +35,6 @@ pub trait Storage {
 
 /// A temporary file. A failure unwinds, after which the index may only be dropped.
 pub trait File {
-    fn size(&self) -> u64;
     fn read_at(&mut self, position: u64, bytes: &mut [u8]);
     /// May leave a hole, which is filled before it is read.
     fn write_at(&mut self, position: u64, bytes: &[u8]);
@@ -43,11 +48,12 @@ pub struct Usage {
     pub disk_bytes: u64,
 }
 
-/// Runs of about one size, oldest first, in one file.
-struct Tier<F> {
-    file: F,
+struct Spilled<F> {
+    run: Run<F>,
+    /// How many rounds of merging it has been through. Levels never rise from older runs to newer ones.
     level: u32,
-    runs: Vec<Run>,
+    /// The visits that lookups would have been spared if this run and all newer ones were one.
+    spare_visits: u64,
 }
 
 /// Where the current lookup continues.
@@ -56,7 +62,6 @@ enum Cursor {
     /// The reader holds what is left of the matches in the run before `next_run`.
     Disk {
         hash: u32,
-        tier: usize,
         next_run: usize,
     },
     Memory(Option<Position>),
@@ -66,13 +71,12 @@ pub struct KeyedIndex<S: Storage> {
     storage: S,
     memory_limit: usize,
     memory: MemoryIndex,
-    /// Oldest first, and so by falling level.
-    tiers: Vec<Tier<S::File>>,
+    /// Oldest first.
+    spilled: Vec<Spilled<S::File>>,
+    filter: HashFilter,
     cursor: Cursor,
     reader: Reader,
     row: Vec<u8>,
-    /// Visits to runs that one merged run would have spared.
-    spare_visits: u64,
     peak: Usage,
 }
 
@@ -83,11 +87,11 @@ impl<S: Storage> KeyedIndex<S> {
             storage,
             memory_limit,
             memory: MemoryIndex::default(),
-            tiers: Vec::new(),
+            spilled: Vec::new(),
+            filter: HashFilter::default(),
             cursor: Cursor::Memory(None),
             reader: Reader::new(BLOCK_BYTES),
             row: Vec::new(),
-            spare_visits: 0,
             peak: Usage::default(),
         }
     }
@@ -106,12 +110,11 @@ impl<S: Storage> KeyedIndex<S> {
     #[inline]
     pub fn seek(&mut self, hash: u32) {
         let hash = spread(hash);
-        if self.tiers.is_empty() {
+        if self.spilled.is_empty() || !self.filter.may_contain(hash) {
             self.cursor = Cursor::Memory(self.memory.first(hash));
         } else {
             self.merge_if_overdue();
-            self.reader.open(0..0);
-            self.cursor = Cursor::Disk { hash, tier: 0, next_run: 0 };
+            self.cursor = Cursor::Disk { hash, next_run: 0 };
         }
     }
 
@@ -131,8 +134,8 @@ impl<S: Storage> KeyedIndex<S> {
     pub fn clear(&mut self) {
         self.cursor = Cursor::Memory(None);
         self.memory.clear();
-        self.spare_visits = 0;
-        self.tiers.drain(..).for_each(|tier| tier.file.close());
+        self.filter = HashFilter::default();
+        self.spilled.drain(..).for_each(|spilled| spilled.run.close());
     }
 
     pub fn peak_usage(&self) -> Usage {
@@ -142,34 +145,33 @@ impl<S: Storage> KeyedIndex<S> {
     /// Reads the next match into `self.row`, or leaves the cursor in memory.
     #[inline]
     fn read_from_disk(&mut self) -> bool {
-        while let Cursor::Disk { hash, tier, next_run } = self.cursor {
-            let Some(Tier { file, runs, .. }) = self.tiers.get_mut(tier) else {
-                self.cursor = Cursor::Memory(self.memory.first(hash));
-                break;
-            };
-            if self.reader.read_row(file, &mut self.row) {
+        while let Cursor::Disk { hash, next_run } = self.cursor {
+            if let Some(current) = self.spilled[..next_run].last_mut()
+                && current.run.read_row(&mut self.reader, &mut self.row)
+            {
                 return true;
             }
-            self.cursor = match runs.get(next_run) {
-                Some(run) => {
-                    run.find(file, hash, &mut self.reader);
-                    Cursor::Disk { hash, tier, next_run: next_run + 1 }
+            self.cursor = match self.spilled.get_mut(next_run) {
+                Some(next) => {
+                    next.run.find(hash, &mut self.reader);
+                    Cursor::Disk { hash, next_run: next_run + 1 }
                 }
-                None => Cursor::Disk { hash, tier: tier + 1, next_run: 0 },
+                None => Cursor::Memory(self.memory.first(hash)),
             };
         }
         false
     }
 
     /// The memory for reading and writing runs.
-    fn file_bytes(&self) -> usize {
-        let directories: usize = self.tiers.iter().flat_map(|tier| &tier.runs).map(Run::memory_bytes).sum();
-        directories + BLOCK_BYTES + RunWriter::<S::File>::BYTES
+    fn run_bytes(&self) -> usize {
+        let directories: usize = self.spilled.iter().map(|spilled| spilled.run.memory_bytes()).sum();
+        directories + BLOCK_BYTES + WRITER_BYTES
     }
 
     /// The memory for rows, or for the input buffers of a merge.
     fn working_bytes(&self) -> usize {
-        self.memory_limit.saturating_sub(self.file_bytes()).max(self.memory_limit / 8)
+        let filter_bytes = self.memory_limit / FILTER_SHARE;
+        self.memory_limit.saturating_sub(filter_bytes + self.run_bytes()).max(self.memory_limit / 8)
     }
 
     #[cold]
@@ -182,71 +184,66 @@ impl<S: Storage> KeyedIndex<S> {
             }
             self.memory.grow(row_bytes, self.working_bytes());
         }
-        self.note_usage(self.memory.bytes());
+        self.note_usage(0);
     }
 
     fn spill(&mut self) {
-        let run = {
-            let file = &mut Self::newest_tier(&mut self.tiers, &mut self.storage, 0).file;
-            self.memory.write_run(file)
-        };
-        Self::newest_tier(&mut self.tiers, &mut self.storage, 0).runs.push(run);
-        self.note_usage(self.memory.bytes());
+        if self.spilled.is_empty() {
+            self.filter = HashFilter::new(self.memory_limit / FILTER_SHARE);
+        }
+        self.memory.hashes().for_each(|hash| self.filter.add(hash));
+        let run = self.memory.write_run(self.storage.create());
+        self.spilled.push(Spilled { run, level: 0, spare_visits: 0 });
+        self.note_usage(0);
         self.memory.clear();
-        while let Some(full) = self.tiers.last().filter(|tier| tier.runs.len() >= FAN_IN) {
-            self.merge(self.tiers.len() - 1, full.level + 1);
+        while let Some([oldest, .., newest]) = self.spilled.last_chunk::<FAN_IN>()
+            && oldest.level == newest.level
+        {
+            self.merge(self.spilled.len() - FAN_IN, oldest.level + 1);
         }
-    }
-
-    /// The last tier, after adding one if that is not of this level.
-    fn newest_tier<'a>(tiers: &'a mut Vec<Tier<S::File>>, storage: &mut S, level: u32) -> &'a mut Tier<S::File> {
-        if tiers.last().is_none_or(|tier| tier.level != level) {
-            tiers.push(Tier { file: storage.create(), level, runs: Vec::new() });
-        }
-        let last = tiers.len() - 1;
-        &mut tiers[last]
     }
 
     fn merge_if_overdue(&mut self) {
-        let runs: usize = self.tiers.iter().map(|tier| tier.runs.len()).sum();
-        self.spare_visits += runs as u64 - 1;
-        if runs > 1 && self.spare_visits * MERGED_BYTES_PER_VISIT > self.disk_bytes() {
-            // The merge needs the memory that these rows hold.
-            if !self.memory.is_empty() {
-                self.spill();
+        let (mut bytes, mut overdue) = (0, None);
+        for (newer_runs, (position, spilled)) in self.spilled.iter_mut().enumerate().rev().enumerate() {
+            bytes += spilled.run.disk_bytes();
+            spilled.spare_visits += newer_runs as u64;
+            if spilled.spare_visits * MERGED_BYTES_PER_VISIT > bytes {
+                overdue = Some(position);
             }
-            self.merge(0, self.tiers[0].level);
-            self.spare_visits = 0;
-            // Rows may still arrive, so they keep half of the memory.
-            let spare_bytes = self.working_bytes() / 2;
-            let Tier { file, runs, .. } = &mut self.tiers[0];
-            runs[0].load_directory(file, spare_bytes);
+        }
+        let Some(first) = overdue else { return };
+        // The merge needs the memory that these rows hold. Spilling them may merge some runs already.
+        if !self.memory.is_empty() {
+            self.spill();
+        }
+        if let [oldest, _, ..] = self.spilled.get(first..).unwrap_or_default() {
+            self.merge(first, oldest.level);
+        }
+        // Rows may still arrive, so they keep half of the memory.
+        let spare_bytes = self.working_bytes() / 2;
+        if let [only] = &mut self.spilled[..] {
+            only.run.load_directory(spare_bytes);
             self.note_usage(0);
         }
     }
 
-    /// Replaces the tiers from `first` on with one run of the given level. Memory must hold no rows.
+    /// Replaces the runs from `first` on with one. Memory must hold no rows.
     fn merge(&mut self, first: usize, level: u32) {
         self.memory = MemoryIndex::default();
-        self.tiers[first..].iter_mut().flat_map(|tier| &mut tier.runs).for_each(Run::unload_directory);
         let buffer_bytes = self.working_bytes();
-        let mut inputs = self.tiers.split_off(first);
-        let output = Self::newest_tier(&mut self.tiers, &mut self.storage, level);
-        let run = run::merge(&mut inputs, &mut output.file, buffer_bytes);
-        output.runs.push(run);
-        let input_bytes: u64 = inputs.iter().map(|tier| tier.file.size()).sum();
-        self.peak.disk_bytes = self.peak.disk_bytes.max(self.disk_bytes() + input_bytes);
-        inputs.into_iter().for_each(|tier| tier.file.close());
+        let mut inputs: Vec<_> = self.spilled.drain(first..).map(|spilled| spilled.run).collect();
+        let run = run::merge(&mut inputs, self.storage.create(), buffer_bytes);
+        self.spilled.push(Spilled { run, level, spare_visits: 0 });
+        self.note_usage(inputs.iter().map(Run::disk_bytes).sum());
+        inputs.into_iter().for_each(Run::close);
     }
 
-    fn disk_bytes(&self) -> u64 {
-        self.tiers.iter().map(|tier| tier.file.size()).sum()
-    }
-
-    fn note_usage(&mut self, row_bytes: usize) {
-        let files = if self.tiers.is_empty() { 0 } else { self.file_bytes() };
-        self.peak.memory_bytes = self.peak.memory_bytes.max((row_bytes + files) as u64);
-        self.peak.disk_bytes = self.peak.disk_bytes.max(self.disk_bytes());
+    fn note_usage(&mut self, other_disk_bytes: u64) {
+        let for_runs = if self.spilled.is_empty() { 0 } else { self.filter.bytes() + self.run_bytes() };
+        let on_disk: u64 = self.spilled.iter().map(|spilled| spilled.run.disk_bytes()).sum();
+        self.peak.memory_bytes = self.peak.memory_bytes.max((self.memory.bytes() + for_runs) as u64);
+        self.peak.disk_bytes = self.peak.disk_bytes.max(on_disk + other_disk_bytes);
     }
 }
 

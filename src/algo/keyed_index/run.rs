@@ -1,4 +1,4 @@
-//! A run: spilled rows, grouped by hash, behind a directory.
+//! A run: a file of spilled rows, grouped by hash, behind a directory.
 //!
 //! ```text
 //! run       = directory group*          groups by rising hash
@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::{File, Tier};
+use super::File;
 
 pub const BLOCK_BYTES: usize = 8192;
 pub const GROUP_HEADER_BYTES: usize = 12;
@@ -20,9 +20,10 @@ const POSITION_BYTES: u64 = 8;
 /// The average size of a bucket.
 const BUCKET_BYTES: u64 = 512;
 const DIRECTORY_BUFFER_BYTES: usize = 2048;
+pub const WRITER_BYTES: usize = BLOCK_BYTES + DIRECTORY_BUFFER_BYTES;
 
-pub struct Run {
-    directory: u64,
+pub struct Run<F> {
+    file: F,
     buckets: u64,
     groups: Range<u64>,
     /// The starts of every `1 << coarsening`th bucket and the end of the last, or nothing.
@@ -30,22 +31,26 @@ pub struct Run {
     coarsening: u32,
 }
 
-impl Run {
+impl<F: File> Run<F> {
     /// Saves each lookup a read, if a directory of at most `limit` bytes leaves buckets of at most half a block.
-    pub fn load_directory(&mut self, file: &mut impl File, limit: usize) {
+    pub fn load_directory(&mut self, limit: usize) {
         let entries = |coarsening: u32| self.buckets.div_ceil(1 << coarsening) + 1;
         let mut choices = 0..=(BLOCK_BYTES as u64 / 2 / BUCKET_BYTES).ilog2();
         let Some(coarsening) = choices.find(|&choice| entries(choice) * POSITION_BYTES <= limit as u64) else { return };
         let mut loaded = Vec::with_capacity(entries(coarsening) as usize);
         let mut reader = Reader::new(BLOCK_BYTES);
-        reader.open(self.directory..self.directory + self.buckets * POSITION_BYTES);
-        let starts = (0..self.buckets).map(|_| u64::from_ne_bytes(reader.read_array(file)));
+        reader.open(0..self.buckets * POSITION_BYTES);
+        let starts = (0..self.buckets).map(|_| u64::from_ne_bytes(reader.read_array(&mut self.file)));
         loaded.extend(starts.step_by(1 << coarsening).chain([self.groups.end]));
         (self.loaded, self.coarsening) = (loaded, coarsening);
     }
 
-    pub fn unload_directory(&mut self) {
-        self.loaded = Vec::new();
+    pub fn close(self) {
+        self.file.close();
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.groups.end
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -57,12 +62,13 @@ impl Run {
     }
 
     /// Sets `reader` to the rows with this hash, which may be none.
-    pub fn find(&self, file: &mut impl File, hash: u32, reader: &mut Reader) {
+    pub fn find(&mut self, hash: u32, reader: &mut Reader) {
         let bucket = self.bucket(hash);
+        let file = &mut self.file;
         let groups = if let Some(&[start, end, ..]) = self.loaded.get((bucket >> self.coarsening) as usize..) {
             start..end
         } else {
-            let entry = self.directory + bucket * POSITION_BYTES;
+            let entry = bucket * POSITION_BYTES;
             reader.open(entry..entry + 2 * POSITION_BYTES);
             u64::from_ne_bytes(reader.read_array(file))..u64::from_ne_bytes(reader.read_array(file))
         };
@@ -76,9 +82,20 @@ impl Run {
         }
         reader.open(0..0);
     }
+
+    /// Replaces `row` with the next of the rows that `reader` was set to, if there is one.
+    pub fn read_row(&mut self, reader: &mut Reader, row: &mut Vec<u8>) -> bool {
+        if reader.range.is_empty() {
+            return false;
+        }
+        let length = u32::from_ne_bytes(reader.read_array(&mut self.file));
+        row.clear();
+        reader.read(&mut self.file, length.into(), |bytes| row.extend_from_slice(bytes));
+        true
+    }
 }
 
-/// Reads a range of a file through a buffer. Several readers can share a file.
+/// Reads a range of a file through a buffer.
 pub struct Reader {
     /// What has not been consumed. The bytes of `buffer` from `consumed` on are its start.
     range: Range<u64>,
@@ -92,20 +109,9 @@ impl Reader {
         Self { range: 0..0, buffer: Vec::new(), consumed: 0, buffer_bytes }
     }
 
-    pub fn open(&mut self, range: Range<u64>) {
+    fn open(&mut self, range: Range<u64>) {
         self.range = range;
         self.consumed = self.buffer.len();
-    }
-
-    /// Replaces `row` with the next row, if there is one.
-    pub fn read_row(&mut self, file: &mut impl File, row: &mut Vec<u8>) -> bool {
-        if self.range.is_empty() {
-            return false;
-        }
-        let length = u32::from_ne_bytes(self.read_array(file));
-        row.clear();
-        self.read(file, length.into(), |bytes| row.extend_from_slice(bytes));
-        true
     }
 
     fn read_group_header(&mut self, file: &mut impl File) -> Option<(u32, u64)> {
@@ -184,77 +190,70 @@ impl Writer {
     }
 }
 
-/// Appends a run to a file.
-pub struct RunWriter<'a, F> {
-    file: &'a mut F,
-    run: Run,
+/// Writes a run to an empty file.
+pub struct RunWriter<F> {
+    run: Run<F>,
     directory: Writer,
     groups: Writer,
     next_bucket: u64,
 }
 
-impl<'a, F: File> RunWriter<'a, F> {
-    pub const BYTES: usize = BLOCK_BYTES + DIRECTORY_BUFFER_BYTES;
-
+impl<F: File> RunWriter<F> {
     /// `expected_bytes`, the size of all groups, only chooses the number of buckets.
-    pub fn new(file: &'a mut F, expected_bytes: u64) -> Self {
+    pub fn new(file: F, expected_bytes: u64) -> Self {
         let buckets = (expected_bytes / BUCKET_BYTES).clamp(1, u32::MAX.into());
-        let start = file.size();
-        let first_group = start + (buckets + 1) * POSITION_BYTES;
-        let groups = Writer::new(first_group, BLOCK_BYTES);
-        let run =
-            Run { directory: start, buckets, groups: first_group..first_group, loaded: Vec::new(), coarsening: 0 };
-        Self { file, run, directory: Writer::new(start, DIRECTORY_BUFFER_BYTES), groups, next_bucket: 0 }
+        let first_group = (buckets + 1) * POSITION_BYTES;
+        Self {
+            run: Run { file, buckets, groups: first_group..first_group, loaded: Vec::new(), coarsening: 0 },
+            directory: Writer::new(0, DIRECTORY_BUFFER_BYTES),
+            groups: Writer::new(first_group, BLOCK_BYTES),
+            next_bucket: 0,
+        }
     }
 
     /// Starts the group of a hash greater than the last, whose rows take `size` bytes with their headers.
     pub fn begin_group(&mut self, hash: u32, size: u64) {
         self.begin_buckets_through(self.run.bucket(hash));
-        self.groups.write(self.file, &hash.to_ne_bytes());
-        self.groups.write(self.file, &size.to_ne_bytes());
+        self.groups.write(&mut self.run.file, &hash.to_ne_bytes());
+        self.groups.write(&mut self.run.file, &size.to_ne_bytes());
     }
 
     pub fn write_row(&mut self, row: &[u8]) {
-        self.groups.write(self.file, &(row.len() as u32).to_ne_bytes());
-        self.groups.write(self.file, row);
+        self.groups.write(&mut self.run.file, &(row.len() as u32).to_ne_bytes());
+        self.groups.write(&mut self.run.file, row);
     }
 
-    pub fn finish(mut self) -> Run {
+    pub fn finish(mut self) -> Run<F> {
         self.begin_buckets_through(self.run.buckets);
-        self.groups.flush(self.file);
-        self.directory.flush(self.file);
+        self.groups.flush(&mut self.run.file);
+        self.directory.flush(&mut self.run.file);
         self.run.groups.end = self.groups.position();
         self.run
     }
 
     fn begin_buckets_through(&mut self, bucket: u64) {
         while self.next_bucket <= bucket {
-            self.directory.write(self.file, &self.groups.position().to_ne_bytes());
+            self.directory.write(&mut self.run.file, &self.groups.position().to_ne_bytes());
             self.next_bucket += 1;
         }
     }
 }
 
-/// Appends to `output` one run with the rows of all the tiers' runs, using about `memory_bytes` to read them.
-pub(super) fn merge<F: File>(tiers: &mut [Tier<F>], output: &mut F, memory_bytes: usize) -> Run {
-    let count: usize = tiers.iter().map(|tier| tier.runs.len()).sum();
-    let buffer_bytes = (memory_bytes / count.max(1)).clamp(64, 8 * BLOCK_BYTES);
-    let mut inputs = Vec::with_capacity(count);
-    // Each input's next group, as its hash, the input's age and its size. Older rows of a hash come out first.
-    let mut heads = BinaryHeap::with_capacity(count);
-    let mut total_bytes = 0;
-    for (index, Tier { file, runs, .. }) in tiers.iter_mut().enumerate() {
-        for run in runs {
-            let mut reader = Reader::new(buffer_bytes);
-            reader.open(run.groups.clone());
-            heads.extend(reader.read_group_header(file).map(|(hash, size)| Reverse((hash, inputs.len(), size))));
-            inputs.push((index, reader));
-            total_bytes += run.groups.end - run.groups.start;
-        }
+/// Writes one run with the rows of all the given ones, oldest first, using about `memory_bytes` to read them.
+pub fn merge<F: File>(runs: &mut [Run<F>], output: F, memory_bytes: usize) -> Run<F> {
+    let buffer_bytes = (memory_bytes / runs.len().max(1)).clamp(64, 8 * BLOCK_BYTES);
+    let mut writer = RunWriter::new(output, runs.iter().map(Run::disk_bytes).sum());
+    let mut inputs = Vec::with_capacity(runs.len());
+    // Each input's next group, as its hash, the input's position and its size. Older rows of a hash come out first.
+    let mut heads = BinaryHeap::with_capacity(runs.len());
+    for (input, Run { file, groups, .. }) in runs.iter_mut().enumerate() {
+        let mut reader = Reader::new(buffer_bytes);
+        reader.open(groups.clone());
+        heads.extend(reader.read_group_header(file).map(|(hash, size)| Reverse((hash, input, size))));
+        inputs.push((file, reader));
     }
 
-    let mut writer = RunWriter::new(output, total_bytes);
-    let mut parts = Vec::with_capacity(count);
+    let mut parts = Vec::with_capacity(inputs.len());
     while let Some(&Reverse((hash, ..))) = heads.peek() {
         while let Some(&Reverse((_, input, size))) = heads.peek().filter(|head| head.0.0 == hash) {
             parts.push((input, size));
@@ -262,10 +261,9 @@ pub(super) fn merge<F: File>(tiers: &mut [Tier<F>], output: &mut F, memory_bytes
         }
         writer.begin_group(hash, parts.iter().map(|&(_, size)| size).sum());
         for (input, size) in parts.drain(..) {
-            let (tier, reader) = &mut inputs[input];
-            let file = &mut tiers[*tier].file;
-            reader.read(file, size, |bytes| writer.groups.write(writer.file, bytes));
-            heads.extend(reader.read_group_header(file).map(|(hash, size)| Reverse((hash, input, size))));
+            let (file, reader) = &mut inputs[input];
+            reader.read(*file, size, |bytes| writer.groups.write(&mut writer.run.file, bytes));
+            heads.extend(reader.read_group_header(*file).map(|(hash, size)| Reverse((hash, input, size))));
         }
     }
     writer.finish()

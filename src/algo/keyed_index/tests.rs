@@ -11,7 +11,7 @@ use super::*;
 struct Traffic {
     open_files: Cell<usize>,
     reads: Cell<u64>,
-    bytes_moved: Cell<u64>,
+    bytes_written: Cell<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -29,18 +29,13 @@ impl Storage for FakeDisk {
 }
 
 impl File for FakeFile {
-    fn size(&self) -> u64 {
-        self.0.len() as u64
-    }
-
     fn read_at(&mut self, position: u64, bytes: &mut [u8]) {
         self.1.reads.update(|count| count + 1);
-        self.1.bytes_moved.update(|count| count + bytes.len() as u64);
         bytes.copy_from_slice(&self.0[position as usize..][..bytes.len()]);
     }
 
     fn write_at(&mut self, position: u64, bytes: &[u8]) {
-        self.1.bytes_moved.update(|count| count + bytes.len() as u64);
+        self.1.bytes_written.update(|count| count + bytes.len() as u64);
         let end = position as usize + bytes.len();
         self.0.resize(self.0.len().max(end), 0);
         self.0[position as usize..end].copy_from_slice(bytes);
@@ -138,13 +133,24 @@ fn memory_stays_within_the_limit() {
 }
 
 #[test]
-fn tenfold_rows_and_lookups_move_about_tenfold_bytes() {
-    let [small, large] = [10_000, 100_000].map(|rows| {
-        let (mut index, traffic) = skewed_index(rows);
-        (1..rows).for_each(|hash| assert_eq!(lookup(&mut index, hash, usize::MAX).len(), hash as usize % 2));
-        traffic.bytes_moved.get()
-    });
-    assert!(large < 15 * small, "{small} bytes, then {large}");
+fn work_for_each_row_stays_small_when_lookups_and_inserts_alternate() {
+    for rows in [10_000, 100_000] {
+        let (mut index, traffic) = skewed_index(0);
+        for row in 1..=rows {
+            index.insert(row, &[7; 24]);
+            assert_eq!(lookup(&mut index, row.div_ceil(2), usize::MAX).len(), 1);
+        }
+        let [reads, written] = [&traffic.reads, &traffic.bytes_written].map(|total| total.get() / u64::from(rows));
+        assert!(reads <= 6 && written <= 2048, "{reads} reads and {written} bytes written for each of {rows} rows");
+    }
+}
+
+#[test]
+fn most_lookups_of_absent_keys_read_nothing() {
+    let (mut index, traffic) = skewed_index(5000);
+    let before = traffic.reads.get();
+    (10_000..11_000).for_each(|hash| assert!(lookup(&mut index, hash, 1).is_empty()));
+    assert!(index.peak_usage().disk_bytes > 0 && traffic.reads.get() - before < 300);
 }
 
 #[test]

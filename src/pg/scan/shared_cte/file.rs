@@ -19,10 +19,7 @@ unsafe extern "C-unwind" {
 }
 
 /// Dropping does nothing: after an error the server deletes the file.
-pub struct IndexFile {
-    file: pg_sys::File,
-    size: u64,
-}
+pub struct IndexFile(pg_sys::File);
 
 impl Storage for TempFileOwner {
     type File = IndexFile;
@@ -35,20 +32,16 @@ impl Storage for TempFileOwner {
                 OpenTemporaryFile(false)
             })
         };
-        IndexFile { file, size: 0 }
+        IndexFile(file)
     }
 }
 
 impl File for IndexFile {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
     fn read_at(&mut self, position: u64, bytes: &mut [u8]) {
         // SAFETY: the file is open, and the counters are the backend's own.
         unsafe {
             pg_sys::pgBufferUsage.temp_blks_read += blocks(bytes);
-            transfer("read", bytes.len(), |done| read_file(self.file, position + done as u64, &mut bytes[done..]));
+            transfer("read", bytes.len(), |done| read_file(self.0, position + done as u64, &mut bytes[done..]));
         }
     }
 
@@ -56,14 +49,13 @@ impl File for IndexFile {
         // SAFETY: as above.
         unsafe {
             pg_sys::pgBufferUsage.temp_blks_written += blocks(bytes);
-            transfer("write", bytes.len(), |done| write_file(self.file, position + done as u64, &bytes[done..]));
+            transfer("write", bytes.len(), |done| write_file(self.0, position + done as u64, &bytes[done..]));
         }
-        self.size = self.size.max(position + bytes.len() as u64);
     }
 
     fn close(self) {
         // SAFETY: the file is open, and nothing can use it afterward.
-        unsafe { protect(|| FileClose(self.file)) }
+        unsafe { protect(|| FileClose(self.0)) }
     }
 }
 
