@@ -5,6 +5,12 @@ use super::run::BLOCK_BYTES;
 
 /// The memory that a row takes beyond its data: its headers, and its share of the table.
 const ROW_OVERHEAD_BYTES: f64 = 56.0;
+/// Copying a row and filing it, in multiples of the price of a row.
+const INSERT_ROWS: f64 = 5.0;
+/// An index of fewer rows is built in too little time to be worth putting off.
+const FEW_ROWS: f64 = 1000.0;
+/// Holds whatever the cost settings are.
+const MOST_PLAIN_PROBES: u32 = 10;
 
 /// The planner's cost settings.
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +33,13 @@ impl IndexShape {
         self.rows * (self.row_bytes + ROW_OVERHEAD_BYTES)
     }
 
-    pub fn spills(&self) -> bool {
+    fn spills(&self) -> bool {
         self.bytes() > self.memory_limit
     }
 
     /// Indexing every row, without reading it.
     pub fn build_cost(&self, prices: Prices) -> f64 {
-        let in_memory = self.rows * (prices.tuple + self.keys as f64 * prices.operator);
+        let in_memory = self.rows * (INSERT_ROWS * prices.tuple + self.keys as f64 * prices.operator);
         if !self.spills() {
             return in_memory;
         }
@@ -51,8 +57,9 @@ impl IndexShape {
 
     /// How many probes to answer by plain scans, so that the index is built only for a reader that keeps probing.
     /// Together they cost about as much as building does.
-    pub fn plain_probes(&self, expected_probes: f64) -> u32 {
-        let break_even = if self.spills() { 3 } else { 1 };
+    pub fn plain_probes(&self, expected_probes: f64, scan_cost: f64, prices: Prices) -> u32 {
+        let scans = if self.rows < FEW_ROWS { 1.0 } else { (self.build_cost(prices) / scan_cost).ceil() };
+        let break_even = (scans as u32).clamp(1, MOST_PLAIN_PROBES);
         if expected_probes > f64::from(break_even) { 0 } else { break_even }
     }
 }
@@ -71,9 +78,17 @@ mod tests {
         assert!(SPILLS.probe_cost(1.0, PRICES) > 2.0 * FITS.probe_cost(1.0, PRICES));
     }
 
+    const SCAN_COST: f64 = 200.0;
+
     #[test]
     fn only_a_reader_that_expects_enough_probes_builds_at_once() {
-        assert_eq!([1.0, 2.0].map(|probes| FITS.plain_probes(probes)), [1, 0]);
-        assert_eq!([1.0, 2.0, 4.0].map(|probes| SPILLS.plain_probes(probes)), [3, 3, 0]);
+        assert_eq!([1.0, 3.0, 4.0].map(|probes| FITS.plain_probes(probes, SCAN_COST, PRICES)), [3, 3, 0]);
+    }
+
+    #[test]
+    fn an_index_is_put_off_for_longer_the_dearer_it_is_beside_a_scan() {
+        assert_eq!(FITS.plain_probes(1.0, 10.0 * SCAN_COST, PRICES), 1);
+        assert!(SPILLS.plain_probes(1.0, SCAN_COST, PRICES) > FITS.plain_probes(1.0, SCAN_COST, PRICES));
+        assert_eq!(SPILLS.plain_probes(1.0, 0.0, PRICES), MOST_PLAIN_PROBES);
     }
 }

@@ -56,11 +56,6 @@ impl Explain {
         unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), c"kB".as_ptr(), value, self.output.as_ptr()) }
     }
 
-    /// A list of ASCII values, or nothing if it is empty.
-    pub fn list(&self, label: &CStr, values: impl IntoIterator<Item = String>) {
-        self.server_list(label, values.into_iter().map(|value| c_string(&value)));
-    }
-
     /// A list of the node's expressions, each followed by its suffix (such as " DESC"), or nothing if it is empty.
     pub fn expressions(&self, label: &CStr, items: impl IntoIterator<Item = (Node, String)>) {
         let items = items.into_iter().map(|(expression, suffix)| {

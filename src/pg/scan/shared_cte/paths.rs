@@ -23,7 +23,7 @@ pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<Ran
     if conditions.key_count() == 0 && !gucs::FORCE.get() {
         return;
     }
-    // The first probe is the stock scan and later ones are no dearer, so there is nothing for costs to decide.
+    // The node scans as the stock one does until an index has paid for itself, so costs have nothing to decide.
     let Some(path) = keyed_path(reader, stock, &conditions, None, 1.0) else { return };
     path.edit(|path| path.total_cost = path.total_cost.min(stock.total_cost));
     rel.withdraw_path(stock);
@@ -58,7 +58,8 @@ pub fn keyed_path(
 
     let child = stock.shallow_copy();
     child.edit(|child| (child.rows, child.total_cost) = (indexed_rows, stock.startup_cost + scan_cost));
-    let settings = PathSettings { correlated: reader.correlated, plain_probes: index.plain_probes(loops) };
+    let plain_probes = index.plain_probes(loops, scan_cost, prices).min(if gucs::FORCE.get() { 1 } else { u32::MAX });
+    let settings = PathSettings { correlated: reader.correlated, plain_probes };
     let path = Node::make(|custom: &mut CustomPath| {
         custom.path = Path { type_: NodeTag::T_CustomPath, pathtype: NodeTag::T_CustomScan, ..*stock };
         custom.path.param_info = or_null(join);
