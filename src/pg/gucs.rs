@@ -22,8 +22,8 @@ static SEARCH_MARGIN: GucSetting<f64> = GucSetting::<f64>::new(0.1);
 pub fn settings() -> Settings {
     let disabled = DISABLED_RULES.get().unwrap_or_default();
     Settings {
-        partition_topn: ENABLE_PARTITION_TOPN.get(),
-        cte_reuse: ENABLE_CTE_REUSE.get(),
+        partition_topn: ENABLED.get() && ENABLE_PARTITION_TOPN.get(),
+        cte_reuse: ENABLED.get() && ENABLE_CTE_REUSE.get(),
         inline_threshold: INLINE_CTE_REFERENCED_THRESHOLD.get() as usize,
         disabled_rules: rule_names(&disabled.to_string_lossy()).collect(),
         force: FORCE.get(),

@@ -5,11 +5,13 @@ mod compat;
 mod counters;
 mod expr_facts;
 mod fields;
+mod functions;
 mod guard;
 mod gucs;
 mod hooks;
 mod lift;
 mod lower;
+mod memory;
 mod node;
 mod pipeline;
 mod planner;
@@ -28,6 +30,7 @@ mod walk;
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn _PG_init() {
     guard::boundary(|| {
+        functions::status::note_how_loaded();
         gucs::define();
         scan::register_nodes();
         hooks::install();

@@ -1,5 +1,6 @@
 //! Safe handles on PostgreSQL's nodes and lists.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
@@ -143,17 +144,31 @@ pub fn list_of<T>(nodes: impl IntoIterator<Item = Node<T>>) -> *mut List {
     nodes.into_iter().fold(ptr::null_mut(), |list, node| unsafe { pg_sys::lappend(list, node.as_ptr()) })
 }
 
+/// In a database of another encoding, each byte of a server's string becomes one `char`, so that it returns unchanged.
+fn is_utf8_database() -> bool {
+    // SAFETY: it only reads a server global.
+    unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as i32 }
+}
+
 /// A copy of `text` as a C string in the current memory context.
 pub fn c_string(text: &str) -> *mut c_char {
+    let bytes: Cow<[u8]> = match text.is_ascii() || is_utf8_database() {
+        true => text.as_bytes().into(),
+        false => text.chars().map(|char| u8::try_from(char).unwrap_or(b'?')).collect(),
+    };
     // SAFETY: pnstrdup reads at most `len` bytes and adds the terminator.
-    unsafe { pg_sys::pnstrdup(text.as_ptr().cast(), text.len()) }
+    unsafe { pg_sys::pnstrdup(bytes.as_ptr().cast(), bytes.len()) }
 }
 
 /// # Safety
 /// `text` is null or a live C string.
 pub unsafe fn rust_string(text: *const c_char) -> Option<String> {
     // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+    let bytes = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())?;
+    Some(match bytes.is_ascii() || is_utf8_database() {
+        true => String::from_utf8_lossy(bytes).into_owned(),
+        false => bytes.iter().copied().map(char::from).collect(),
+    })
 }
 
 /// Declares safe accessors for a node's pointer fields: `name: list(field) -> Type` or `name: node(field) -> Type`.

@@ -81,14 +81,14 @@ pub fn optimize(
         }
     }
 
-    let mut oracle = Oracle { query, lifted: lifted.clone(), templates, settings, request, tried: Vec::new() };
+    let mut oracle = Oracle { query, lifted: lifted.clone(), templates, settings, request, purpose, tried: Vec::new() };
     let mut session = Session::new(settings, &check_recursion);
     let has_choices = lifted.survey.blocks.len() > 1;
     let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
-    let winner = oracle.tried.iter().position(|(tried, ..)| *tried == edits).filter(|_| purpose == Purpose::Planning);
+    let winner = oracle.tried.iter().position(|(tried, ..)| *tried == edits);
     let (finished, plan) = match winner.map(|index| oracle.tried.swap_remove(index)) {
         Some((_, finished, plan)) => (finished, Some(plan)),
-        None => (oracle.finish(&edits, purpose)?, None),
+        None => (oracle.finish(&edits)?, None),
     };
     oracle.tried.into_iter().for_each(|(.., plan)| plan.discard());
     steps.push(Step { lifted, report: session.report, edits });
@@ -102,15 +102,17 @@ struct Oracle<'a> {
     templates: Templates,
     settings: &'a Settings,
     request: Request,
+    /// SQL for another server is priced without our nodes.
+    purpose: Purpose,
     /// The trials that could still win. The first is the query as it is.
     tried: Vec<(Vec<Edit>, Finished, TrialPlan)>,
 }
 
 impl Oracle<'_> {
-    fn finish(&mut self, choices: &[Edit], purpose: Purpose) -> Option<Finished> {
+    fn finish(&mut self, choices: &[Edit]) -> Option<Finished> {
         let (mut source, mut lifted) = (self.query, self.lifted.clone());
         if !choices.is_empty() {
-            source = edited(source, choices, &self.templates, purpose)?;
+            source = edited(source, choices, &self.templates, self.purpose)?;
             lifted = Rc::new(lift(Survey::of(source)?, &mut self.templates)?);
         }
         let mut session = Session::new(self.settings, &check_recursion);
@@ -124,10 +126,9 @@ impl CostOracle for Oracle<'_> {
         if self.lifted.folds_user_function {
             return None;
         }
-        let finished = self.finish(edits, Purpose::Planning)?;
-        let plan = self
-            .request
-            .try_plan(|| edited(finished.source, &finished.step.edits, &self.templates, Purpose::Planning))?;
+        let finished = self.finish(edits)?;
+        let plan =
+            self.request.try_plan(|| edited(finished.source, &finished.step.edits, &self.templates, self.purpose))?;
         let cost = plan.cost;
         match self.tried.first() {
             Some((.., first)) if cost >= first.cost => plan.discard(),

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int};
 use pgrx::pg_sys::{self, MemoryContext, ParamListInfo, PlannedStmt, Query};
 
 use super::compat::parse::total_cost;
+use super::memory::new_context;
 use super::node::Node;
 use super::subtransaction;
 use super::trace::{self, TopNNote};
@@ -42,10 +43,7 @@ impl Request {
         // SAFETY: the new context is current only until it is switched back below. If unwinding skips that, the error
         // handler that ends it switches to a context of its own. The closure given to `attempt` holds nothing.
         unsafe {
-            let (least, first, most) = (0, 8 << 10, 8 << 20);
-            let outer = pg_sys::CurrentMemoryContext;
-            let memory =
-                pg_sys::AllocSetContextCreateInternal(outer, c"pg_winnow trial plan".as_ptr(), least, first, most);
+            let (outer, memory) = (pg_sys::CurrentMemoryContext, new_context(c"pg_winnow trial plan"));
             pg_sys::CurrentMemoryContext = memory;
             let (statement, notes) = trace::with_notes(self.is_traced, || {
                 let query = make()?;

@@ -1,6 +1,6 @@
 //! Applies the optimizer's edits to a Query.
 
-mod build;
+pub mod build;
 mod ctes;
 mod keys;
 

@@ -1,0 +1,125 @@
+//! `winnow.rewrite`: the rewritten query as SQL for a server without the extension.
+
+use std::collections::HashSet;
+use std::ffi::c_char;
+
+use pgrx::pg_sys::{self, CTEMaterialize, Oid, Query, RTEKind, RangeTblEntry};
+
+use super::statement::Statement;
+use crate::optimizer::edit::Edit;
+use crate::optimizer::plan::BlockId;
+use crate::pg::compat::parse::expanded_view;
+use crate::pg::lower::{Purpose, build};
+use crate::pg::node::{Node, c_string, list_of, rust_string};
+use crate::pg::subtransaction;
+use crate::pg::survey::{Survey, is_live};
+
+unsafe extern "C-unwind" {
+    fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;
+}
+
+/// The statement as it was given, if no rule changes anything that SQL can say.
+pub fn rewrite(sql: &str) -> String {
+    let (statement, _) = Statement::checked(sql);
+    let changes_sql = |edit: &Edit| !matches!(edit, Edit::TopN { .. } | Edit::SharedRead { .. });
+    let optimized = statement.optimize(Purpose::Printing);
+    let Some(optimized) = optimized.filter(|it| it.all_steps().flat_map(|step| &step.edits).any(changes_sql)) else {
+        return sql.to_owned();
+    };
+    let printed = optimized.query(Purpose::Printing).and_then(|query| print(query, &statement));
+    printed.filter(|printed| Statement::is_valid(printed)).unwrap_or_else(|| {
+        pgrx::notice!(
+            "the query is returned unchanged, because its rewritten form cannot be run as SQL with the same rights"
+        );
+        sql.to_owned()
+    })
+}
+
+fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
+    // The rewriter has replaced a view or a rule's table as the target, and the checks that came with it have no SQL.
+    let target =
+        |query: Node<Query>| Some(query.range_table().get((query.resultRelation as usize).checked_sub(1)?)?.relid);
+    if statement.analyzed.commandType != query.commandType || target(statement.analyzed) != target(query) {
+        return None;
+    }
+    spell_out_ctes(query)?;
+    name_untouched_views(query, &views_of(statement.query)?)?;
+    for block in Survey::of(query)?.blocks {
+        for entry in block.query.range_table().into_iter().filter(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY) {
+            // Written out, a view would lose its barrier, and its owner's row policies.
+            let has_policies =
+                || Some(Survey::of(entry.query()?)?.blocks.iter().any(|inner| inner.query.hasRowSecurity));
+            if expanded_view(entry).is_some() && (entry.security_barrier || has_policies()?) {
+                return None;
+            }
+            if entry.alias.is_null() {
+                let names = entry.names()?.deep_copy();
+                entry.edit(|entry| entry.alias = names.as_ptr());
+            }
+        }
+    }
+    // SAFETY: the query is well formed and ours to scribble on, and the result is a C string.
+    unsafe { rust_string(subtransaction::attempt(|| pg_get_querydef(query.as_ptr(), true))?) }
+        .map(|sql| sql.trim().to_owned())
+}
+
+/// SQL decides by the readers that it finds and by the nearest name, where our edits have gone by other means.
+fn spell_out_ctes(query: Node<Query>) -> Option<()> {
+    let survey = Survey::of(query)?;
+    let mut readers = Vec::new();
+    for (index, block) in survey.blocks.iter().enumerate() {
+        let read = |entry| Some((entry, survey.block(survey.cte_read_by(BlockId(index as u32), entry)?).cte?));
+        readers.extend(block.query.range_table().into_iter().filter_map(read));
+    }
+    let mut names = HashSet::new();
+    for block in &survey.blocks {
+        let live = list_of(block.query.ctes().into_iter().filter(is_live));
+        block.query.edit(|query| query.cteList = live);
+        let Some(cte) = block.cte else { continue };
+        let numbered = (2..).map(|number| format!("cte_{number}"));
+        let name = std::iter::once(cte.name()).chain(numbered).find(|name| names.insert(name.clone()))?;
+        let materialized = match (cte.ctematerialized, cte.cterefcount > 1, block.references > 1) {
+            (CTEMaterialize::CTEMaterializeDefault, true, false) => CTEMaterialize::CTEMaterializeAlways,
+            (CTEMaterialize::CTEMaterializeDefault, false, true) => CTEMaterialize::CTEMaterializeNever,
+            (written, ..) => written,
+        };
+        cte.edit(|cte| (cte.ctename, cte.ctematerialized) = (c_string(&name), materialized));
+    }
+    for (reader, cte) in readers {
+        let name = cte.ctename;
+        reader.edit(|reader| reader.ctename = name);
+    }
+    Some(())
+}
+
+fn views_of(query: Node<Query>) -> Option<Vec<(Oid, Node<Query>)>> {
+    let entries = Survey::of(query)?.blocks.into_iter().flat_map(|block| block.query.range_table());
+    Some(entries.filter_map(|entry| Some((expanded_view(entry)?, entry.query()?))).collect())
+}
+
+/// Puts a view's name back wherever its body is still as the rewriter left it.
+fn name_untouched_views(query: Node<Query>, views: &[(Oid, Node<Query>)]) -> Option<()> {
+    let view_with = |body: Node<Query>, named: Option<Oid>| {
+        views
+            .iter()
+            .find(|(view, original)| named.is_none_or(|named| named == *view) && original.equals(body))
+            .map(|&(view, _)| view)
+    };
+    let read_view = |entry: &mut RangeTblEntry, view: Oid| {
+        (entry.rtekind, entry.relid, entry.relkind) = (RTEKind::RTE_RELATION, view, pg_sys::RELKIND_VIEW as c_char);
+        (entry.rellockmode, entry.inh, entry.subquery) = (pg_sys::AccessShareLock as i32, true, std::ptr::null_mut());
+    };
+    for block in Survey::of(query)?.blocks {
+        for entry in block.query.range_table().into_iter().filter(|_| block.query.setOperations.is_null()) {
+            if let Some(view) = entry.query().and_then(|body| view_with(body, expanded_view(entry))) {
+                entry.edit(|entry| read_view(entry, view));
+            }
+        }
+        if let Some((cte, view)) = block.cte.zip(view_with(block.query, None)) {
+            let item = build::from_item(&cte.name(), block.query, |entry| read_view(entry, view));
+            let reader = build::select(item, block.query, &[], None)?;
+            cte.edit(|cte| cte.ctequery = reader.as_ptr());
+        }
+    }
+    Some(())
+}

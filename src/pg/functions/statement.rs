@@ -1,0 +1,211 @@
+//! One statement that a user has passed as text.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_SYNTAX_ERROR};
+use pgrx::pg_sys::{self, CmdType, DestReceiver, List, Oid, ParamListInfo, PlannedStmt, Query, QueryDesc, RawStmt};
+
+use super::refuse;
+use crate::pg::compat::parse::run_to_end;
+use crate::pg::guard::protect;
+use crate::pg::gucs;
+use crate::pg::lower::Purpose;
+use crate::pg::node::{Node, c_string, members};
+use crate::pg::pipeline::{Optimized, optimize};
+use crate::pg::subtransaction;
+use crate::pg::survey::Survey;
+use crate::pg::trial::{Request, standard_planner};
+
+unsafe extern "C-unwind" {
+    fn pg_parse_query(text: *const c_char) -> *mut List;
+    fn parse_analyze_varparams(
+        raw: *mut RawStmt,
+        text: *const c_char,
+        types: *mut *mut Oid,
+        count: *mut c_int,
+        environment: *mut c_void,
+    ) -> *mut Query;
+    fn QueryRewrite(query: *mut Query) -> *mut List;
+    fn pg_plan_query(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo)
+    -> *mut PlannedStmt;
+    fn ExecutorStart(run: *mut QueryDesc, flags: c_int);
+    fn ExecutorFinish(run: *mut QueryDesc);
+    fn ExecutorEnd(run: *mut QueryDesc);
+    fn geterrposition() -> c_int;
+    fn errposition(position: c_int) -> c_int;
+    fn internalerrposition(position: c_int) -> c_int;
+    fn internalerrquery(text: *const c_char) -> c_int;
+}
+
+#[derive(Clone, Copy)]
+pub struct Statement {
+    text: *const c_char,
+    /// As the parser left it. It may be a CREATE TABLE AS or a DECLARE around the query.
+    pub analyzed: Node<Query>,
+    /// With views, rules and row policies applied.
+    pub query: Node<Query>,
+    /// A NULL for each `$n`.
+    parameters: ParamListInfo,
+}
+
+/// Makes an error's position point into the statement, and not into the call that passed it.
+unsafe extern "C-unwind" fn point_into_statement(text: *mut c_void) {
+    // SAFETY: the server calls this while it builds an error, with the text that `pointing_into` gave it.
+    unsafe {
+        let position = geterrposition();
+        if position > 0 {
+            errposition(0);
+            internalerrposition(position);
+            internalerrquery(text.cast());
+        }
+    }
+}
+
+/// # Safety
+/// As for [`protect`], and `text` is a live C string.
+unsafe fn pointing_into<R>(text: *const c_char, call: impl FnOnce() -> R) -> R {
+    // SAFETY: `protect` restores the context stack on every way out, before the callback's frame goes.
+    unsafe {
+        let previous = pg_sys::error_context_stack;
+        let mut callback = pg_sys::ErrorContextCallback {
+            previous,
+            callback: Some(point_into_statement),
+            arg: text.cast_mut().cast(),
+        };
+        protect(|| {
+            pg_sys::error_context_stack = &raw mut callback;
+            call()
+        })
+    }
+}
+
+impl Statement {
+    /// Parses the statement, and makes the privilege checks that EXPLAIN makes. Returns the cost of its stock plan too.
+    pub fn checked(sql: &str) -> (Self, f64) {
+        let statement = Self::parse(c_string(sql));
+        // SAFETY: the planner gets its own copy of the query.
+        let plan = unsafe {
+            let (query, Request { text, options, values, .. }) = (statement.query.deep_copy(), statement.request());
+            protect(|| standard_planner(query.as_ptr(), text, options, values))
+        };
+        // SAFETY: the plan is finished, and the server's own receiver discards rows.
+        unsafe {
+            statement.execute(plan, pg_sys::None_Receiver, pg_sys::EXEC_FLAG_EXPLAIN_ONLY);
+            (statement, (*(*plan).planTree).total_cost)
+        }
+    }
+
+    /// Whether [`Statement::checked`] would succeed.
+    pub fn is_valid(sql: &str) -> bool {
+        // SAFETY: nothing in the closure is jumped over, since `boundary` unwinds before it raises.
+        unsafe { subtransaction::attempt(|| crate::pg::guard::boundary(|| Self::checked(sql))) }.is_some()
+    }
+
+    fn parse(text: *const c_char) -> Self {
+        // SAFETY: the text lives in the current context, and each call gets what the one before returned.
+        unsafe {
+            let &[raw] =
+                members::<RawStmt>(pointing_into(text, || pg_parse_query(text))).collect::<Vec<_>>().as_slice()
+            else {
+                refuse(ERRCODE_SYNTAX_ERROR, "expected exactly one statement", "Pass one query at a time.");
+            };
+            let (mut types, mut count) = (null_mut(), 0);
+            let analyzed = pointing_into(text, || {
+                parse_analyze_varparams(raw.as_ptr(), text, &raw mut types, &raw mut count, null_mut())
+            });
+            let inner = match (*analyzed).commandType {
+                CmdType::CMD_UTILITY if (*(*analyzed).utilityStmt).type_ == pg_sys::NodeTag::T_ExplainStmt => {
+                    null_mut()
+                }
+                CmdType::CMD_UTILITY => pg_sys::UtilityContainsQuery((*analyzed).utilityStmt),
+                _ => analyzed,
+            };
+            let (Some(analyzed), Some(inner)) = (Node::from_ptr(analyzed), Node::from_ptr(inner)) else {
+                refuse(
+                    ERRCODE_FEATURE_NOT_SUPPORTED,
+                    "the statement is not a query",
+                    "Pass a SELECT, INSERT, UPDATE, DELETE or MERGE.",
+                );
+            };
+            let copy = inner.deep_copy();
+            let rewritten: Vec<_> = members::<Query>(protect(|| QueryRewrite(copy.as_ptr()))).collect();
+            let &[query] = rewritten.as_slice() else { Self::refuse_rules() };
+            if query.commandType == CmdType::CMD_UTILITY {
+                Self::refuse_rules();
+            }
+            let parameters = pg_sys::makeParamList(count);
+            for (index, parameter) in (*parameters).params.as_mut_slice(count as usize).iter_mut().enumerate() {
+                *parameter =
+                    pg_sys::ParamExternData { value: 0.into(), isnull: true, pflags: 0, ptype: *types.add(index) };
+            }
+            Self { text, analyzed, query, parameters }
+        }
+    }
+
+    fn refuse_rules() -> ! {
+        refuse(
+            ERRCODE_FEATURE_NOT_SUPPORTED,
+            "a rule replaces the statement or adds others to it",
+            "Use EXPLAIN to see their plans.",
+        )
+    }
+
+    pub fn has_parameters(&self) -> bool {
+        // SAFETY: `parse` made the list.
+        unsafe { (*self.parameters).numParams > 0 }
+    }
+
+    pub fn request(&self) -> Request {
+        Request {
+            text: self.text,
+            options: pg_sys::CURSOR_OPT_PARALLEL_OK as c_int,
+            values: null_mut(),
+            is_traced: true,
+        }
+    }
+
+    /// What the planner hook would do with the statement. `None` if it would step aside.
+    pub fn optimize(&self, purpose: Purpose) -> Option<Optimized> {
+        let settings = gucs::settings();
+        optimize(self.query, Survey::of(self.query)?, &settings, self.request(), purpose)
+    }
+
+    /// Plans the statement through every hook, and runs it under the caller's snapshot.
+    ///
+    /// # Safety
+    /// `receiver` is live until this returns.
+    pub unsafe fn run(&self, receiver: *mut DestReceiver) {
+        let (query, Request { text, options, values, .. }) = (self.query.deep_copy(), self.request());
+        // SAFETY: the planner gets its own copy of the query.
+        unsafe { self.execute(protect(|| pg_plan_query(query.as_ptr(), text, options, values)), receiver, 0) }
+    }
+
+    /// # Safety
+    /// `plan` is this statement's, and `receiver` is live until this returns.
+    unsafe fn execute(&self, plan: *mut PlannedStmt, receiver: *mut DestReceiver, flags: u32) {
+        // SAFETY: the executor's calls come in their order. After an error the transaction's abort cleans up.
+        unsafe {
+            let snapshot = pg_sys::GetActiveSnapshot();
+            let run = pg_sys::CreateQueryDesc(
+                plan,
+                self.text,
+                snapshot,
+                null_mut(),
+                receiver,
+                self.parameters,
+                null_mut(),
+                0,
+            );
+            protect(|| {
+                ExecutorStart(run, flags as c_int);
+                if flags & pg_sys::EXEC_FLAG_EXPLAIN_ONLY == 0 {
+                    run_to_end(run);
+                    ExecutorFinish(run);
+                }
+                ExecutorEnd(run);
+            });
+            pg_sys::FreeQueryDesc(run);
+        }
+    }
+}
