@@ -9,6 +9,7 @@ use crate::optimizer::decision::RankFunction;
 /// A condition on one partition column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Test {
+    Any,
     IsNull,
     NotNull,
     /// Later than the anchor's value, in the direction of the scan.
@@ -59,7 +60,7 @@ const MOST_BLIND_JUMPS: u32 = 255;
 /// Each partition that ends by itself scores 2, less the rows that it lost. At this score, examining rows is not
 /// paying, and a stretch of them is returned as it comes.
 const TINY_SCORE: u32 = 32;
-const STRETCH: u32 = 1024;
+const STRETCH: u32 = 2048;
 
 /// Learns whether it pays to step before jumping.
 #[derive(Default)]
@@ -124,6 +125,19 @@ impl Skipper {
     /// Moves the index to the next row to return, if there is one.
     #[inline]
     pub fn next(&mut self, walk: Walk, index: &mut impl OrderedIndex) -> bool {
+        if self.unexamined > 0 {
+            self.unexamined -= 1;
+            if index.advance() {
+                return true;
+            }
+            self.unexamined = 0;
+            self.go_to(self.probe.and_then(|probe| self.following(walk, probe, index)));
+        }
+        self.examine(walk, index)
+    }
+
+    #[inline(never)]
+    fn examine(&mut self, walk: Walk, index: &mut impl OrderedIndex) -> bool {
         while let Some(probe) = self.probe {
             if !std::mem::replace(&mut self.sought, true) {
                 self.partition = Partition::Unknown;
@@ -136,9 +150,6 @@ impl Skipper {
                 self.go_to(self.following(walk, probe, index));
             } else if probe.scouting {
                 self.scout(walk, probe, index);
-            } else if self.unexamined > 0 {
-                self.unexamined -= 1;
-                return true;
             } else if self.ranks(walk.function, index) {
                 return true;
             }
@@ -223,12 +234,8 @@ impl Skipper {
     fn following(&self, walk: Walk, probe: Probe, index: &impl OrderedIndex) -> Option<Probe> {
         let scouting = probe.scouting || walk.scouts && probe.test.is_none();
         let at = |equal, test| Some(Probe { equal, test: Some(test), scouting, ..probe });
-        match probe.test {
-            Some(Test::IsNull) if !walk.nulls_last[probe.equal] => return at(probe.equal, Test::NotNull),
-            Some(Test::NotNull | Test::AfterAnchor) if walk.nulls_last[probe.equal] => {
-                return at(probe.equal, Test::IsNull);
-            }
-            _ => {}
+        if matches!(probe.test, Some(Test::NotNull | Test::AfterAnchor)) && walk.nulls_last[probe.equal] {
+            return at(probe.equal, Test::IsNull);
         }
         for column in (0..probe.equal).rev() {
             if !index.anchor_is_null(column) {
@@ -243,7 +250,7 @@ impl Skipper {
 }
 
 fn first_probe(walk: Walk, element: usize, scouting: bool) -> Probe {
-    let test = walk.nulls_last.first().map(|nulls_last| if *nulls_last { Test::NotNull } else { Test::IsNull });
+    let test = (!walk.nulls_last.is_empty()).then_some(Test::Any);
     Probe { element, equal: 0, test, scouting: scouting && test.is_some() }
 }
 
@@ -298,6 +305,7 @@ mod tests {
             keys[0] as usize == element
                 && keys[1..=equal] == self.anchor.0[1..=equal]
                 && test.is_none_or(|test| match test {
+                    Test::Any => true,
                     Test::IsNull => keys[equal + 1] == 0,
                     Test::NotNull => keys[equal + 1] != 0,
                     Test::AfterAnchor => keys[equal + 1] > self.anchor.0[equal + 1],

@@ -1,8 +1,8 @@
 //! Points a stock index scan at one range of its index after another.
 //!
 //! The scan reads its keys from an array of ours: its own keys and the probe's, in column order. A btree fixes the
-//! number of keys when the scan opens, so the last key is repeated to fill the array. Visibility, filters, row
-//! policies and predicate locks all stay the scan's own.
+//! number of keys when the scan opens, so a probe with any keys repeats its last one to fill the array. Visibility,
+//! filters, row policies and predicate locks all stay the scan's own.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -65,24 +65,28 @@ impl ColumnKeys {
         }
     }
 
-    fn key(&self, test: Option<Test>, anchor: &[u64]) -> ScanKeyData {
+    fn key(&self, test: Option<Test>, anchor: &[u64]) -> Option<ScanKeyData> {
         let number = self.equal.sk_attno;
         let compare = |key| match self.stored.read(anchor) {
             Some(sk_argument) => ScanKeyData { sk_argument, ..key },
             None => null_test(number, pg_sys::SK_SEARCHNULL),
         };
-        match test {
+        Some(match test {
+            Some(Test::Any) => return None,
             None => compare(self.equal),
             Some(Test::AfterAnchor) => compare(self.after),
             Some(Test::IsNull) => null_test(number, pg_sys::SK_SEARCHNULL),
             Some(Test::NotNull) => null_test(number, pg_sys::SK_SEARCHNOTNULL),
-        }
+        })
     }
 }
 
 pub struct Prober {
     child: Child,
-    descriptor: *const IndexScanDesc,
+    /// Fields of the scan. Only an index-only scan keeps a page of the visibility map.
+    descriptor: *mut IndexScanDesc,
+    count: *mut c_int,
+    map_page: *mut pg_sys::Buffer,
     /// The scan's own keys, whose values it computes on each rescan, and the array that it reads instead.
     own: *const [ScanKeyData],
     active: *mut [ScanKeyData],
@@ -98,15 +102,20 @@ impl Prober {
     pub fn new(child: Child, spec: &IndexSpec, stored: &[Column]) -> Self {
         let state = child.state();
         // SAFETY: the tag tells the type. The scan has not been opened, and keeps these fields as long as the query.
-        let (keys, count, descriptor) = unsafe {
+        let (keys, count, descriptor, map_page) = unsafe {
             match (*state).type_ {
                 NodeTag::T_IndexScanState => {
                     let scan = &mut *state.cast::<IndexScanState>();
-                    (&mut scan.iss_ScanKeys, &mut scan.iss_NumScanKeys, &raw const scan.iss_ScanDesc)
+                    (&mut scan.iss_ScanKeys, &mut scan.iss_NumScanKeys, &raw mut scan.iss_ScanDesc, ptr::null_mut())
                 }
                 NodeTag::T_IndexOnlyScanState => {
                     let scan = &mut *state.cast::<IndexOnlyScanState>();
-                    (&mut scan.ioss_ScanKeys, &mut scan.ioss_NumScanKeys, &raw const scan.ioss_ScanDesc)
+                    (
+                        &mut scan.ioss_ScanKeys,
+                        &mut scan.ioss_NumScanKeys,
+                        &raw mut scan.ioss_ScanDesc,
+                        &raw mut scan.ioss_VMBuffer,
+                    )
                 }
                 _ => pgrx::error!("PartitionTopN's index strategy needs an index scan as its child"),
             }
@@ -123,6 +132,8 @@ impl Prober {
         Self {
             child,
             descriptor,
+            count,
+            map_page,
             own,
             active: ptr::slice_from_raw_parts_mut(*keys, total),
             columns: spec.columns.iter().zip(stored).map(|(column, stored)| ColumnKeys::new(column, *stored)).collect(),
@@ -178,17 +189,35 @@ impl Prober {
         });
         let tests = std::iter::repeat_n(None, probe.equal).chain(probe.test.map(Some));
         self.building.clear();
-        self.building.extend(own.chain(self.columns.iter().zip(tests).map(|(column, test)| column.key(test, anchor))));
+        self.building
+            .extend(own.chain(self.columns.iter().zip(tests).filter_map(|(column, test)| column.key(test, anchor))));
         self.building.sort_unstable_by_key(|key| key.sk_attno);
         if let Some(last) = self.building.last().copied() {
             self.building.resize(active.len(), last);
             active.copy_from_slice(&self.building);
         }
+        let count = self.building.len() as c_int;
         // SAFETY: the array has the count that the scan was opened with. One that is not open yet reads it as it opens.
         unsafe {
+            self.set_count(count);
             let scan = *self.descriptor;
             if !scan.is_null() {
-                protect(|| index_rescan(scan, active.as_mut_ptr(), active.len() as c_int, ptr::null_mut(), 0));
+                protect(|| index_rescan(scan, active.as_mut_ptr(), count, ptr::null_mut(), 0));
+            }
+        }
+    }
+
+    /// Closes the scan if it was opened for another number of keys. It opens again when it is asked for a row.
+    fn set_count(&mut self, count: c_int) {
+        // SAFETY: the fields are the scan's, which is between rows. Opening forgets the map's page without unpinning it.
+        unsafe {
+            if self.count.replace(count) == count || (*self.descriptor).is_null() {
+                return;
+            }
+            pg_sys::index_endscan(self.descriptor.replace(ptr::null_mut()));
+            if let Some(page) = self.map_page.as_mut().filter(|page| **page != pg_sys::InvalidBuffer as pg_sys::Buffer)
+            {
+                pg_sys::ReleaseBuffer(std::mem::take(page));
             }
         }
     }
