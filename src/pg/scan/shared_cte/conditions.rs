@@ -1,15 +1,13 @@
 //! Describes a reader's conditions to [`lookup`], which gives each its role.
 
-use std::ffi::c_void;
-
 use pgrx::pg_sys::{self, NodeTag, Oid, OpExpr, Param, ParamPathInfo, PlaceHolderVar, QualCost, RestrictInfo};
 
 use super::reader::{Reader, variables_in};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::lookup::{self, Condition, Role, Shape};
 use crate::pg::expr_facts::facts_of;
-use crate::pg::guard::boundary;
 use crate::pg::node::Node;
+use crate::pg::walk::descendants;
 
 #[derive(Clone, Copy)]
 pub struct Clause {
@@ -144,14 +142,14 @@ impl Inputs {
             inputs.row |= is_own;
             inputs.other_relation |= !is_own;
         }
-        visit(expression, &mut |node| {
+        for (node, _) in descendants([expression]) {
             inputs.opaque |= matches!(node.tag(), NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan);
             if let Some(placeholder) = node.cast::<PlaceHolderVar>() {
                 inputs.opaque = true;
                 // SAFETY: both are sets of relations.
                 inputs.other_relation |= !unsafe { pg_sys::bms_is_subset(placeholder.phrels, reader.rel.relids) };
             }
-        });
+        }
         inputs
     }
 
@@ -163,25 +161,6 @@ impl Inputs {
 
 /// The values that come from enclosing queries and InitPlans.
 pub fn parameters_in(expression: Node) -> Vec<Node<Param>> {
-    let mut found = Vec::new();
-    visit(expression, &mut |node| {
-        found.extend(node.cast::<Param>().filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC));
-    });
-    found
-}
-
-/// Calls `visitor` on every node of a planned expression.
-fn visit(expression: Node, mut visitor: &mut dyn FnMut(Node)) {
-    unsafe extern "C-unwind" fn step(node: *mut pg_sys::Node, context: *mut c_void) -> bool {
-        // SAFETY: the walker passes a child or null, and the context that `visit` made.
-        boundary(|| unsafe {
-            Node::from_ptr(node).is_some_and(|child| {
-                (*context.cast::<&mut dyn FnMut(Node)>())(child);
-                pg_sys::expression_tree_walker(node, Some(step), context)
-            })
-        })
-    }
-    visitor(expression);
-    // SAFETY: the expression is well formed, and `visitor` outlives the walk.
-    unsafe { pg_sys::expression_tree_walker(expression.as_ptr(), Some(step), (&raw mut visitor).cast()) };
+    let parameters = descendants([expression]).filter_map(|(node, _)| node.cast::<Param>());
+    parameters.filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).collect()
 }
