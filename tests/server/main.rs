@@ -1,3 +1,16 @@
 //! Tests of a release build in real servers. They are one program, so that they link once and share a cluster.
 
+mod concurrency;
 mod differential;
+mod documentation;
+mod errors;
+mod examples;
+mod explain;
+mod faults;
+mod fixture;
+mod functions;
+mod huge;
+mod leaks;
+mod loading;
+mod neighbours;
+mod settings;

@@ -1,0 +1,62 @@
+//! The plainest use of each feature, and how much work the index strategy does.
+
+use winnow_tests::mode::Mode;
+use winnow_tests::plan::{Feature, Plan};
+
+use crate::fixture::*;
+
+const FIFTY_GROUPS: &str = "
+    CREATE TABLE t AS SELECT i * 7919::bigint % 300007 AS a, i % 50 AS b FROM generate_series(1, 300000) i; ANALYZE t";
+const NUMBERED: &str = "row_number() OVER (PARTITION BY b ORDER BY a) AS num";
+
+#[test]
+fn a_filter_or_a_limit_on_the_rank_uses_partition_topn_by_default() {
+    let mut session = Database::new(FIFTY_GROUPS).connect(Mode::Default);
+    for query in [
+        format!("SELECT * FROM (SELECT *, {NUMBERED} FROM t) tt WHERE num <= 10"),
+        format!("SELECT {NUMBERED} FROM t LIMIT 10"),
+        format!("SELECT {NUMBERED} FROM t ORDER BY num LIMIT 10"),
+    ] {
+        assert_shows(&mut session, &query, Feature::HashTopN);
+        assert_stock_answer(&mut session, &query);
+    }
+}
+
+#[test]
+fn a_cte_is_shared_above_the_threshold_and_inlined_at_it() {
+    let mut session = Database::new(&FIFTY_GROUPS.replace("300000", "3000")).connect(Mode::Forced);
+    let query = "WITH cte AS (SELECT b FROM t) SELECT * FROM t WHERE a IN (SELECT b FROM cte)
+                 UNION ALL SELECT * FROM t WHERE a IN (SELECT b FROM cte)";
+    let shared = Plan::of(&mut session, "COSTS OFF", query);
+    assert_eq!(shared.with(Feature::SharedScan).len(), 2, "{shared:?}");
+    assert_eq!(shared.nodes().iter().filter(|node| node["Subplan Name"] == "CTE cte").count(), 1, "{shared:?}");
+    assert_stock_answer(&mut session, query);
+
+    session.run("SET winnow.inline_cte_referenced_threshold = 2");
+    let inlined = session.plan(query);
+    assert!(!inlined.contains("CTE") && !inlined.contains("SharedCteScan"), "{inlined}");
+    assert_stock_answer(&mut session, query);
+
+    session.run("SET winnow.inline_cte_referenced_threshold = 0");
+    assert_shows(&mut session, "WITH cte AS (SELECT b FROM t) SELECT * FROM cte", Feature::SharedScan);
+}
+
+#[test]
+fn the_index_strategy_reads_buffers_for_each_group_and_not_for_each_row() {
+    let mut session = Database::new("").connect(Mode::Default);
+    let mut buffers = |rows: usize, groups: usize| {
+        session.run(&format!(
+            "DROP TABLE IF EXISTS t;
+             CREATE TABLE t AS SELECT i AS id, i % {groups} AS g, -i AS v, 'n' AS note FROM generate_series(1, {rows}) i;
+             CREATE INDEX ON t (g, v, id);
+             ANALYZE t"
+        ));
+        let plan = Plan::of(&mut session, "ANALYZE, BUFFERS", &top_two("t WHERE note = 'n'"));
+        assert!(plan.shows(Feature::IndexTopN), "{plan:?}");
+        ["Shared Hit Blocks", "Shared Read Blocks"].map(|label| plan.0["Plan"][label].as_u64().unwrap()).iter().sum()
+    };
+    let [base, more_rows, more_groups]: [u64; 3] = [buffers(30_000, 20), buffers(300_000, 20), buffers(300_000, 200)];
+    // Ten times the rows add one level to the index.
+    assert!(more_rows <= 2 * base, "{base} buffers, and {more_rows} at ten times the rows");
+    assert!(more_groups >= 5 * more_rows, "{more_rows} buffers, and {more_groups} at ten times the groups");
+}

@@ -1,0 +1,132 @@
+//! The functions in the schema `winnow`.
+
+use winnow_tests::mode::Mode;
+use winnow_tests::session::{Answer, Session, literal};
+use winnow_tests::sql_files;
+
+use crate::fixture::*;
+
+const TAKING_A_QUERY: [&str; 3] = ["explain", "rewrite", "verify"];
+
+fn call(function: &str, query: &str) -> String {
+    format!("SELECT * FROM winnow.{function}({})", literal(query))
+}
+
+fn same_result(session: &mut Session, query: &str) -> String {
+    session.text(&format!("SELECT same_result FROM winnow.verify({})", literal(query)))
+}
+
+#[test]
+fn the_workload_and_its_rewrites_give_stock_answers() {
+    let mut stock = CLUSTER.create_workload("workload", 100_000);
+    stock.enter(Mode::Stock);
+    let mut rewritten = 0;
+    for (name, query) in sql_files("bench/workload/queries") {
+        let expected = Ok(stock.run(&query).sorted());
+        let untouched = stock.text(&call("rewrite", &query));
+        for mode in [Mode::Default, Mode::Forced] {
+            let mut session = CLUSTER.connect("workload");
+            session.enter(mode);
+            assert_same(&expected, &session.try_run(&query).map(Answer::sorted), &name);
+            let sql = session.text(&call("rewrite", &query));
+            assert_same(&expected, &stock.try_run(&sql).map(Answer::sorted), &format!("{name} rewritten: {sql}"));
+            rewritten += usize::from(sql != untouched);
+        }
+    }
+    assert!(rewritten > 0, "winnow.rewrite changed no query");
+}
+
+#[test]
+fn bad_sql_gets_postgresql_s_own_error_and_position() {
+    let mut session = Database::with_tables("").connect(Mode::Default);
+    for (function, query) in
+        TAKING_A_QUERY.into_iter().flat_map(|f| [(f, "SELECT FROM WHERE"), (f, "SELECT nope FROM heap")])
+    {
+        let (direct, inside) = (session.error(query), session.error(&call(function, query)));
+        assert_eq!((inside.code(), inside.message()), (direct.code(), direct.message()));
+        let Some(&postgres::error::ErrorPosition::Original(position)) = direct.position() else { panic!("{direct}") };
+        assert_eq!(
+            inside.position(),
+            Some(&postgres::error::ErrorPosition::Internal { position, query: query.into() })
+        );
+    }
+}
+
+#[test]
+fn each_takes_exactly_one_statement() {
+    let mut session = Database::with_tables("").connect(Mode::Default);
+    for function in TAKING_A_QUERY {
+        assert!(session.run(&call(function, "-- first\nSELECT 1; /* last */")).count > 0);
+        for query in ["", "SELECT 1; SELECT 2", "DROP TABLE heap"] {
+            assert_ne!(session.error(&call(function, query)).code().code(), "XX000", "{function}: {query}");
+        }
+    }
+    assert_eq!(session.text("SELECT count(*) FROM heap"), "10000");
+}
+
+#[test]
+fn each_checks_the_caller_s_privileges() {
+    let mut session = Database::with_tables("CREATE VIEW hidden AS TABLE sorted").connect(Mode::Default);
+    session.run(
+        "CREATE ROLE function_caller; GRANT SELECT (id, g, v) ON heap TO function_caller; SET ROLE function_caller",
+    );
+    for function in TAKING_A_QUERY {
+        session.run(&call(function, &top_two("heap")));
+        for query in [&top_two("sorted"), "SELECT note FROM heap", "TABLE hidden"] {
+            assert_eq!(session.error(&call(function, query)).code().code(), "42501", "{function}: {query}");
+        }
+    }
+}
+
+#[test]
+fn explain_and_rewrite_execute_nothing_and_verify_refuses_to_write() {
+    let mut session = Database::with_tables("CREATE SEQUENCE calls").connect(Mode::Default);
+    for function in ["explain", "rewrite"] {
+        session.run(&call(function, "SELECT nextval('calls') FROM heap"));
+        session.run(&call(function, "DELETE FROM heap"));
+    }
+    for query in
+        ["DELETE FROM heap", "WITH gone AS (DELETE FROM heap RETURNING id) TABLE gone", "SELECT nextval('calls')"]
+    {
+        assert_ne!(session.error(&call("verify", query)).code().code(), "XX000", "{query}");
+    }
+    assert_eq!(session.text("SELECT count(*) || ' ' || nextval('calls') FROM heap"), "10000 1");
+}
+
+#[test]
+fn explain_names_the_node_the_reason_and_the_index() {
+    let mut session = Database::with_tables("").connect(Mode::Default);
+    let declined = top_two("heap").replace("SELECT id,", "SELECT lead(id) OVER (PARTITION BY g ORDER BY v, id),");
+    for (query, words) in [(top_two("heap"), &["PartitionTopN", "CREATE INDEX"][..]), (declined, &["lead()"])] {
+        let text = session.text(&call("explain", &query));
+        let json = session.text(&format!("SELECT * FROM winnow.explain({}, 'json')", literal(&query)));
+        assert!(serde_json::from_str::<serde_json::Value>(&json).is_ok(), "{json}");
+        assert!(words.iter().all(|word| text.contains(word) && json.contains(word)), "{text}\n{json}");
+    }
+    let advice = session.text(&call("explain", &top_two("heap")));
+    session.run(regex_lite::Regex::new("CREATE INDEX.*").unwrap().find(&advice).unwrap().as_str());
+    assert_shows(&mut session, &top_two("heap"), winnow_tests::plan::Feature::IndexTopN);
+}
+
+#[test]
+fn verify_tells_equal_answers_from_different_ones() {
+    let mut session = Database::with_tables("").connect(Mode::Forced);
+    for node in NODES {
+        assert_eq!(same_result(&mut session, &query_using(node, "true")), "t");
+    }
+    assert_eq!(same_result(&mut session, "SELECT current_setting('winnow.enabled')"), "f");
+    assert_eq!(session.text("SHOW winnow.enabled"), "on");
+}
+
+#[test]
+fn status_gives_the_version_and_this_connection_s_counts() {
+    let database = Database::with_tables("");
+    let mut session = database.connect(Mode::Default);
+    let version = session.text("SELECT extversion FROM pg_extension WHERE extname = 'pg_winnow'");
+    assert!(session.column("SELECT value FROM winnow.status()").contains(&version));
+    let total = |session: &mut Session| session.rule_counts().unwrap().values().sum::<u64>();
+    assert_eq!(total(&mut session), 0);
+    session.run(&top_two("heap"));
+    assert!(total(&mut session) > 0);
+    assert_eq!(total(&mut database.connect(Mode::Default)), 0);
+}

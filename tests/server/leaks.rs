@@ -1,0 +1,87 @@
+//! A backend's private memory stays flat. `make leaks` runs the full counts.
+
+use winnow_tests::mode::Mode;
+use winnow_tests::plan::Feature;
+use winnow_tests::session::{Session, literal};
+
+use crate::fixture::*;
+
+const FUNCTIONS: &str = "
+    CREATE FUNCTION resident_kb() RETURNS int LANGUAGE sql VOLATILE
+      AS $$ SELECT substring(pg_read_file('/proc/self/status') FROM 'RssAnon:\\s*(\\d+)')::int $$;
+    -- Raises part of the way through each node's input.
+    CREATE FUNCTION pass(id int) RETURNS boolean LANGUAGE sql IMMUTABLE AS 'SELECT 1 / (id % 10 - 9 + id / 140 * 10) < 9';";
+
+/// Room for the allocators to settle. The full counts make it a few bytes for each repetition.
+const ALLOWED_KB: i64 = 400;
+
+fn repetitions(full: usize) -> usize {
+    if std::env::var_os("WINNOW_FULL_COUNTS").is_some() { full } else { full / 50 }
+}
+
+fn connect() -> Session {
+    let mut session = Database::new(&(tables(150) + FUNCTIONS)).connect(Mode::Forced);
+    session.run("SET statement_timeout = 0; SET enable_seqscan = off");
+    session
+}
+
+#[track_caller]
+fn assert_flat(what: &str, count: usize, samples: &[String]) {
+    let [before, after] = [&samples[0], &samples[1]].map(|sample| sample.parse::<i64>().unwrap());
+    println!("{what}: {before} kB, and {after} kB after {count} more");
+    assert!(after - before <= ALLOWED_KB, "{what} grew from {before} kB to {after} kB over {count} repetitions");
+}
+
+fn assert_executions_are_flat(session: &mut Session, what: &str, mut execute: impl FnMut(&mut Session)) {
+    let count = repetitions(100_000);
+    let samples = [500, count].map(|times| {
+        (0..times).for_each(|_| execute(session));
+        session.text("SELECT resident_kb()")
+    });
+    assert_flat(what, count, &samples);
+}
+
+#[test]
+fn planning_and_running_leak_nothing() {
+    let mut session = connect();
+    let rewritten = "WITH c AS (SELECT g, id, sum(v) AS v FROM heap GROUP BY g, id)
+                     SELECT * FROM c a JOIN c b USING (id) WHERE a.g = 1 AND b.g < 3";
+    let nodes = NODES.map(|node| (node, query_using(node, "true")));
+    for (node, query) in nodes.into_iter().chain([(Feature::SharedScan, rewritten.into())]) {
+        assert_shows(&mut session, &query, node);
+        assert_executions_are_flat(&mut session, &format!("{node:?}"), |session| drop(session.run(&query)));
+    }
+}
+
+#[test]
+fn errors_leak_nothing() {
+    let mut session = connect();
+    for node in NODES {
+        let query = query_using(node, "pass(id)");
+        assert_shows(&mut session, &query, node);
+        let caught = format!("DO $$ BEGIN EXECUTE {}; EXCEPTION WHEN division_by_zero THEN END $$", literal(&query));
+        let in_planning = query_using(node, "id > 1 / 0");
+        let mut failing = [&query, &in_planning].into_iter().cycle();
+        assert_executions_are_flat(&mut session, &format!("{node:?}, failing"), |session| {
+            assert_eq!(session.error(failing.next().unwrap()).code().code(), "22012");
+        });
+        assert_executions_are_flat(&mut session, &format!("{node:?}, caught"), |session| drop(session.run(&caught)));
+    }
+}
+
+#[test]
+fn rescans_leak_nothing() {
+    let mut session = connect();
+    let count = repetitions(1_000_000);
+    let rebuilt = NODES.map(|node| (node, query_using(node, "id <= 30 AND id <> o.i % 7")));
+    let probed = (Feature::KeyedScan, "SELECT * FROM stored WHERE stored.id = o.i % 200".to_owned());
+    for (node, inner) in rebuilt.into_iter().chain([probed]) {
+        let query = format!(
+            "WITH stored AS MATERIALIZED (TABLE heap)
+             SELECT resident_kb() FROM (SELECT generate_series(-2000, {count}) AS i) o
+             WHERE CASE WHEN (SELECT count(r::text) FROM ({inner}) r) >= 0 THEN o.i IN (0, {count}) END"
+        );
+        assert_shows(&mut session, &query, node);
+        assert_flat(&format!("{node:?}, rescanned"), count, &session.column(&query));
+    }
+}
