@@ -14,3 +14,4 @@ mod leaks;
 mod loading;
 mod neighbours;
 mod settings;
+mod shared_cte;
