@@ -76,7 +76,7 @@ impl Call {
 }
 
 fn refuse(code: pgrx::PgSqlErrorCode, message: &str, hint: &str) -> ! {
-    std::panic::panic_any(
-        pg_sys::panic::ErrorReport::new(code, message.to_owned(), "pg_winnow").set_hint(hint.to_owned()),
-    )
+    let report = pg_sys::panic::ErrorReport::new(code, message.to_owned(), "pg_winnow").set_hint(hint.to_owned());
+    // Unlike a panic, this adds no Rust backtrace to the error.
+    std::panic::resume_unwind(Box::new(report))
 }

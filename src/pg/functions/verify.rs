@@ -112,26 +112,19 @@ fn run(statement: &Statement, enabled: &CStr) -> (Digest, Duration) {
         digest: Digest::default(),
         overhead: Duration::ZERO,
     };
-    // SAFETY: the settings are put back below, or by the abort after an error. The receiver outlives the run.
+    // SAFETY: both are put back below, or by the abort after an error. The receiver outlives the run.
     let elapsed = unsafe {
+        // From 16 on, the setting behind this flag cannot be changed for the length of a call.
+        let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(true);
         let level = pg_sys::NewGUCNestLevel();
-        for (name, value) in [(c"transaction_read_only", c"on"), (c"winnow.enabled", enabled)] {
-            let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
-            pg_sys::set_config_option(
-                name.as_ptr(),
-                value.as_ptr(),
-                context,
-                source,
-                pg_sys::GucAction::GUC_ACTION_SAVE,
-                true,
-                0,
-                false,
-            );
-        }
+        let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+        let (name, action) = (c"winnow.enabled".as_ptr(), pg_sys::GucAction::GUC_ACTION_SAVE);
+        pg_sys::set_config_option(name, enabled.as_ptr(), context, source, action, true, 0, false);
         let start = Instant::now();
         statement.run((&raw mut receiver).cast());
         let elapsed = start.elapsed();
         pg_sys::AtEOXact_GUC(true, level);
+        pg_sys::XactReadOnly = was_read_only;
         pg_sys::MemoryContextDelete(receiver.memory);
         elapsed
     };
