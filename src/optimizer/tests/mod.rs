@@ -1,1 +1,30 @@
+//! The optimizer's tests, written as SQL. They need no server.
 
+mod case;
+mod query;
+mod sql;
+
+mod inlining;
+mod join_keys;
+mod limits;
+mod memo;
+mod plans;
+mod predicate;
+mod producers;
+mod repeats;
+mod search;
+mod settings;
+mod windows;
+
+use super::rules::RULES;
+
+#[test]
+fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
+    let cases =
+        [inlining::CASES, join_keys::CASES, limits::CASES, producers::CASES, repeats::CASES, windows::CASES].concat();
+    for rule in RULES.iter().map(|rule| rule.name) {
+        let has = |check| cases.contains(&(rule, check));
+        assert!(has("fires"), "{rule} has no case where it fires");
+        assert!(has("declines") || has("ignores"), "{rule} has no case where it must not fire");
+    }
+}
