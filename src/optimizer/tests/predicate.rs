@@ -63,8 +63,13 @@ fn conditions() -> impl Strategy<Value = Vec<Scalar>> {
     vec(condition(), 0..4)
 }
 
+/// Drawn from one small pool, so that arms often have conditions in common.
+fn overlapping_arms() -> impl Strategy<Value = Vec<Vec<Scalar>>> {
+    vec(condition(), 5).prop_flat_map(|pool| vec(prop::sample::subsequence(pool, 1..4), 1..6))
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 512, failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn what_is_implied_about_some_columns_follows_and_reads_no_other(given in conditions(), last in 0..=4) {
@@ -81,7 +86,7 @@ proptest! {
     }
 
     #[test]
-    fn either_passes_the_rows_that_some_arm_passes(arms in vec(conditions(), 1..4)) {
+    fn either_passes_the_rows_that_some_arm_passes(arms in overlapping_arms()) {
         let derived = either(arms.clone());
         prop_assert!(all_rows().all(|row| arms.iter().any(|arm| passes(arm, &row)) == passes(&derived, &row)));
     }

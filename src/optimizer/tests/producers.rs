@@ -32,8 +32,10 @@ cases! {
             read_twice(GROUPED, "a.g = 1 AND a.total > 0 AND b.g = 2"),
             ["filter c: (g = 1 OR g = 2) AND (g = 2 OR (g = 1 AND total > 0))"],
         );
-        only_the_safe_part_moves:
-            fires(read_twice(TABLE, "a.g = 1 AND raises(a.v) > 0 AND b.g = 1 AND raises(b.v) > 0"), ["filter c: g = 1"]);
+        only_the_safe_part_moves: fires(
+            read_twice(TABLE, "a.g = 1 AND raises(a.v) > 0 AND b.g = 1 AND raises(b.v) > 0"),
+            ["filter c: g = 1"],
+        );
         numeric_comparison: fires(read_twice("SELECT n FROM t GROUP BY n", "a.n > 1 AND b.n > 1"), ["filter c: n > 1"]);
         reader_in_a_sublink: fires(
             with(TABLE, "SELECT * FROM c a WHERE a.g = 1 AND EXISTS (SELECT 1 FROM c b WHERE b.g = 2 AND b.id = a.id)"),
