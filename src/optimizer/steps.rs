@@ -76,8 +76,11 @@ fn rewrite_window(plan: &Plan, place: &Place, context: &Context, session: &mut S
         _ if place.demand.volatile.is_some() => Decline::Volatile,
         _ => Decline::NoBound,
     };
-    session.report.decline(Some(Subject::Window(plan.origin().block)), reason);
-    result.input().unwrap_or(plan).clone()
+    let window = result.input().unwrap_or(plan);
+    if !matches!(window.input().and_then(Plan::logical), Some(Logical::PartitionTopN(_))) {
+        session.report.decline(Some(Subject::Window(plan.origin().block)), reason);
+    }
+    window.clone()
 }
 
 fn moved_filter(producer: &Plan) -> &[Scalar] {

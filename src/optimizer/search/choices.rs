@@ -18,7 +18,7 @@ use crate::optimizer::steps::sort_inner_copies_first;
 pub type Selection = BTreeSet<usize>;
 
 enum Alternative {
-    Share { cte: CteId, block: BlockId, size: usize },
+    Share { cte: CteId, block: BlockId, size: usize, reads_stored_cte: bool },
     Inline { cte: CteId, edit: Edit, demand: Demand },
     PassKeys(KeyPass),
 }
@@ -67,6 +67,8 @@ impl<'a> Choices<'a> {
                 .into_iter()
                 .for_each(|group| occurrences.entry(group).or_default().push(demand.clone()));
         }
+        // A CTE with so few readers would be inlined again.
+        occurrences.retain(|_, demands| demands.len() > session.settings.inline_threshold);
         memo.apply_rules(Phase::Offer, &ctes, &occurrences, session);
         memo.apply_rules(Phase::Implement, &ctes, &occurrences, session);
 
@@ -86,6 +88,13 @@ impl<'a> Choices<'a> {
             }
             plan.clone()
         });
+        // Copies that are spelled differently differ in size, and must still sort together.
+        let mut sizes = BTreeMap::new();
+        for choice in &mut all {
+            if let Alternative::Share { cte, size, .. } = &mut choice.alternative {
+                *size = *sizes.entry(*cte).or_insert(*size);
+            }
+        }
         Self { plan, ctes, all, explored }
     }
 
@@ -94,7 +103,7 @@ impl<'a> Choices<'a> {
         let mut families = BTreeMap::<_, Family>::new();
         for (index, choice) in self.all.iter().enumerate() {
             let (rank, subject) = match choice.alternative {
-                Alternative::Share { cte, block, size } => {
+                Alternative::Share { cte, block, size, .. } => {
                     ((0, usize::MAX - size, Some(cte)), Some(Subject::Repeated(block)))
                 }
                 Alternative::Inline { cte, .. } => {
@@ -112,6 +121,15 @@ impl<'a> Choices<'a> {
         self.all[index].is_restricted
     }
 
+    /// Whether `winnow.force` takes the family. It keeps each reader of a stored CTE, so that tests reach them all.
+    pub fn is_forced(&self, family: &Family) -> bool {
+        self.taken(&family.members).all(|choice| match choice.alternative {
+            Alternative::Share { reads_stored_cte, .. } => !reads_stored_cte,
+            Alternative::Inline { .. } => false,
+            Alternative::PassKeys(_) => true,
+        })
+    }
+
     pub fn inlines(&self, family: &Family) -> bool {
         self.taken(&family.members).any(|choice| matches!(choice.alternative, Alternative::Inline { .. }))
     }
@@ -124,7 +142,7 @@ impl<'a> Choices<'a> {
     pub fn edits(&self, selection: &Selection) -> Vec<Edit> {
         let mut repeats = BTreeMap::<_, Vec<(&Choice, BlockId)>>::new();
         for choice in self.taken(selection) {
-            if let Alternative::Share { cte, block, size } = choice.alternative {
+            if let Alternative::Share { cte, block, size, .. } = choice.alternative {
                 repeats.entry((usize::MAX - size, cte)).or_default().push((choice, block));
             }
         }
@@ -268,7 +286,9 @@ fn alternatives(
     for physical in memo.implementations(plan) {
         match (physical, plan.logical()) {
             (Physical::SharedCteScan(consumer), Some(Logical::Output(_))) if is_subquery() => {
-                found.push(Alternative::Share { cte: consumer.cte, block: plan.origin().block, size: plan.size() });
+                let reads_stored_cte = plan.operators().any(|operator| matches!(operator, Logical::CteConsumer(_)));
+                let (cte, block, size) = (consumer.cte, plan.origin().block, plan.size());
+                found.push(Alternative::Share { cte, block, size, reads_stored_cte });
             }
             (Physical::InlinedScan(_), Some(Logical::CteConsumer(consumer))) => {
                 let demand = place.demand.on_source(consumer.source);

@@ -31,7 +31,7 @@ pub fn choose(plan: &Plan, oracle: &mut dyn CostOracle, session: &mut Session) -
     let choices = Choices::find(plan, session);
     let families = choices.families();
     let selection = if session.settings.force {
-        let ours = families.iter().filter(|family| !choices.inlines(family));
+        let ours = families.iter().filter(|family| choices.is_forced(family));
         ours.flat_map(|family| family.members.iter().copied()).collect()
     } else if families.is_empty() {
         Selection::new()

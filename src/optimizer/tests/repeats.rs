@@ -73,7 +73,6 @@ cases! {
 }
 
 #[test]
-#[ignore = "the search splits the copies of one group by their numbers of operators"]
 fn copies_with_different_numbers_of_operators_are_shared() {
     fires("normalize_inner_joins", joins("t JOIN u ON t.g = u.id", "u, t WHERE u.id = t.g"), SHARED);
 }

@@ -150,7 +150,6 @@ cases! {
 }
 
 #[test]
-#[ignore = "a window that has been cut is still reported as having no bound"]
 fn a_bounded_window_without_a_strategy_gives_the_strategys_reason() {
     let functions = "count(*) OVER (PARTITION BY bits), rank() OVER (PARTITION BY bits ORDER BY v)";
     declines("hash_topn", top_three(functions), Unhashable);
