@@ -3,6 +3,7 @@
 mod carrier;
 mod compat;
 mod counters;
+mod estimates;
 mod expr_facts;
 mod fields;
 mod functions;

@@ -60,3 +60,31 @@ fn the_index_strategy_reads_buffers_for_each_group_and_not_for_each_row() {
     assert!(more_rows <= 2 * base, "{base} buffers, and {more_rows} at ten times the rows");
     assert!(more_groups >= 5 * more_rows, "{more_rows} buffers, and {more_groups} at ten times the groups");
 }
+
+#[test]
+fn a_cte_joined_on_correlated_columns_is_not_taken_for_one_row() {
+    let mut session = Database::new(
+        "CREATE TABLE sale AS SELECT i AS id, i AS ticket, i AS item FROM generate_series(1, 5000) i;
+         CREATE TABLE refund AS SELECT * FROM sale WHERE id % 5 = 0;
+         ANALYZE sale, refund",
+    )
+    .connect(Mode::Default);
+    let mut estimate = |clause: &str| {
+        let query = format!(
+            "WITH c AS MATERIALIZED (SELECT s.id FROM sale s JOIN refund r USING (ticket, item) {clause}) TABLE c"
+        );
+        Plan::of(&mut session, "COSTS", &query).0["Plan"]["Plan Rows"].as_u64().unwrap()
+    };
+    assert_eq!(["", "WHERE s.id = 5", "LIMIT 1"].map(&mut estimate), [1000, 1, 1]);
+}
+
+#[test]
+fn pricing_a_lookup_calls_no_function_that_stock_leaves_uncalled() {
+    let mut session = Database::with_tables(
+        "CREATE FUNCTION fails() RETURNS int STABLE LANGUAGE plpgsql AS $$BEGIN RAISE 'called'; END$$",
+    )
+    .connect(Mode::Forced);
+    let query =
+        "WITH c AS MATERIALIZED (TABLE heap) SELECT * FROM heap o LEFT JOIN c ON c.id = o.v + fails() WHERE o.id < 0";
+    assert_stock_answer(&mut session, query);
+}

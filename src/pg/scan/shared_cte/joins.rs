@@ -14,9 +14,14 @@ use pgrx::pg_sys::{
 use super::conditions::Conditions;
 use super::fields::as_path;
 use super::paths::keyed_path;
-use super::reader::Reader;
+use super::reader::{Reader, variables_in};
+use crate::optimizer::facts::Facts;
+use crate::pg::estimates::get_baserel_parampathinfo;
+use crate::pg::expr_facts::{Invocation, facts_of};
+use crate::pg::guard::protect;
 use crate::pg::gucs;
 use crate::pg::node::Node;
+use crate::pg::walk::descendants;
 
 /// The share of its reader's scan cost by which a safe join undercuts the loop that it replaces. Among join orders
 /// that look alike, those with fewer plain loops then win.
@@ -98,6 +103,9 @@ struct Lookup {
 
 impl Lookup {
     fn new(join: Join, reader: Reader) -> Option<Self> {
+        if estimate_could_raise(join) {
+            return None;
+        }
         let (kind, stock, parameters) = (loop_kind(join)?, reader.stock_path()?, parameters(join)?);
         let conditions = Conditions::of(reader, Some(parameters))?;
         let gains_keys = conditions.key_count() > Conditions::of(reader, None)?.key_count();
@@ -127,6 +135,16 @@ impl Lookup {
         }
         paths.into_iter().for_each(|path| self.join.rel.offer_path(path));
     }
+}
+
+/// Once a join's condition has moved into a scan, its estimate calls the stable functions that read no row.
+fn estimate_could_raise(join: Join) -> bool {
+    let conditions = join.extra.conditions().into_iter().filter_map(|condition| condition.expression());
+    descendants(conditions).any(|(node, _)| {
+        Invocation::of(node).is_some_and(|call| !call.function.is_immutable())
+            && variables_in([node]).is_empty()
+            && facts_of(node).any(Facts::CAN_RAISE)
+    })
 }
 
 fn undercut(path: Node<Path>, plain: Node<Path>, scan: Node<Path>) {
@@ -177,7 +195,7 @@ fn parameters(join: Join) -> Option<Node<ParamPathInfo>> {
             }
         }
         needed = pg_sys::bms_int_members(needed, join.outer.relids);
-        let parameters = pg_sys::get_baserel_parampathinfo(join.root.as_ptr(), join.inner.as_ptr(), needed);
+        let parameters = protect(|| get_baserel_parampathinfo(join.root.as_ptr(), join.inner.as_ptr(), needed));
         pg_sys::CurrentMemoryContext = memory;
         Node::from_ptr(parameters)
     }

@@ -4,6 +4,7 @@
 //! The child applies the conditions that are the same for every probe. The node keeps a private index of the rows
 //! that pass, filled only as far as probes have needed, and spilled to disk when it outgrows its memory.
 
+mod cardinality;
 mod conditions;
 mod exec;
 mod fields;

@@ -7,7 +7,7 @@ use super::exec::SharedCteScan;
 use super::fields::as_path;
 use super::plan::{self, PathSettings};
 use super::reader::{Reader, selectivity};
-use super::statistics;
+use super::{cardinality, statistics};
 use crate::algo::keyed_index::cost::{IndexShape, Prices};
 use crate::optimizer::lookup::Role;
 use crate::pg::node::{Node, list_of, members, or_null};
@@ -17,6 +17,7 @@ use crate::pg::{carrier, gucs};
 /// Corrects a marked reader's row estimate, and replaces its CTE Scan if enclosing queries give it keys.
 pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
     let Some(decision) = carrier::find_shared_read(entry) else { return };
+    cardinality::correct_reader(root, rel, entry);
     statistics::discount_producer_filter(root, rel, &decision);
     let Some(reader) = Reader::new(root, rel) else { return };
     let (Some(stock), Some(conditions)) = (reader.stock_path(), Conditions::of(reader, None)) else { return };

@@ -8,6 +8,8 @@ use pgrx::pg_sys::{
 };
 
 use crate::pg::carrier;
+use crate::pg::estimates::clauselist_selectivity;
+use crate::pg::guard::protect;
 use crate::pg::node::{Node, cells, list_of, members};
 
 /// A reader that a SharedCteScan may run.
@@ -85,7 +87,7 @@ pub fn selectivity(
 ) -> f64 {
     let (conditions, inner) = (list_of(conditions), pg_sys::JoinType::JOIN_INNER);
     // SAFETY: the conditions belong to `root`.
-    unsafe { pg_sys::clauselist_selectivity(root.as_ptr(), conditions, rel.relid as i32, inner, ptr::null_mut()) }
+    unsafe { protect(|| clauselist_selectivity(root.as_ptr(), conditions, rel.relid as i32, inner, ptr::null_mut())) }
 }
 
 /// The columns, of any relation, that planned expressions read.

@@ -6,6 +6,7 @@ use pgrx::pg_sys::{
     VariableStatData,
 };
 
+use super::cardinality::stored_rows;
 use super::conditions::parameters_in;
 use super::reader::{producer_of, selectivity, variables_in};
 use crate::optimizer::decision::SharedReadDecision;
@@ -109,7 +110,7 @@ struct Tracer {
 impl Tracer {
     fn stored_column(&mut self, root: Node<PlannerInfo>, entry: Node<RangeTblEntry>, column: i16) -> Option<Summary> {
         let (producer, plan) = producer_of(root, entry).filter(|_| !entry.self_reference)?;
-        self.output(producer, column, plan.plan_rows)
+        self.output(producer, column, stored_rows(producer, plan))
     }
 
     /// An output column of a query that returns `rows` rows.
