@@ -43,10 +43,8 @@ accessors!(WindowClause {
 });
 accessors!(TargetEntry { value: node(expr) -> Node });
 accessors!(SubLink { query: node(subselect) -> Query, test: node(testexpr) -> Node });
-accessors!(BoolExpr { arguments: list(args) -> Node });
 accessors!(OpExpr { arguments: list(args) -> Node });
 accessors!(ScalarArrayOpExpr { arguments: list(args) -> Node });
-accessors!(FuncExpr { arguments: list(args) -> Node });
 accessors!(WindowFunc { arguments: list(args) -> Node, filter: node(aggfilter) -> Node });
 accessors!(RelabelType { argument: node(arg) -> Node });
 accessors!(PlannerInfo { query: node(parse) -> Query });

@@ -11,6 +11,9 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use pgrx::pg_sys::{self, ErrorData, panic::pgrx_extern_c_guard};
+use pgrx::{PgSqlErrorCode, ereport};
+
+use crate::algo::allocation::OutOfMemory;
 
 unsafe extern "C-unwind" {
     fn ReThrowError(error: *mut ErrorData) -> !;
@@ -50,7 +53,14 @@ fn raise(payload: Box<dyn std::any::Any + Send>) -> ! {
     let error = match payload.downcast::<ServerError>() {
         Ok(error) => error.0,
         // SAFETY: the caller is a function called by PostgreSQL, and holds nothing that needs dropping.
-        Err(other) => unsafe { pgrx_extern_c_guard(|| resume_unwind(other)) },
+        Err(other) => unsafe {
+            pgrx_extern_c_guard(|| {
+                if other.is::<OutOfMemory>() {
+                    ereport!(ERROR, PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
+                }
+                resume_unwind(other)
+            })
+        },
     };
     // SAFETY: as above, and the error data is a complete copy.
     unsafe { ReThrowError(error) }

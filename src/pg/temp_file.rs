@@ -35,7 +35,7 @@ impl TempFileOwner {
 
     pub fn create(self) -> TempFile {
         // SAFETY: the closure holds nothing.
-        TempFile { file: unsafe { self.own(|| BufFileCreateTemp(false)) }, position: 0, size: 0 }
+        TempFile { file: unsafe { self.own(|| BufFileCreateTemp(false)) } }
     }
 
     /// Makes a raw call that opens a file.
@@ -62,38 +62,28 @@ impl TempFileOwner {
 /// Dropping does nothing: after an error the server deletes the file. Otherwise it must be closed.
 pub struct TempFile {
     file: *mut BufFile,
-    position: u64,
-    size: u64,
 }
 
 impl TempFile {
     /// The memory that an open file holds.
     pub const BUFFER_BYTES: usize = pg_sys::BLCKSZ as usize;
 
-    /// Moves to a byte position, at most the file's size.
-    pub fn seek(&mut self, position: u64) {
-        if position == self.position {
-            return;
+    pub fn rewind(&mut self) {
+        // SAFETY: the file is open.
+        if unsafe { protect(|| BufFileSeek(self.file, 0, 0, SEEK_SET)) } != 0 {
+            fail("could not rewind temporary file");
         }
-        // SAFETY: the file is open. The server carries an offset beyond the first segment into later ones.
-        if position > self.size || unsafe { protect(|| BufFileSeek(self.file, 0, position as _, SEEK_SET)) } != 0 {
-            fail("could not seek in temporary file");
-        }
-        self.position = position;
     }
 
     pub fn write(&mut self, bytes: &[u8]) {
         // SAFETY: the file is open, and the server only reads the slice.
         unsafe { protect(|| BufFileWrite(self.file, bytes.as_ptr().cast(), bytes.len())) };
-        self.position += bytes.len() as u64;
-        self.size = self.size.max(self.position);
     }
 
     /// Fills `bytes`, or raises an error if the file ends first.
     pub fn read(&mut self, bytes: &mut [u8]) {
         // SAFETY: the file is open, and the server writes at most the slice's length.
         let count = unsafe { protect(|| BufFileRead(self.file, bytes.as_mut_ptr().cast(), bytes.len())) };
-        self.position += count as u64;
         if count != bytes.len() {
             fail("unexpected end of temporary file");
         }

@@ -84,3 +84,25 @@ FETCH ALL FROM best;
 SET LOCAL work_mem = '700kB';
 SELECT count(*), sum(id * n) FROM (SELECT id, pad || id AS s, row_number() OVER (PARTITION BY id / 3 ORDER BY pad || id) AS r, count(*) OVER (PARTITION BY id / 3) AS n FROM big) x WHERE r = 1;
 SELECT count(*), sum(id), sum(length(pad)) FROM (SELECT id, pad, rank() OVER (PARTITION BY (id % 9973)::text ORDER BY v) AS r FROM big) x WHERE r = 1;
+
+-- case node_deeply_nested_bound: the plan holds a bound that the executor cannot read back
+CREATE FUNCTION nested(depth int) RETURNS bigint LANGUAGE plpgsql AS $$DECLARE test text := 'r <= 2'; n bigint; BEGIN FOR i IN 1..depth LOOP test := format('r <= %s %s (%s)', 2 + (depth - i + 1) % 2 * 2, (ARRAY['OR', 'AND'])[(depth - i + 1) % 2 + 1], test); END LOOP; EXECUTE format('SELECT sum(id) FROM (SELECT id, rank() OVER (PARTITION BY s ORDER BY id) AS r FROM kinds) x WHERE %s', replace(test, '(r <= 2)', '(r <= 3 AND r < (SELECT 9))')) INTO n; RETURN n; END$$;
+SELECT depth, nested(depth) FROM generate_series(45, 70) depth;
+
+-- case node_operator_without_hash_function: an equality is hashed because it says that it can be
+CREATE FUNCTION same(int, int) RETURNS boolean LANGUAGE plpgsql IMMUTABLE STRICT AS 'BEGIN RETURN $1 = $2; END';
+CREATE OPERATOR <<< (LEFTARG = int, RIGHTARG = int, FUNCTION = int4lt);
+CREATE OPERATOR === (LEFTARG = int, RIGHTARG = int, FUNCTION = same, COMMUTATOR = ===, MERGES, HASHES);
+CREATE OPERATOR CLASS unhashed_ops FOR TYPE int USING btree AS OPERATOR 1 <<<, OPERATOR 3 ===, FUNCTION 1 btint4cmp(int, int);
+SELECT DISTINCT ON (h) id FROM big WHERE id < 999 ORDER BY h USING <<<, id;
+
+-- case node_key_without_collation: a node that never runs raises an error as it starts
+-- A stock Gather Merge raises it too.
+SET LOCAL max_parallel_workers_per_gather = 0;
+CREATE TABLE mixed AS SELECT id, nm::text COLLATE "C" AS a, nm::text COLLATE "POSIX" AS b FROM kinds;
+SELECT k, CASE WHEN k > 5 THEN (SELECT count(*) FROM (SELECT rank() OVER (PARTITION BY id % 3 ORDER BY ab) AS r FROM (SELECT id, a || b AS ab FROM mixed) m) x WHERE r = 1) END FROM generate_series(1, 2) k;
+
+-- case node_expanded_values: an array that a function returns in its expanded form is stored as a pointer into freed memory
+-- plan: uses PartitionTopN
+CREATE FUNCTION grown(n int) RETURNS int[] LANGUAGE plpgsql IMMUTABLE AS 'DECLARE a int[] := ARRAY[n % 5]; BEGIN a[2] := n % 3; RETURN a; END';
+SELECT id, a::text, b::text FROM (SELECT id, grown(id) AS a, grown(-id) AS b, rank() OVER (PARTITION BY grown(id) ORDER BY grown(-id), id) AS r FROM kinds) x WHERE r <= 2;

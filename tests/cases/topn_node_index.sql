@@ -76,3 +76,23 @@ SELECT DISTINCT ON (b) b, id FROM m TABLESAMPLE BERNOULLI (1) REPEATABLE (3) ORD
 SELECT reads_over(400, 'SELECT DISTINCT ON (b) * FROM m ORDER BY b, ts DESC, id');
 SELECT reads_over(400, 'SELECT DISTINCT ON (b) * FROM m WHERE ts < 100 ORDER BY b, ts DESC, id');
 SELECT reads_over(3, 'SELECT DISTINCT ON (b) * FROM m WHERE b IN (1, 3, 5) ORDER BY b, ts DESC, id');
+
+-- case index_first_probe_has_no_key: the scan is opened without keys and then with some, and loses its place, NULLs or a rescan
+-- plan: uses PartitionTopN
+CREATE TABLE ends AS SELECT i AS id, nullif(CASE WHEN i > 900 THEN i ELSE i % 3 END, 0) AS g FROM generate_series(1, 1000) i;
+CREATE INDEX ON ends (g, id);
+ANALYZE ends;
+SELECT DISTINCT ON (g) g, id FROM ends ORDER BY g DESC, id DESC;
+SELECT DISTINCT ON (g) g, id FROM ends WHERE g IS NULL OR id > 900 ORDER BY g, id;
+SELECT DISTINCT ON (g) g, id FROM ends WHERE id + 0 < 0 ORDER BY g, id;
+SELECT k, ARRAY(SELECT DISTINCT ON (g) id FROM ends WHERE id <> k ORDER BY g, id LIMIT k)::text FROM unnest('{1,1,3,0,1,200,2,50,1}'::int[]) k;
+SELECT DISTINCT ON (g) g, id FROM ends ORDER BY g, id;
+
+-- case index_toasted_keys: a key that is compressed or out of line is compared as it is stored
+-- plan: uses PartitionTopN
+CREATE TABLE long (id int, g text, v text) WITH (toast_tuple_target = 128);
+ALTER TABLE long ALTER g SET STORAGE EXTERNAL;
+INSERT INTO long SELECT i, repeat(md5((i % 4)::text), 30), repeat('v', 4000) || i % 7 FROM generate_series(1, 400) i;
+CREATE INDEX ON long (g, v);
+ANALYZE long;
+SELECT id, md5(g), r FROM (SELECT id, g, dense_rank() OVER (PARTITION BY g ORDER BY v) AS r FROM long) x WHERE r <= 2;

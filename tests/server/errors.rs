@@ -11,7 +11,9 @@ const FAILING: &str = "
         CONSTRAINT = 'a_constraint', SCHEMA = 'a_schema', TABLE = 'a_table', COLUMN = 'a_column', DATATYPE = 'a_type';
     END $$;
     CREATE FUNCTION fail_to_compare(int, int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN fail($1); END';
-    CREATE OPERATOR <<< (FUNCTION = int4lt, LEFTARG = int, RIGHTARG = int);
+    -- A node would compare by itself if this were a built-in function.
+    CREATE FUNCTION less(int, int) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1 < $2; END';
+    CREATE OPERATOR <<< (FUNCTION = less, LEFTARG = int, RIGHTARG = int);
     CREATE OPERATOR === (FUNCTION = int4eq, LEFTARG = int, RIGHTARG = int);
     CREATE OPERATOR CLASS failing FOR TYPE int USING btree AS
       OPERATOR 1 <<<, OPERATOR 3 ===, FUNCTION 1 fail_to_compare(int, int);";
@@ -56,10 +58,25 @@ fn an_error_in_a_function_that_a_node_calls_is_unchanged() {
     let lookup = query_using(Feature::KeyedScan, "true");
     for (node, query) in [
         (Feature::HashTopN, top_two("heap").replace("ORDER BY v", "ORDER BY v USING <<<")),
+        (Feature::HashTopN, top_two("heap").replace("rn <= 2", "rn <= (SELECT fail(max(id)) FROM heap)")),
+        (Feature::IndexTopN, top_two("sorted").replace("rn <= 2", "rn <= (SELECT fail(max(id)) FROM heap)")),
+        (Feature::IndexTopN, top_two("sorted WHERE g = ANY (ARRAY(SELECT fail(id) FROM heap))")),
         (Feature::SharedScan, lookup.replace("b.v = a.id", "b.v = fail(a.id)")),
         (Feature::SharedScan, lookup.replace("b.v = a.id", "b.v = a.id AND fail(b.g) > 0")),
     ] {
         assert_shows(&mut database.connect(Mode::Forced), &query, node);
         assert_error_unchanged(&database, &query);
     }
+}
+
+#[test]
+fn an_error_in_a_worker_is_unchanged() {
+    let database = Database::with_tables(&format!("{FAILING}; ALTER FUNCTION fail PARALLEL SAFE"));
+    let query = top_two("heap WHERE fail(id) > 0");
+    let mut session = database.connect(Mode::Parallel);
+    session.run("SET parallel_leader_participation = off");
+    assert_shows(&mut session, &query, Feature::PartialTopN);
+    let error = session.error(&query);
+    session.enter(Mode::Stock);
+    assert_eq!(error, session.error(&query));
 }

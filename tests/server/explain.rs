@@ -62,3 +62,44 @@ fn a_keyed_scan_counts_probes_and_shows_memory_or_disk() {
     let spilled = analyzed(&mut session, Feature::KeyedScan, &["Disk Usage"]);
     assert!(spilled["Peak Memory Usage"].as_u64().unwrap() <= 64, "{spilled}");
 }
+
+#[test]
+fn workers_are_counted_over_rescans_and_when_none_starts() {
+    let mut session = Database::with_tables("").connect(Mode::Parallel);
+    session.run("SET enable_material = off");
+    let query = format!("SELECT * FROM generate_series(1, 3) k LEFT JOIN ({}) r ON r.rn >= k", top_two("heap"));
+    let rescanned = format!("SELECT (SELECT count(*) FROM ({}) r) FROM generate_series(1, 3) k", top_two("heap"))
+        .replace("rn <= 2", "rn <= (SELECT k)");
+    for workers in [8, 0] {
+        session.run(&format!("SET max_parallel_workers = {workers}"));
+        for query in [&query, &rescanned] {
+            assert_stock_answer(&mut session, query);
+        }
+        let plan = Plan::of(&mut session, "ANALYZE", &query);
+        let gather = plan.nodes().into_iter().find(|node| !node["Workers Planned"].is_null()).expect("a Gather");
+        assert_eq!(gather["Actual Loops"], 3, "{plan:?}");
+        assert_eq!(plan.with(Feature::PartialTopN)[0]["Rows In"], 30_000, "{plan:?}");
+    }
+}
+
+#[test]
+fn explaining_a_cached_plan_gives_the_same_text_before_and_after_it_runs() {
+    let mut session = Database::with_tables("").connect(Mode::Forced);
+    for node in NODES {
+        session.run(&format!("DEALLOCATE ALL; PREPARE cached AS {}", query_using(node, "true")));
+        let before = session.text("EXPLAIN VERBOSE EXECUTE cached");
+        assert!(before.contains("Custom Scan") && !before.contains("Peak Memory") && !before.contains("Descents"));
+        session.run("EXECUTE cached");
+        assert_eq!(session.text("EXPLAIN VERBOSE EXECUTE cached"), before);
+    }
+}
+
+#[test]
+fn keys_read_as_they_do_in_the_sort_above() {
+    let mut session = Database::with_tables("").connect(Mode::Forced);
+    let query = "SELECT DISTINCT ON (a.g) b.id FROM heap a JOIN heap b USING (id) ORDER BY a.g, b.g DESC NULLS LAST";
+    let plan = session.plan(query);
+    for line in ["Sort Key: a.g, b.g DESC NULLS LAST", "Partition Key: a.g\n", "Order Key: b.g DESC NULLS LAST\n"] {
+        assert!(plan.contains(line), "{plan}");
+    }
+}

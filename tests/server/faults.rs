@@ -49,7 +49,7 @@ fn assert_no_files_are_left(pid: &str) {
     });
 }
 
-fn signal_each_query(function: &str, sqlstate: &str) {
+fn signal_each_query(function: &str, sqlstate: &str, logged: &str) {
     let database = Database::with_tables(STALL);
     for (node, query) in endless_queries() {
         let mut session = database.connect(Mode::LowMemory);
@@ -59,7 +59,10 @@ fn signal_each_query(function: &str, sqlstate: &str) {
             database.connect(Mode::Stock).run(&format!("SELECT {function}({pid})"));
             (sent, backend) = (Instant::now(), pid.to_owned());
         });
-        assert_eq!(outcome.as_ref().map_err(Failure::sqlstate).err(), Some(sqlstate), "{query}");
+        // The client library may report a closed connection ahead of the last message on it.
+        let failure = outcome.expect_err(&query);
+        assert!(failure.sqlstate() == sqlstate || logged.starts_with("FATAL") && failure == Failure::Lost, "{failure}");
+        assert!(CLUSTER.log().contains(&format!("[{backend}] {logged}")), "{query}");
         assert!(sent.elapsed() < PATIENCE, "{query}");
         assert_no_files_are_left(&backend);
     }
@@ -67,12 +70,12 @@ fn signal_each_query(function: &str, sqlstate: &str) {
 
 #[test]
 fn cancel_stops_every_node() {
-    signal_each_query("pg_cancel_backend", "57014");
+    signal_each_query("pg_cancel_backend", "57014", "ERROR:  canceling statement due to user request");
 }
 
 #[test]
 fn terminate_stops_every_node() {
-    signal_each_query("pg_terminate_backend", "57P01");
+    signal_each_query("pg_terminate_backend", "57P01", "FATAL:  terminating connection due to administrator command");
     assert!(CLUSTER.report_crashes());
 }
 
@@ -110,7 +113,9 @@ fn temp_file_limit_is_a_clean_error() {
 fn a_killed_worker_is_a_clean_error() {
     let database = Database::with_tables("");
     let (mut session, mut other) = (database.connect(Mode::Parallel), database.connect(Mode::Stock));
-    let query = top_two(ENDLESS_INPUT);
+    let query = top_two(
+        "(SELECT id, g + b * 10 AS g, c AS v FROM heap, generate_series(1, 9999) b, generate_series(1, 9999) c) input",
+    );
     session.run("SET work_mem = '64kB'");
     assert_shows(&mut session, &query, Feature::PartialTopN);
     let outcome = database.during(&mut session, &query, UNDER_WAY, |pid| {

@@ -20,7 +20,11 @@ fn repetitions(full: usize) -> usize {
 }
 
 fn connect() -> Session {
-    let mut session = Database::new(&(tables(150) + FUNCTIONS)).connect(Mode::Forced);
+    connect_to(150)
+}
+
+fn connect_to(rows: usize) -> Session {
+    let mut session = Database::new(&(tables(rows) + FUNCTIONS)).connect(Mode::Forced);
     session.run("SET statement_timeout = 0; SET enable_seqscan = off");
     session
 }
@@ -72,10 +76,18 @@ fn errors_leak_nothing() {
 #[test]
 fn rescans_leak_nothing() {
     let mut session = connect();
+    session.run("CREATE INDEX ON sorted ((id / 100), v, id)");
     let count = repetitions(1_000_000);
     let rebuilt = NODES.map(|node| (node, query_using(node, "id <= 30 AND id <> o.i % 7")));
     let probed = (Feature::KeyedScan, "SELECT * FROM stored WHERE stored.id = o.i % 200".to_owned());
-    for (node, inner) in rebuilt.into_iter().chain([probed]) {
+    // The first opens its index scan anew on each rescan, and the second sorts a key list.
+    let walks = [
+        "(SELECT id, id / 100 AS g, v FROM sorted WHERE id <> o.i % 7) s",
+        "sorted WHERE g = ANY (ARRAY[o.i % 7, 3, 1])",
+    ]
+    .map(|from| (Feature::IndexTopN, top_two(from)));
+    let replayed = (Feature::HashTopN, top_two("heap").replace("rn <= 2", "rn <= o.i % 3"));
+    for (node, inner) in rebuilt.into_iter().chain(walks).chain([probed, replayed]) {
         let query = format!(
             "WITH stored AS MATERIALIZED (TABLE heap)
              SELECT resident_kb() FROM (SELECT generate_series(-2000, {count}) AS i) o
@@ -84,4 +96,45 @@ fn rescans_leak_nothing() {
         assert_shows(&mut session, &query, node);
         assert_flat(&format!("{node:?}, rescanned"), count, &session.column(&query));
     }
+}
+
+#[test]
+fn a_full_node_that_fails_gives_its_memory_back() {
+    let mut session = connect_to(10_000);
+    let failing = "1 / (id - 9999) < 9";
+    let held_by_id = top_two(&format!("(SELECT id, id / 4 AS g, v FROM heap WHERE {failing}) h"));
+    for (node, query) in [(Feature::HashTopN, held_by_id), (Feature::KeyedScan, indexing_until(failing))] {
+        assert_shows(&mut session, &query, node);
+        for work_mem in ["64kB", "4MB"] {
+            session.run(&format!("SET work_mem = '{work_mem}'"));
+            let samples = [10, 40].map(|times| {
+                (0..times).for_each(|_| assert_eq!(session.error(&query).code().code(), "22012"));
+                session.text("SELECT resident_kb()")
+            });
+            assert_flat(&format!("{node:?} in {work_mem}, failing"), 40, &samples);
+        }
+    }
+}
+
+/// Its probes stop at their match, so the last one meets the end of the CTE with nearly every row indexed.
+fn indexing_until(condition: &str) -> String {
+    format!(
+        "WITH c AS MATERIALIZED (SELECT * FROM heap WHERE {condition})
+         SELECT (SELECT note FROM c WHERE id = k LIMIT 1) FROM unnest(ARRAY[1, 2, 3, 10000]) k"
+    )
+}
+
+#[test]
+fn an_index_only_walk_leaves_no_page_pinned() {
+    let mut session = connect_to(10_000);
+    session.run("VACUUM sorted");
+    let query = format!(
+        "SELECT (SELECT sum(id) FROM ({} LIMIT k) r) FROM unnest(ARRAY[1, 20, 1, 5]) k",
+        top_two("sorted WHERE id <> k")
+    );
+    assert_shows(&mut session, &query, Feature::IndexTopN);
+    assert!(session.plan(&query).contains("Index Only Scan"));
+    assert_stock_answer(&mut session, &query);
+    // The server warns of a pin that outlives its query.
+    assert_eq!(session.notices(), []);
 }

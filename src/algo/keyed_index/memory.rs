@@ -5,6 +5,7 @@ use hashbrown::hash_table::Entry;
 
 use super::File;
 use super::run::{GROUP_HEADER_BYTES, ROW_HEADER_BYTES, Run, RunWriter};
+use crate::algo::{LONGEST_SORT, allocation};
 
 /// A record's offset in the arena. A record is the next one's position, the row's length, and the row.
 pub type Position = u32;
@@ -71,6 +72,12 @@ impl MemoryIndex {
         self.chains.try_reserve(1, |chain| table_hash(chain.hash)).is_ok()
     }
 
+    /// Makes room for a row, whatever the limit.
+    pub fn overgrow(&mut self, row_bytes: usize) {
+        let needed = self.arena.len() + RECORD_HEADER_BYTES + row_bytes;
+        allocation::reserve(&mut self.arena, needed);
+    }
+
     #[inline]
     pub fn push(&mut self, hash: u32, row: &[u8]) {
         let position = self.arena.len() as Position;
@@ -116,18 +123,45 @@ impl MemoryIndex {
 
     /// Writes all rows to an empty file.
     pub fn write_run<F: File>(&self, file: F) -> Run<F> {
-        let mut chains: Vec<(u32, Position)> = self.chains.iter().map(|chain| (chain.hash, chain.first)).collect();
-        chains.sort_unstable_by_key(|&(hash, _)| hash);
+        let heads = self.chains.iter().map(|chain| (chain.hash, chain.first));
+        let mut chains = allocation::collect(heads.len(), heads);
         let row_bytes = self.arena.len() - self.rows * (RECORD_HEADER_BYTES - ROW_HEADER_BYTES);
         let mut writer = RunWriter::new(file, (row_bytes + chains.len() * GROUP_HEADER_BYTES) as u64);
-        for (hash, first) in chains {
+        visit_by_hash(&mut chains, LONGEST_SORT, &mut |hash, first| {
             writer.begin_group(hash, self.chain(first).map(|row| (ROW_HEADER_BYTES + row.len()) as u64).sum());
             self.chain(first).for_each(|row| writer.write_row(row));
-        }
+        });
         writer.finish()
     }
 
     fn chain(&self, first: Position) -> impl Iterator<Item = &[u8]> {
         std::iter::successors(Some(self.row(first)), |&(_, next)| Some(self.row(next?))).map(|(row, _)| row)
+    }
+}
+
+/// Sorts a part at a time, so that the visits in between can answer a cancel request.
+fn visit_by_hash(chains: &mut [(u32, Position)], longest_sort: usize, visit: &mut impl FnMut(u32, Position)) {
+    if chains.len() <= longest_sort {
+        chains.sort_unstable_by_key(|&(hash, _)| hash);
+        return chains.iter().for_each(|&(hash, first)| visit(hash, first));
+    }
+    let middle = chains.len() / 2;
+    chains.select_nth_unstable_by_key(middle, |&(hash, _)| hash);
+    let (low, high) = chains.split_at_mut(middle);
+    visit_by_hash(low, longest_sort, visit);
+    visit_by_hash(high, longest_sort, visit);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sorting_in_parts_visits_every_chain_in_order() {
+        let mut chains: Vec<_> = (0..1000).map(|position| (position * 37 % 1009, position)).collect();
+        let (mut sorted, mut visited) = (chains.clone(), Vec::new());
+        sorted.sort();
+        visit_by_hash(&mut chains, 7, &mut |hash, first| visited.push((hash, first)));
+        assert_eq!(visited, sorted);
     }
 }

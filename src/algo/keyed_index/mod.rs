@@ -184,6 +184,7 @@ impl<S: Storage> KeyedIndex<S> {
             }
             self.memory.grow(row_bytes, self.working_bytes());
         }
+        self.memory.overgrow(row_bytes);
         self.note_usage(0);
     }
 

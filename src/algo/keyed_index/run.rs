@@ -12,6 +12,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::File;
+use crate::algo::allocation;
 
 pub const BLOCK_BYTES: usize = 8192;
 pub const GROUP_HEADER_BYTES: usize = 12;
@@ -37,11 +38,11 @@ impl<F: File> Run<F> {
         let entries = |coarsening: u32| self.buckets.div_ceil(1 << coarsening) + 1;
         let mut choices = 0..=(BLOCK_BYTES as u64 / 2 / BUCKET_BYTES).ilog2();
         let Some(coarsening) = choices.find(|&choice| entries(choice) * POSITION_BYTES <= limit as u64) else { return };
-        let mut loaded = Vec::with_capacity(entries(coarsening) as usize);
+        let count = entries(coarsening) as usize;
         let mut reader = Reader::new(BLOCK_BYTES);
         reader.open(0..self.buckets * POSITION_BYTES);
         let starts = (0..self.buckets).map(|_| u64::from_ne_bytes(reader.read_array(&mut self.file)));
-        loaded.extend(starts.step_by(1 << coarsening).chain([self.groups.end]));
+        let loaded = allocation::collect(count, starts.step_by(1 << coarsening).chain([self.groups.end]));
         (self.loaded, self.coarsening) = (loaded, coarsening);
     }
 
@@ -90,6 +91,7 @@ impl<F: File> Run<F> {
         }
         let length = u32::from_ne_bytes(reader.read_array(&mut self.file));
         row.clear();
+        allocation::reserve(row, length as usize);
         reader.read(&mut self.file, length.into(), |bytes| row.extend_from_slice(bytes));
         true
     }

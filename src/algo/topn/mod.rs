@@ -16,6 +16,3 @@ mod tests;
 pub use governor::{Forecast, Thresholds};
 pub use pruner::{Config, Input, Output, Pruner, Statistics};
 pub use table::Candidate;
-
-/// The most items to sort at once, since a sort in Rust does not answer a cancel request.
-pub const LONGEST_SORT: usize = 1 << 21;

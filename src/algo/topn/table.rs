@@ -9,8 +9,8 @@ use std::collections::VecDeque;
 
 use hashbrown::HashTable;
 
-use super::LONGEST_SORT;
 use super::arena::{Arena, Block, Budget};
+use crate::algo::{LONGEST_SORT, allocation};
 use crate::optimizer::decision::RankFunction;
 
 /// The row on offer. Every `stored` slice starts with words that [`Candidate::write`] wrote.
@@ -196,7 +196,8 @@ impl Table {
     /// Starts a walk over the rows, in about the order in which their partitions were stored. That reads memory in
     /// order, and leaves a sorted input sorted, which makes the sort above much cheaper.
     pub fn walk(&self) -> Cursor {
-        let mut partitions: Vec<_> = self.partitions.iter().map(|partition| (partition.last, partition.ring)).collect();
+        let places = self.partitions.iter().map(|partition| (partition.last, partition.ring));
+        let mut partitions = allocation::collect(places.len(), places);
         if partitions.len() <= LONGEST_SORT {
             partitions.sort_unstable_by_key(|(last, _)| std::cmp::Reverse(*last));
         }

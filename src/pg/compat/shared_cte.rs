@@ -6,6 +6,9 @@ use std::io::{IoSlice, IoSliceMut};
 
 use pgrx::pg_sys::{File, MinimalTuple, TupleTableSlot, WaitEventIO, off_t};
 
+/// From 18 on, a projection returns nothing, and must be given no place for a null flag.
+pub const PROJECTION_HAS_VALUE: bool = cfg!(not(feature = "pg18"));
+
 /// `ExecCopySlotMinimalTuple`, into the current memory context.
 ///
 /// # Safety

@@ -9,6 +9,7 @@ use pgrx::pg_sys::{
     self, CustomScanState, Datum, EState, ExprContext, ExprState, MemoryContext, Plan, PlanState, TupleTableSlot,
 };
 
+use crate::pg::compat::shared_cte::PROJECTION_HAS_VALUE;
 use crate::pg::guard::protect;
 use crate::pg::node::Node;
 
@@ -96,14 +97,22 @@ impl Expression {
     /// A raw call: see the module's comment. `context` is live and holds the rows that the expression reads.
     #[inline]
     pub unsafe fn evaluate(self, context: *mut ExprContext) -> Option<Datum> {
+        let mut is_null = false;
+        // SAFETY: the caller's promise.
+        unsafe { self.run(context, &raw mut is_null) }.filter(|_| !is_null)
+    }
+
+    /// # Safety
+    /// As for [`Self::evaluate`], and `is_null` is what this kind of expression expects.
+    #[inline]
+    unsafe fn run(self, context: *mut ExprContext, is_null: *mut bool) -> Option<Datum> {
         // SAFETY: the caller's promise.
         unsafe {
             let function = (*self.0).evalfunc?;
-            let mut is_null = false;
             let memory = (&raw mut pg_sys::CurrentMemoryContext).replace((*context).ecxt_per_tuple_memory);
-            let value = function(self.0, context, &raw mut is_null);
+            let value = function(self.0, context, is_null);
             pg_sys::CurrentMemoryContext = memory;
-            (!is_null).then_some(value)
+            Some(value)
         }
     }
 }
@@ -151,7 +160,9 @@ pub unsafe fn project(node: Node<CustomScanState>, row: *mut TupleTableSlot) -> 
     unsafe {
         let result = (*projection).pi_state.resultslot;
         clear_slot(result);
-        Expression(&raw mut (*projection).pi_state).evaluate((*projection).pi_exprContext);
+        let mut unused = false;
+        let is_null = if PROJECTION_HAS_VALUE { &raw mut unused } else { std::ptr::null_mut() };
+        Expression(&raw mut (*projection).pi_state).run((*projection).pi_exprContext, is_null);
         mark_filled(result);
         result
     }

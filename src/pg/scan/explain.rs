@@ -5,7 +5,8 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, CustomScanState, ExplainState, List};
 
-use crate::pg::node::{Node, c_string, list_of, rust_string};
+use crate::pg::guard::protect;
+use crate::pg::node::{Node, c_string, cells, list_of, rust_string};
 
 pub struct Explain {
     output: Node<ExplainState>,
@@ -44,6 +45,19 @@ impl Explain {
         unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.output.as_ptr()) }
     }
 
+    /// Another extension may have made the index up, and then only its hook knows the name.
+    pub fn index_name(&self, label: &CStr, index: pg_sys::Oid) {
+        // SAFETY: both calls give null or a C string, and the closure holds nothing.
+        unsafe {
+            let given =
+                protect(|| pg_sys::explain_get_index_name_hook.map(|hook| hook(index))).filter(|name| !name.is_null());
+            let name = given.unwrap_or_else(|| pg_sys::get_rel_name(index));
+            if !name.is_null() {
+                self.server_text(label, CStr::from_ptr(name));
+            }
+        }
+    }
+
     pub fn count(&self, label: &CStr, value: u64) {
         // SAFETY: as in `server_text`. The unit may be null.
         unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), ptr::null(), value, self.output.as_ptr()) }
@@ -58,8 +72,11 @@ impl Explain {
 
     /// A list of the node's expressions, each followed by its suffix (such as " DESC"), or nothing if it is empty.
     pub fn expressions(&self, label: &CStr, items: impl IntoIterator<Item = (Node, String)>) {
+        // As in a Sort Key, columns name their table whenever there are several.
+        // SAFETY: the field lists the statement's tables.
+        let qualified = self.output.verbose || unsafe { cells(self.output.rtable) }.len() > 1;
         let items = items.into_iter().map(|(expression, suffix)| {
-            let text = [self.deparse(expression).to_bytes(), suffix.as_bytes()].concat();
+            let text = [self.deparse(expression, qualified).to_bytes(), suffix.as_bytes()].concat();
             // SAFETY: pnstrdup reads at most `len` bytes and adds the terminator.
             unsafe { pg_sys::pnstrdup(text.as_ptr().cast(), text.len()) }
         });
@@ -72,21 +89,19 @@ impl Explain {
         // SAFETY: the list holds boolean expressions, and so does the result.
         let all = unsafe { Node::from_ptr(pg_sys::make_ands_explicit(conditions)) };
         if let Some(all) = all.filter(|_| !conditions.is_null()) {
-            self.server_text(label, self.deparse(all.erase()));
+            self.server_text(label, self.deparse(all.erase(), self.output.verbose));
         }
     }
 
     /// An expression of the node as SQL, with anything that is not UTF-8 replaced.
     pub fn sql(&self, expression: Node) -> String {
         // SAFETY: the pointer comes from a live `CStr`.
-        unsafe { rust_string(self.deparse(expression).as_ptr()) }.unwrap_or_default()
+        unsafe { rust_string(self.deparse(expression, self.output.verbose).as_ptr()) }.unwrap_or_default()
     }
 
-    fn deparse(&self, expression: Node) -> &CStr {
+    fn deparse(&self, expression: Node, qualified: bool) -> &CStr {
         // SAFETY: the expression belongs to the node, and the text lives as long as EXPLAIN's memory.
-        unsafe {
-            CStr::from_ptr(pg_sys::deparse_expression(expression.as_ptr(), self.names, self.output.verbose, false))
-        }
+        unsafe { CStr::from_ptr(pg_sys::deparse_expression(expression.as_ptr(), self.names, qualified, false)) }
     }
 
     fn server_list(&self, label: &CStr, values: impl Iterator<Item = *mut std::ffi::c_char>) {

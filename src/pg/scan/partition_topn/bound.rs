@@ -44,6 +44,13 @@ fn upper_limit(condition: Node<OpExpr>, is_ranking: &impl Fn(Node<WindowFunc>) -
     }
 }
 
+pub fn depth(bound: &Bound<Node>) -> usize {
+    match bound {
+        Bound::Least(parts) | Bound::Greatest(parts) => 1 + parts.iter().map(depth).max().unwrap_or(0),
+        _ => 1,
+    }
+}
+
 /// The bound's value, or a guess at it. `None` if it cuts nothing.
 pub fn estimate(bound: &Bound<Node>) -> Option<u64> {
     bound.evaluate(&mut |value| {

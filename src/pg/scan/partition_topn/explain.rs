@@ -1,7 +1,5 @@
 //! The node's lines in EXPLAIN.
 
-use std::ffi::CStr;
-
 use pgrx::pg_sys::{self, Oid};
 
 use super::counters::Counter;
@@ -28,8 +26,7 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
         }
         Method::Index(index) => {
             explain.text(c"Strategy", "index");
-            // SAFETY: the child has the index open, so it has a name.
-            explain.server_text(c"Index", unsafe { CStr::from_ptr(pg_sys::get_rel_name(index.index)) });
+            explain.index_name(c"Index", index.index);
         }
     }
     let phase = match spec.phase {

@@ -300,7 +300,7 @@ impl Input for HashInput {
 
     fn read_from(&mut self, mut batch: Batch) {
         self.reset();
-        batch.file.seek(0);
+        batch.file.rewind();
         self.reading = Some(batch);
     }
 }

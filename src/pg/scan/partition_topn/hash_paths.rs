@@ -45,13 +45,20 @@ pub fn finish(request: &Request, input: Node<Path>) -> Option<Node<Path>> {
 }
 
 fn check_possible(request: &Request) -> Result<(), String> {
-    if request.partition.iter().any(|key| !key.clause.hashable) {
+    if request.partition.iter().any(|key| !is_hashable(key)) {
         return Err("a partition key has a type that cannot be hashed".into());
     }
     if request.ranks > settings::max_rank() {
         return Err(format!("the bound of {} is above winnow.partition_topn_max_rank", request.ranks));
     }
     Ok(())
+}
+
+/// An operator can be declared with HASHES and yet belong to no hash operator class.
+fn is_hashable(key: &PlannedKey) -> bool {
+    let (mut left, mut right) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+    // SAFETY: a catalog lookup, and both outputs are writable.
+    key.clause.hashable && unsafe { pg_sys::get_op_hash_functions(key.clause.eqop, &raw mut left, &raw mut right) }
 }
 
 fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {

@@ -7,8 +7,9 @@ use super::datum::{Scratch, deform};
 use super::index_probe::Prober;
 use super::keys::{SortedKey, compare_row};
 use super::output::Output;
-use super::row::{Fields, Layout, resize};
+use super::row::{Fields, Layout};
 use super::spec::{IndexSpec, Key, Spec};
+use crate::algo::allocation::resize;
 use crate::algo::topn::skipper::{OrderedIndex, Probe, Skipper, Walk};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::guard::check_interrupts;
@@ -46,7 +47,8 @@ impl IndexScan {
         let peers_matter = spec.function != RankFunction::RowNumber;
         let order = spec.order.iter().copied().filter(|_| peers_matter);
         let all: Vec<Key> = index.columns.iter().map(|column| column.key).chain(order).collect();
-        let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>(), 0);
+        // A btree compares a probe's values while it has a page locked, which is no time to read a TOAST table.
+        let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>(), 0).self_contained();
         let mut partition: Vec<_> =
             all.iter().zip(&keys.columns).map(|(key, column)| SortedKey::new(key, *column)).collect();
         let rows = Rows {
@@ -149,7 +151,8 @@ impl OrderedIndex for Cursor<'_> {
     }
 
     fn anchor(&mut self) {
-        self.rows.anchor.clone_from(&self.rows.remembered);
+        resize(&mut self.rows.anchor, self.rows.remembered.len());
+        self.rows.anchor.copy_from_slice(&self.rows.remembered);
     }
 
     fn anchor_is_null(&self, column: usize) -> bool {

@@ -9,7 +9,7 @@ mod bound;
 mod chain;
 mod counters;
 mod counting;
-mod datum;
+pub mod datum;
 mod explain;
 mod hash_input;
 mod hash_paths;
@@ -18,16 +18,16 @@ mod index_match;
 mod index_paths;
 mod index_probe;
 mod index_scan;
-mod keys;
+pub mod keys;
 mod output;
 mod paths;
 mod plan;
 mod queue;
 mod refetch;
 mod request;
-mod row;
+pub mod row;
 mod settings;
-mod spec;
+pub mod spec;
 
 use std::ffi::{CStr, c_int, c_void};
 

@@ -2,7 +2,8 @@
 //!
 //! A record is a word with its length and the row's weight, a word with its hash, and then the stored row.
 
-use super::row::{as_bytes, resize};
+use super::row::as_bytes;
+use crate::algo::allocation::resize;
 use crate::pg::temp_file::TempFile;
 
 const HEADER_WORDS: usize = 2;

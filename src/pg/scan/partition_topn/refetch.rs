@@ -5,8 +5,7 @@
 use pgrx::itemptr::{item_pointer_to_u64, u64_to_item_pointer};
 use pgrx::pg_sys::{self, ItemPointerData, NodeTag, Relation, ScanState, Snapshot, TupleTableSlot};
 
-use super::row::resize;
-use crate::algo::topn::LONGEST_SORT;
+use crate::algo::{LONGEST_SORT, allocation};
 use crate::pg::scan::child::Child;
 
 /// The addresses take this part of the node's memory.
@@ -60,8 +59,7 @@ impl Refetch {
     pub fn push(&mut self, address: u64) {
         let count = self.addresses.len();
         if count == self.addresses.capacity() {
-            resize(&mut self.addresses, (2 * count).max(64).min(self.capacity));
-            self.addresses.truncate(count);
+            allocation::reserve(&mut self.addresses, (2 * count).max(64).min(self.capacity));
             self.peak_memory = self.peak_memory.max(self.addresses.capacity() * size_of::<u64>());
         }
         self.addresses.push(address);

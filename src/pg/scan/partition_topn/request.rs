@@ -30,6 +30,8 @@ unsafe extern "C-unwind" {
 
 /// `SELFLAG_USED_DEFAULT`
 const GUESSED: u32 = 1;
+/// A spec travels as JSON, whose reader accepts 128 levels. Each level of a bound takes two.
+const DEEPEST_BOUND: usize = 50;
 
 #[derive(Clone, Copy)]
 pub struct PlannedKey {
@@ -76,6 +78,9 @@ impl Request {
             bound = bound::resolve(&bound, &conditions, &|function| {
                 function.winref == clause.winref && rank_function(function) == Some(carried.decision.function)
             });
+        }
+        if bound::depth(&bound) > DEEPEST_BOUND {
+            return Err("the conditions on the rank are nested too deeply");
         }
         let ranks = bound::estimate(&bound).ok_or("no usable bound on the rank reaches the window")?;
         let mut values = Vec::new();
@@ -238,5 +243,9 @@ fn find_key(target: *mut PathTarget, clause: Node<SortGroupClause>) -> Option<Pl
         collation: unsafe { pg_sys::exprCollation(expression.as_ptr()) },
         nulls_first: clause.nulls_first,
     };
-    (clause.sortop != pg_sys::InvalidOid).then_some(PlannedKey { clause, key })
+    // Preparing to compare such a key raises an error, which a Sort puts off until it runs.
+    // SAFETY: the expression is well formed.
+    let lacks_collation = key.collation == pg_sys::InvalidOid
+        && unsafe { pg_sys::type_is_collatable(pg_sys::exprType(expression.as_ptr())) };
+    (clause.sortop != pg_sys::InvalidOid && !lacks_collation).then_some(PlannedKey { clause, key })
 }

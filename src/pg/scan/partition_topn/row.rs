@@ -114,6 +114,8 @@ pub struct Layout {
     by_reference: Vec<Column>,
     fixed_words: usize,
     pieces: Vec<Piece>,
+    /// Whether a pointer to a value on disk is stored as it is, as in a sort.
+    keeps_pointers: bool,
 }
 
 impl Layout {
@@ -138,7 +140,13 @@ impl Layout {
             }
         }
         let by_reference: Vec<Column> = columns.iter().filter(|column| !column.by_value).copied().collect();
-        Self { fixed_words, columns, pieces: Vec::with_capacity(by_reference.len()), by_reference }
+        let pieces = Vec::with_capacity(by_reference.len());
+        Self { fixed_words, columns, pieces, by_reference, keeps_pointers: true }
+    }
+
+    /// Its rows hold every value themselves.
+    pub fn self_contained(self) -> Self {
+        Self { keeps_pointers: false, ..self }
     }
 
     /// How many of the child's columns must be deformed.
@@ -146,7 +154,7 @@ impl Layout {
         self.columns.iter().map(|column| column.source + 1).max().unwrap_or(0)
     }
 
-    /// The words that the row needs. As in a sort, a pointer to a value on disk is kept as it is.
+    /// The words that the row needs.
     ///
     /// # Safety
     /// `fields` is a row of the child, deformed as far as [`Self::reach`].
@@ -162,7 +170,8 @@ impl Layout {
                 let bytes = match column.length {
                     -1 => {
                         if varatt_is_1b_e(start)
-                            && vartag_external(start) != pg_sys::vartag_external::VARTAG_ONDISK as u8
+                            && !(self.keeps_pointers
+                                && vartag_external(start) == pg_sys::vartag_external::VARTAG_ONDISK as u8)
                         {
                             start = scratch.detoast(start);
                         }
@@ -218,14 +227,6 @@ impl Layout {
             unsafe { output.set(position, column.read(row)) };
         }
     }
-}
-
-/// A row can be as large as memory, and Rust would abort the server if it failed to allocate one.
-pub fn resize(row: &mut Vec<u64>, words: usize) {
-    if row.try_reserve_exact(words.saturating_sub(row.len())).is_err() {
-        pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
-    }
-    row.resize(words, 0);
 }
 
 pub fn as_bytes(words: &mut [u64]) -> &mut [u8] {

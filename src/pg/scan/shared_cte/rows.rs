@@ -7,6 +7,7 @@ use std::ffi::c_int;
 use pgrx::pg_sys::{self, CustomScanState, Datum, ExprContext, FmgrInfo, MinimalTuple, Oid, OpExpr, TupleTableSlot};
 
 use super::conditions::hash_functions;
+use crate::algo::allocation::resize;
 use crate::algo::keyed_index::{KeyedIndex, combine_hashes};
 use crate::pg::compat::shared_cte::copy_minimal_tuple;
 use crate::pg::node::Node;
@@ -138,7 +139,9 @@ impl CurrentRow {
     /// A raw call. `bytes` are what [`flatten`] gave for a row of the scan slot's type.
     #[inline]
     pub unsafe fn show_bytes(&mut self, bytes: &[u8]) {
-        self.aligned.resize(self.aligned.len().max(bytes.len().div_ceil(size_of::<u64>())), 0);
+        if size_of_val(&self.aligned[..]) < bytes.len() {
+            resize(&mut self.aligned, bytes.len().div_ceil(size_of::<u64>()));
+        }
         let tuple = self.aligned.as_mut_ptr();
         // SAFETY: the buffer is large enough, aligned as a tuple must be, and unchanged until the next row.
         unsafe {
