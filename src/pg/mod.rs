@@ -22,6 +22,8 @@ mod subtransaction;
 mod survey;
 mod temp_file;
 mod templates;
+#[cfg(feature = "pg_test")]
+mod tests;
 mod trace;
 mod trial;
 mod types;

@@ -1,0 +1,96 @@
+//! What the rules are told about real functions, operators and types.
+
+#[pgrx::pg_schema]
+mod tests {
+    use pgrx::pg_sys::OpExpr;
+    use pgrx::pg_test;
+
+    use super::super::{first_result, run};
+    use crate::optimizer::facts::Facts;
+    use crate::optimizer::plan::Comparison;
+    use crate::pg::expr_facts::facts_of;
+    use crate::pg::node::Node;
+    use crate::pg::types::ValueType;
+
+    const SAMPLE: &str = "
+        CREATE TYPE mood AS ENUM ('low', 'high');
+        CREATE DOMAIN price AS numeric(8, 2);
+        CREATE TABLE sample (i int, n numeric, p price, f float8, t text, c char(3), b bpchar, d date, m mood, s interval);
+        CREATE FUNCTION public.lower(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1; END';
+        CREATE FUNCTION sealed(int) RETURNS int LANGUAGE plpgsql IMMUTABLE LEAKPROOF AS 'BEGIN RETURN $1; END'";
+
+    fn expression(sql: &str) -> Node {
+        first_result(&format!("SELECT {sql} FROM sample"))
+    }
+
+    #[track_caller]
+    fn assert_fact(fact: Facts, with: &[&str], without: &[&str]) {
+        run(SAMPLE);
+        for (expected, sql) in [(true, with), (false, without)]
+            .into_iter()
+            .flat_map(|(holds, list)| list.iter().map(move |sql| (holds, sql)))
+        {
+            assert_eq!(facts_of(expression(sql)).any(fact), expected, "{sql}");
+        }
+    }
+
+    #[pg_test]
+    fn only_what_always_succeeds_cannot_raise() {
+        assert_fact(
+            Facts::CAN_RAISE,
+            &[
+                "i + 1",
+                "10 / i",
+                "i / -1",
+                "t::int",
+                "n * n",
+                "t LIKE t",
+                "substr(t, 1, i)",
+                "public.lower(i)",
+                "(SELECT 1)",
+            ],
+            &["i < 5", "n = 1.5", "i % 7", "lower(t) LIKE 'a%'", "m > 'low'", "coalesce(i, 0) IN (1, 2)", "sealed(i)"],
+        );
+    }
+
+    #[pg_test]
+    fn volatility_is_found_at_any_depth() {
+        assert_fact(
+            Facts::VOLATILE,
+            &["random()", "CASE WHEN i > 0 THEN clock_timestamp() END", "(SELECT random())", "random()::text"],
+            &["now()", "current_date", "d::text", "(SELECT 1)"],
+        );
+    }
+
+    #[pg_test]
+    fn an_aggregate_that_depends_on_row_order_is_unrepeatable() {
+        assert_fact(
+            Facts::UNREPEATABLE,
+            &["sum(f)", "array_agg(i)", "max(n)", "row_number() OVER ()"],
+            &["sum(i)", "avg(n)", "max(d)", "count(DISTINCT t)", "rank() OVER (ORDER BY i)"],
+        );
+    }
+
+    #[pg_test]
+    fn a_type_has_one_spelling_if_equal_values_print_alike() {
+        run(SAMPLE);
+        let spelled_once = |column: &&str| ValueType::of(expression(column)).has_one_spelling();
+        let columns = ["i", "n", "p", "f", "t", "c", "b", "d", "m", "s"];
+        assert_eq!(columns.into_iter().filter(spelled_once).collect::<Vec<_>>(), ["i", "p", "t", "c", "d", "m"]);
+    }
+
+    #[pg_test]
+    fn a_comparison_is_known_by_its_family_and_not_by_its_name() {
+        run(SAMPLE);
+        run("CREATE OPERATOR public.< (LEFTARG = int, RIGHTARG = int, FUNCTION = int4gt)");
+        let comparison = |sql| {
+            let call = expression(sql).cast::<OpExpr>().unwrap();
+            ValueType::of(call.arguments()[0]).comparison(call.opno)
+        };
+        assert_eq!(comparison("i < 5"), Some(Comparison::Less));
+        assert_eq!(comparison("i >= 5000000000"), Some(Comparison::GreaterOrEqual));
+        assert_eq!(comparison("t <> 'a'"), Some(Comparison::NotEqual));
+        assert_eq!(comparison("i OPERATOR(public.<) 5"), None);
+        assert_eq!(comparison("t ~<~ 'a'"), None);
+    }
+}
