@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::facts::Facts;
-use super::plan::{Column, CteId, Join, JoinKind, Key, Logical, Origin, Plan, Scalar, Source, Use};
+use super::plan::{Column, CteId, CteKind, Join, JoinKind, Key, Logical, Origin, Plan, Scalar, Source, Use};
 use super::predicate::{implied, implied_where, with_equal_columns};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +34,10 @@ impl Demand {
         self.columns.contains_key(&column)
     }
 
+    pub fn uses(&self, column: Column, least: Use) -> bool {
+        self.columns.get(&column) >= Some(&least)
+    }
+
     pub fn has_use(&self, least: Use) -> bool {
         self.columns.values().any(|&usage| usage >= least)
     }
@@ -44,7 +48,11 @@ impl Demand {
 
     /// `value` is used in this way, so its columns are too.
     fn add_value(&mut self, value: &Scalar, usage: Use) {
-        let usage = if usage >= Use::Tested && value.facts().any(Facts::CAN_RAISE) { Use::Risked } else { usage };
+        let usage = match usage {
+            Use::Tested if value.facts().any(Facts::CAN_RAISE) => Use::Risked,
+            Use::Read if value.facts().any(Facts::SKIPS_ARGUMENTS | Facts::SUBLINK) => Use::Guarded,
+            _ => usage,
+        };
         value.columns().into_iter().for_each(|column| self.add(column, usage));
     }
 
@@ -65,15 +73,19 @@ impl Demand {
 
     /// Keeps the conditions that take or drop whole groups of every one of these key lists.
     fn keep_whole_groups<'a>(&mut self, lists: impl Iterator<Item = &'a Vec<Key>> + Clone) {
-        let is_key = |column| lists.clone().all(|keys| keys.iter().any(|key| key.standard_column() == Some(column)));
-        self.rows =
-            implied_where(&self.rows, |test| test.reads_only(&is_key) && !test.facts().any(Facts::TELLS_EQUALS_APART));
+        self.rows = implied_where(&self.rows, |test| {
+            lists.clone().all(|keys| follows_from(keys, test)) && !test.facts().any(Facts::TELLS_EQUALS_APART)
+        });
     }
 
     /// The demand below an operator's own conditions, keys and new columns.
     fn below_expressions(&self, operator: &Logical) -> Self {
         let mut below = self.clone();
         let is_project = matches!(operator, Logical::Project(_));
+        if matches!(operator, Logical::Window(_)) {
+            // A window computes what is above it only for the rows that it returns, and may stop early.
+            below.columns.values_mut().filter(|usage| **usage == Use::Read).for_each(|usage| *usage = Use::Guarded);
+        }
         for definition in operator.definitions() {
             let value = &definition.value;
             let usage = below.columns.remove(&definition.column);
@@ -82,7 +94,8 @@ impl Demand {
             match usage {
                 Some(usage) if is_project => below.add_value(value, usage),
                 None if is_harmless() => {}
-                _ => below.add_value(value, Use::Read),
+                None | Some(Use::Spare) => below.add_value(value, Use::Spare),
+                Some(_) => below.add_value(value, Use::Read),
             }
         }
         operator.keys().into_iter().for_each(|key| below.add_value(&key.value, Use::Read));
@@ -125,18 +138,19 @@ impl Demand {
             Logical::Window(windows) => below.keep_whole_groups(windows.iter().map(|window| &window.partition)),
             Logical::Distinct(distinct) => below.keep_whole_groups(std::iter::once(&distinct.keys)),
             Logical::TopN(..) | Logical::Limit(_) => {
-                below =
-                    Self { columns: below.columns.into_keys().map(|c| (c, Use::Read)).collect(), ..Self::default() };
+                below.columns.values_mut().for_each(|usage| *usage = Use::Guarded.min(*usage));
+                below = Self { columns: below.columns, ..Self::default() };
             }
             Logical::Union(union) => {
                 below.rows = implied_where(&below.rows, |test| {
-                    union.only_appends() && test.reads_only(&|column| union.passes_unchanged(column))
+                    (union.only_appends() || !test.facts().any(Facts::TELLS_EQUALS_APART))
+                        && test.reads_only(&|column| union.passes_unchanged(column))
                 });
                 for column in (1..=union.coerced.len()).map(|position| Source::OUTPUT.column(position)) {
-                    let is_tested = below.columns.get(&column) >= Some(&Use::Tested);
                     match union.passes_unchanged(column) {
                         true if union.only_appends() => {}
-                        false if is_tested => below.add(column, Use::Risked),
+                        false if below.uses(column, Use::Tested) => below.add(column, Use::Risked),
+                        false if union.only_appends() => below.add(column, Use::Spare),
                         _ => below.add(column, Use::Read),
                     }
                 }
@@ -144,7 +158,8 @@ impl Demand {
             Logical::CteProducer(producer) => {
                 below.rows.clear();
                 let stored = producer.columns().filter(|column| !producer.pruned.contains(column));
-                stored.for_each(|column| below.add(column, Use::Read));
+                let usage = if matches!(producer.kind, CteKind::Inlined { .. }) { Use::Spare } else { Use::Read };
+                stored.for_each(|column| below.add(column, usage));
             }
             Logical::Sort(_) | Logical::PartitionTopN(_) | Logical::CteAnchor(_) => {}
             Logical::Opaque(opaque) => {
@@ -169,19 +184,15 @@ impl Demand {
             implied_where(conditions, |test| test.reads_only(&|column| sources.contains(&column.source)))
         };
         let on_input = |(index, input): (usize, &Plan)| {
-            let (is_padded, is_preserved) = match join.kind {
-                JoinKind::Inner => (false, false),
-                JoinKind::Full => (true, true),
-                JoinKind::Left => (index == 1, index == 0),
-                JoinKind::Right => (index == 0, index == 1),
-            };
+            let (is_padded, is_preserved) = (join.kind.pads(index), join.kind.pads(1 - index.min(1)));
             let mut demand = self.clone();
             let mut rows = if join.kind == JoinKind::Inner { self.rows.clone() } else { about(&self.rows, input) };
             if is_padded {
                 // Dropping a row here can turn its partner into a padded row, which the condition must reject too.
                 rows.retain(Scalar::rejects_nulls);
                 // PostgreSQL may compute a padded column before the conditions below it.
-                demand.columns.values_mut().for_each(|usage| *usage = Use::Tested.max(*usage));
+                let used = demand.columns.values_mut().filter(|usage| **usage > Use::Spare);
+                used.for_each(|usage| *usage = Use::Tested.max(*usage));
             }
             if !is_preserved {
                 let partner = plan.children().get(1 - index.min(1)).filter(|_| is_padded);
@@ -193,6 +204,12 @@ impl Demand {
         };
         plan.children().iter().enumerate().map(on_input).collect()
     }
+}
+
+/// Whether `value` reads a row only through these keys.
+fn follows_from(keys: &[Key], value: &Scalar) -> bool {
+    keys.iter().any(|key| key.standard && key.value == *value)
+        || value.as_column().is_none() && value.arguments().iter().all(|part| follows_from(keys, part))
 }
 
 /// One reader of a CTE, with its demand in terms of the CTE's columns.

@@ -23,6 +23,8 @@ impl Facts {
     pub const UNREPEATABLE: Self = Self(1 << 6);
     /// Returns a set, so it decides how many rows there are.
     pub const RETURNS_SET: Self = Self(1 << 7);
+    /// May leave an argument unevaluated, as CASE does.
+    pub const SKIPS_ARGUMENTS: Self = Self(1 << 8);
 
     /// Whether any of `others` holds.
     pub fn any(self, others: Self) -> bool {

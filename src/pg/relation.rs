@@ -1,9 +1,10 @@
 //! What lifting needs to know about a table. The statement holds a lock on it.
 
-use pgrx::pg_sys::{self, List, Oid};
+use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
+use super::compat::parse::has_valid_not_null;
 use super::guard::protect;
-use super::node::cells;
+use super::node::{Node, cells};
 
 unsafe extern "C-unwind" {
     fn has_subclass(table: Oid) -> bool;
@@ -28,21 +29,52 @@ pub fn has_foreign_descendant(table: Oid) -> bool {
     }
 }
 
-/// The columns that come first in one of the table's indexes.
-pub fn leading_index_columns(table: Oid) -> Vec<i32> {
-    // SAFETY: the table is locked. Each catalog row is read before it is released, and an index has a first column.
+/// The columns that are keys of one of the table's indexes.
+pub fn indexed_columns(table: Oid) -> Vec<i32> {
+    // SAFETY: the table is locked. Each catalog row is read before it is released, and lists that many keys.
     unsafe {
         let relation = pg_sys::relation_open(table, pg_sys::NoLock as i32);
         let indexes = oids(pg_sys::RelationGetIndexList(relation));
         pg_sys::relation_close(relation, pg_sys::NoLock as i32);
-        let first_column = |index: Oid| {
+        let keys = |index: Oid| {
             let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, index.into());
             (!row.is_null()).then(|| {
-                let column = *(*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row)).indkey.values.as_ptr();
+                let index = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row);
+                let keys = index.indkey.values.as_slice(index.indnkeyatts as usize).to_vec();
                 pg_sys::ReleaseSysCache(row);
-                i32::from(column)
+                keys
             })
         };
-        indexes.into_iter().filter_map(first_column).filter(|&column| column > 0).collect()
+        indexes.into_iter().filter_map(keys).flatten().map(i32::from).filter(|&column| column > 0).collect()
     }
+}
+
+/// Whether the column is computed each time that it is read.
+pub fn is_virtual(table: Node<RangeTblEntry>, column: i16) -> bool {
+    // SAFETY: a catalog lookup of a column that the query reads.
+    table.rtekind == RTEKind::RTE_RELATION
+        && column > 0
+        && unsafe { pg_sys::get_attgenerated(table.relid, column) } as u8 == b'v'
+}
+
+/// Whether a constraint keeps NULL out of the column, in every table that the entry reads.
+pub fn is_never_null(table: Node<RangeTblEntry>, column: i16) -> bool {
+    let Some(index) = usize::try_from(column - 1).ok().filter(|_| table.rtekind == RTEKind::RTE_RELATION) else {
+        return false;
+    };
+    let oid = table.relid;
+    let binds_every_row = match table.relkind as u8 {
+        // SAFETY: a catalog lookup. A child need not have its parent's constraint.
+        pg_sys::RELKIND_RELATION => !table.inh || !unsafe { protect(|| has_subclass(oid)) },
+        pg_sys::RELKIND_PARTITIONED_TABLE => !has_foreign_descendant(oid),
+        _ => false,
+    };
+    // SAFETY: the table is locked, and the query reads this column of it.
+    binds_every_row
+        && unsafe {
+            let relation = pg_sys::relation_open(oid, pg_sys::NoLock as i32);
+            let is_constrained = has_valid_not_null((*relation).rd_att, index);
+            pg_sys::relation_close(relation, pg_sys::NoLock as i32);
+            is_constrained
+        }
 }

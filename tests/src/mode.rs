@@ -8,10 +8,14 @@ pub enum Mode {
     LowMemory,
     Parallel,
     Inlined,
+    Stored,
+    /// The smallest query gets trial plans, and the smallest saving wins.
+    Searched,
 }
 
 impl Mode {
-    pub const COMPARED: [Self; 5] = [Self::Default, Self::Forced, Self::LowMemory, Self::Parallel, Self::Inlined];
+    pub const COMPARED: [Self; 7] =
+        [Self::Default, Self::Forced, Self::LowMemory, Self::Parallel, Self::Inlined, Self::Stored, Self::Searched];
 
     pub fn settings(self) -> &'static [&'static str] {
         const FORCE: &str = "winnow.force = on";
@@ -24,6 +28,8 @@ impl Mode {
                 &[FORCE, "parallel_setup_cost = 0", "parallel_tuple_cost = 0", "min_parallel_table_scan_size = 0"]
             }
             Self::Inlined => &["winnow.inline_cte_referenced_threshold = 1000"],
+            Self::Stored => &["winnow.inline_cte_referenced_threshold = 0"],
+            Self::Searched => &["winnow.search_min_cost = 0", "winnow.search_margin = 0"],
         }
     }
 

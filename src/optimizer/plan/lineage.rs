@@ -16,7 +16,7 @@ pub struct Lineage {
     /// It passes a window that puts different spellings of a value in one partition, which a condition could split.
     pub splittable: bool,
     pub ranked: bool,
-    /// It is an unchanged table column that leads an index.
+    /// It is an unchanged table column that is a key of an index.
     pub indexed: bool,
 }
 
@@ -75,7 +75,7 @@ fn of_columns(plan: &Plan, mut columns: Vec<Column>) -> Lineage {
             Lineage { indexed: columns.iter().any(|c| scan.indexed.contains(&c.position)), ..Lineage::default() }
         }
         Logical::CteConsumer(consumer) => Lineage::of_facts(consumer.facts),
-        Logical::Opaque(_) => Lineage { whole: operator.facts(), late: true, ..Lineage::default() },
+        Logical::Opaque(opaque) => Lineage { whole: operator.facts(), late: true, ..Lineage::of_facts(opaque.facts) },
         Logical::Subquery(_) => below(columns.iter().map(|&c| Column { source: Source::OUTPUT, ..c }).collect()),
         Logical::Output(output) => {
             below(columns.iter().filter_map(|column| output.columns.get(column.index()?).copied()).collect())
@@ -150,6 +150,7 @@ pub fn drops_rows(plan: &Plan) -> bool {
         Logical::Union(union) => !union.only_appends(),
         Logical::Project(_) => operator.facts().any(Facts::RETURNS_SET),
         Logical::CteConsumer(consumer) => consumer.facts != Facts::NONE,
+        Logical::Opaque(opaque) => opaque.facts.any(Facts::CAN_RAISE),
         Logical::Join(_) | Logical::TopN(..) | Logical::Limit(_) => true,
         _ => false,
     })
@@ -161,6 +162,7 @@ pub fn groups_rows(plan: &Plan) -> bool {
         Logical::Aggregate(_) | Logical::Window(_) | Logical::Distinct(_) => true,
         Logical::Union(union) => !union.only_appends(),
         Logical::CteConsumer(consumer) => consumer.facts != Facts::NONE,
+        Logical::Opaque(opaque) => opaque.facts.any(Facts::TELLS_EQUALS_APART),
         _ => false,
     })
 }

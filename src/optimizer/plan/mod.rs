@@ -167,6 +167,14 @@ impl Plan {
         }
     }
 
+    /// The FROM items of a join tree that no outer join in it pads with NULLs.
+    pub fn unpadded_items(&self) -> Vec<&Plan> {
+        let plan = self.resolved();
+        let Some(Logical::Join(join)) = plan.logical() else { return vec![plan] };
+        let inputs = plan.children().iter().enumerate().filter(|&(side, _)| !join.kind.pads(side));
+        inputs.flat_map(|(_, input)| input.unpadded_items()).collect()
+    }
+
     /// The inputs of the inner joins at the top of a join tree, and those joins' conditions.
     pub fn inner_join_cluster(&self) -> (Vec<&Plan>, Vec<&Scalar>) {
         let (mut inputs, mut conditions, mut pending) = (Vec::new(), Vec::new(), vec![self]);

@@ -60,7 +60,7 @@ pub struct Scan {
     /// The table, ONLY, and the privileges checked on it.
     pub table: Handle,
     pub policies: Vec<Scalar>,
-    /// The columns that lead an index.
+    /// The columns that are keys of an index.
     pub indexed: Vec<i32>,
     pub facts: Facts,
 }
@@ -107,6 +107,13 @@ pub enum JoinKind {
     Full,
 }
 
+impl JoinKind {
+    /// Whether the join may give NULLs in place of a row of its first (0) or second (1) input.
+    pub fn pads(self, side: usize) -> bool {
+        matches!((self, side), (Self::Full, _) | (Self::Left, 1) | (Self::Right, 0))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Join {
     pub kind: JoinKind,
@@ -117,7 +124,11 @@ pub struct Join {
 /// How a column is used further up, from the most harmless use to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Use {
-    /// Only from rows that have passed every condition.
+    /// Only by something unused, which PostgreSQL may or may not drop.
+    Spare,
+    /// Perhaps from only some of the rows, as under a CASE or a LIMIT.
+    Guarded,
+    /// From the rows that have passed every condition.
     Read,
     /// In a condition, which PostgreSQL may evaluate as early as it can.
     Tested,

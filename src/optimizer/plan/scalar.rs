@@ -1,5 +1,6 @@
 //! Expressions: opaque calls, plus the little structure that rules need.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use crate::optimizer::facts::Facts;
@@ -63,6 +64,18 @@ impl Comparison {
         }
     }
 
+    /// Whether operands in this order pass.
+    pub fn accepts(self, order: Ordering) -> bool {
+        match self {
+            Self::Less => order.is_lt(),
+            Self::LessOrEqual => order.is_le(),
+            Self::Equal => order.is_eq(),
+            Self::GreaterOrEqual => order.is_ge(),
+            Self::Greater => order.is_gt(),
+            Self::NotEqual => order.is_ne(),
+        }
+    }
+
     pub fn negated(self) -> Self {
         match self {
             Self::Less => Self::GreaterOrEqual,
@@ -86,15 +99,30 @@ pub struct Compare {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Literal {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    /// A hash of its bytes.
+    Text(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Meaning {
+    Literal(Literal),
     Compare(Compare),
     /// `value <test> ANY (array)`.
     CompareAny(Compare),
     CompareAll,
     /// A cast between number types, which keeps small integers as they are.
     NumberCast,
+    /// One integer minus another.
+    Minus,
+    /// `CASE WHEN first THEN second ELSE third END`.
+    Choice,
     Not,
     IsTrue,
+    IsFalse,
     IsNull,
     IsNotNull,
     /// The sublink that is this child of the block's Apply. The arguments are its test and the columns it reads.
@@ -144,11 +172,16 @@ impl Scalar {
         if let Self::Column(column) = self { Some(*column) } else { None }
     }
 
+    pub fn as_literal(&self) -> Option<Literal> {
+        if let Meaning::Literal(literal) = self.meaning() { Some(literal) } else { None }
+    }
+
     pub fn facts(&self) -> Facts {
         let own = match self {
             Self::Outer { .. } => Facts::OUTER_REFERENCE,
             Self::Call(call) => call.facts,
-            _ => Facts::NONE,
+            Self::And(_) | Self::Or(_) => Facts::SKIPS_ARGUMENTS,
+            Self::Column(_) => Facts::NONE,
         };
         own | self.arguments().iter().map(Self::facts).collect()
     }
@@ -199,7 +232,7 @@ impl Scalar {
         match (self, self.meaning()) {
             (Self::And(parts), _) => parts.iter().any(Self::rejects_nulls),
             (Self::Or(_), _) | (_, Meaning::IsTrue) => self.arguments().iter().all(Self::rejects_nulls),
-            (_, Meaning::IsNotNull | Meaning::CompareAny(_)) => {
+            (_, Meaning::IsNotNull | Meaning::IsFalse | Meaning::CompareAny(_)) => {
                 self.arguments().first().is_some_and(Self::is_null_without_rows)
             }
             _ => self.is_null_without_rows(),

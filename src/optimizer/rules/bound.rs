@@ -2,7 +2,7 @@
 
 use crate::optimizer::decision::Bound;
 use crate::optimizer::facts::Facts;
-use crate::optimizer::plan::{Column, Compare, Comparison, Limit, Meaning, Scalar};
+use crate::optimizer::plan::{Column, Compare, Comparison, Limit, Literal, Meaning, Scalar};
 use crate::optimizer::report::Decline;
 
 /// A value with any of these cannot be evaluated once, below the window, in place of where it was written.
@@ -36,9 +36,14 @@ fn of_condition(condition: &Scalar, rank: Column, negated: bool) -> Option<Bound
         }
         (_, Meaning::Not, [inner]) => of_condition(inner, rank, !negated),
         (_, Meaning::IsTrue, [inner]) if !negated => of_condition(inner, rank, false),
-        (_, Meaning::Compare(Compare { test, numbers: true, .. }), [left, right]) => {
-            let test = if negated { test.negated() } else { test };
-            of_comparison(left, test, right, rank).or_else(|| of_comparison(right, test.commuted(), left, rank))
+        (_, Meaning::IsFalse, [inner]) if !negated => of_condition(inner, rank, true),
+        (_, Meaning::Choice, _) => of_choice(condition, rank, |outcome| outcome == Literal::Boolean(!negated)),
+        (_, Meaning::Compare(compare), [left, right]) => {
+            let test = if negated { compare.test.negated() } else { compare.test };
+            [(left, test, right), (right, test.commuted(), left)].into_iter().find_map(|(left, test, right)| {
+                let direct = compare.numbers.then(|| of_comparison(left, test, right, rank)).flatten();
+                direct.or_else(|| of_flag(left, Compare { test, ..compare }, right.as_literal()?, rank))
+            })
         }
         (_, Meaning::CompareAny(Compare { test, numbers: true, .. }), [left, list]) if !negated => {
             of_comparison(left, test, list, rank).filter(|bound| *bound != Bound::RunCondition)
@@ -47,9 +52,47 @@ fn of_condition(condition: &Scalar, rank: Column, negated: bool) -> Option<Bound
     }
 }
 
+/// For `flag <test> literal`, where the flag is a condition on the rank, or a CASE on one.
+fn of_flag(flag: &Scalar, compare: Compare, literal: Literal, rank: Column) -> Option<Bound<Scalar>> {
+    let may_pass = |outcome| match (outcome, literal) {
+        (Literal::Boolean(left), Literal::Boolean(right)) => compare.test.accepts(left.cmp(&right)),
+        (Literal::Integer(left), Literal::Integer(right)) if compare.numbers => compare.test.accepts(left.cmp(&right)),
+        (Literal::Text(left), Literal::Text(right)) if compare.interchangeable => {
+            compare.test != Comparison::Equal || left == right
+        }
+        _ => true,
+    };
+    match [true, false].map(|truth| may_pass(Literal::Boolean(truth))) {
+        [if_true, if_false] if if_true != if_false => of_condition(flag, rank, if_false),
+        _ => of_choice(flag, rank, may_pass),
+    }
+}
+
+/// For a CASE of which only one branch can pass.
+fn of_choice(choice: &Scalar, rank: Column, may_pass: impl Fn(Literal) -> bool) -> Option<Bound<Scalar>> {
+    let (Meaning::Choice, [condition, then, otherwise]) = (choice.meaning(), choice.arguments()) else { return None };
+    let fails = |branch: &Scalar| branch.as_literal().is_some_and(|value| value == Literal::Null || !may_pass(value));
+    if fails(otherwise) {
+        return of_condition(condition, rank, false);
+    }
+    // A NULL condition leads to ELSE too.
+    let is_known = |value: &Scalar| is_rank(value, rank) || matches!(value.as_literal(), Some(Literal::Integer(_)));
+    let is_two_valued =
+        matches!(condition.meaning(), Meaning::Compare(_)) && condition.arguments().iter().all(is_known);
+    (fails(then) && is_two_valued).then(|| of_condition(condition, rank, true)).flatten()
+}
+
 fn of_comparison(left: &Scalar, test: Comparison, value: &Scalar, rank: Column) -> Option<Bound<Scalar>> {
     let is_upper_limit = matches!(test, Comparison::Less | Comparison::LessOrEqual | Comparison::Equal);
-    if !is_upper_limit || !is_rank(left, rank) || !value.reads_no_column() {
+    if !is_upper_limit || !value.reads_no_column() {
+        return None;
+    }
+    if let (Meaning::Minus, [inner, first]) = (left.meaning(), left.arguments())
+        && let (Some(Literal::Integer(0..=1000)), Some(Literal::Integer(_))) = (first.as_literal(), value.as_literal())
+    {
+        return is_rank(inner, rank).then(|| Bound::Limit { count: value.clone(), offset: Some(first.clone()) });
+    }
+    if !is_rank(left, rank) {
         return None;
     }
     if can_travel(value) && !value.facts().any(Facts::CAN_RAISE) {

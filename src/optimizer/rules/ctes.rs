@@ -154,28 +154,32 @@ impl Body {
 
     /// Whether a reader's conditions, if free to enter a copy of the body, could raise, split a group or repeat work.
     pub fn needs_fence(&self, demand: &Demand) -> bool {
-        let is_hazard = |(&column, &usage): (&Column, &Use)| {
-            let lineage = self.lineage(column);
-            let hazards = Facts::COSTLY | Facts::CAN_RAISE.when(self.drops_rows);
-            usage >= Use::Tested && (lineage.exposed.any(hazards) || lineage.splittable)
-                || usage == Use::Risked && (self.drops_rows || lineage.computed)
-        };
-        demand.columns.iter().any(is_hazard)
+        let tested = demand.columns.iter().filter(|&(_, &usage)| usage >= Use::Tested);
+        let mut lineages = tested.map(|(&column, _)| self.lineage(column));
+        let hazards = Facts::COSTLY | Facts::CAN_RAISE.when(self.drops_rows);
+        // A condition that can raise may rely on another, and must not overtake it.
+        let is_risked = demand.has_use(Use::Risked);
+        is_risked && self.drops_rows
+            || lineages.any(|lineage| {
+                lineage.exposed.any(hazards) || lineage.splittable || is_risked && (lineage.computed || lineage.late)
+            })
     }
 
     /// Whether storing the rows once evaluates nothing that can raise beyond what separate copies would.
     pub fn is_safe_to_store<'a>(&self, demands: impl Iterator<Item = &'a Demand> + Clone) -> Result<(), Decline> {
-        let columns = self.columns_with(Facts::CAN_RAISE);
-        let used: Vec<_> = columns.iter().filter(|&&column| demands.clone().any(|d| d.needs(column))).collect();
-        // The other columns are pruned, unless they hold a sublink.
-        let keeps_unused = columns.iter().any(|c| !used.contains(&c) && self.lineage(*c).whole.any(Facts::SUBLINK));
-        let can_raise = !used.is_empty() || lineage::unavoidable_facts(&self.plan).any(Facts::CAN_RAISE);
-        // PostgreSQL merges a block that groups nothing into its parent, where any join can narrow it.
+        let is_used = |column: Column, least| demands.clone().any(|demand| demand.uses(column, least));
+        // Other unused columns are pruned. These would be planned, and their tables checked.
+        let keeps_unused = self.columns_with(Facts::SUBLINK).into_iter().any(|column| !is_used(column, Use::Guarded));
+        let mut risky = self.columns_with(Facts::CAN_RAISE);
+        risky.retain(|&column| is_used(column, Use::Spare));
+        let can_raise = !risky.is_empty() || lineage::unavoidable_facts(&self.plan).any(Facts::CAN_RAISE);
+        // Once a block is merged into its parent, any join can narrow it, and a column is computed where it is used.
+        let is_merged = !self.is_planned_apart();
         let reads_all = |demand: &Demand| {
             demand.rows.is_empty()
                 && demand.volatile.is_none()
-                && (self.is_planned_apart() || !demand.has_use(Use::Tested))
-                && used.iter().all(|&&column| demand.needs(column))
+                && !(is_merged && demand.has_use(Use::Tested))
+                && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))
         };
         if keeps_unused || can_raise && !demands.clone().all(reads_all) {
             Err(Decline::SharingCouldRaise)
@@ -184,15 +188,18 @@ impl Body {
         }
     }
 
+    /// Whether all that can raise lies in or below a block that PostgreSQL does not merge into its parent.
     fn is_planned_apart(&self) -> bool {
-        let mut inputs = std::iter::successors(Some(&self.plan), |plan| plan.resolved().input());
-        let is_blocking = |operator: &Logical| {
-            matches!(operator, Logical::Aggregate(_) | Logical::Window(_) | Logical::Distinct(_) | Logical::TopN(..))
-        };
-        let top = inputs.find_map(|plan| {
-            let operator = plan.resolved().logical()?;
-            (is_blocking(operator) || matches!(operator, Logical::Join(_) | Logical::Union(_))).then_some(operator)
-        });
-        top.is_some_and(is_blocking)
+        let inputs = std::iter::successors(Some(&self.plan), |plan| plan.resolved().input());
+        let mut can_raise = false;
+        for operator in inputs.filter_map(|plan| plan.resolved().logical()) {
+            match operator {
+                Logical::Aggregate(_) | Logical::Window(_) | Logical::Distinct(_) | Logical::TopN(..) => return true,
+                Logical::Join(_) | Logical::Union(_) => return false,
+                Logical::Subquery(_) if can_raise => return false,
+                _ => can_raise |= operator.facts().any(Facts::CAN_RAISE),
+            }
+        }
+        false
     }
 }

@@ -9,7 +9,7 @@
 
 use super::ctes::{Cte, Ctes};
 use super::pattern::operator;
-use super::{Context, Family, Outcome, Phase, Rule};
+use super::{CTE_REUSE_IS_OFF, Context, Family, Outcome, Phase, Rule};
 use crate::optimizer::Settings;
 use crate::optimizer::demand::Demand;
 use crate::optimizer::edit::Edit;
@@ -17,7 +17,7 @@ use crate::optimizer::plan::{CteKind, Logical, Plan, Subquery};
 use crate::optimizer::report::Decline;
 
 pub const RULE: Rule =
-    Rule { name: "inline_cte", phase: Phase::Settle, family: Family::Cte, pattern: operator!(CteConsumer), apply };
+    Rule { name: "inline_cte", phase: Phase::Settle, family: Family::Either, pattern: operator!(CteConsumer), apply };
 
 /// The most operators that the copies of one CTE may add up to. It stops a chain of CTEs from doubling at each link.
 const MOST_COPIED: usize = 2000;
@@ -40,6 +40,7 @@ fn qualifies(cte: &Cte, settings: &Settings) -> Result<(), Decline> {
         CteKind::Inlined { explicitly: true } => Ok(()),
         _ if cte.producer.references > settings.inline_threshold => Err(Decline::NotApplicable),
         CteKind::Inlined { .. } => Ok(()),
+        _ if !settings.cte_reuse => Err(CTE_REUSE_IS_OFF),
         _ => cte.is_inlinable(),
     }
 }

@@ -50,12 +50,17 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
         (Some(Logical::Join(Join { kind: JoinKind::Left, .. })), [_, padded]) => padded,
         _ => return Vec::new(),
     };
-    let subqueries = restricted.inner_join_cluster().0.into_iter().filter(|input| {
+    let subqueries = restricted.unpadded_items().into_iter().filter(|input| {
         matches!(input.logical(), Some(Logical::Subquery(subquery)) if subquery.may_become_lateral)
             && !input.facts().any(Facts::VOLATILE)
     });
-    let kinds = [KeyPassKind::Lateral, KeyPassKind::Correlated, KeyPassKind::SemiJoin];
-    subqueries.flat_map(|subquery| kinds.into_iter().filter_map(move |kind| pass(plan, subquery, kind))).collect()
+    // Below an outer join, a LATERAL subquery could come to need rows that are joined to it only later.
+    let inner = restricted.inner_join_cluster().0;
+    let kinds = |subquery: &Plan| {
+        let lateral = inner.iter().any(|input| input.address() == subquery.address()).then_some(KeyPassKind::Lateral);
+        lateral.into_iter().chain([KeyPassKind::Correlated, KeyPassKind::SemiJoin])
+    };
+    subqueries.flat_map(|subquery| kinds(subquery).filter_map(move |kind| pass(plan, subquery, kind))).collect()
 }
 
 /// The join tree that a WHERE or ON clause is about.
@@ -110,6 +115,18 @@ fn kind_of(condition: &Scalar, source: Source) -> Option<KeyPassKind> {
     }
 }
 
+/// Whether all of a join tree but one item gives the same rows each time.
+fn repeats_apart_from(plan: &Plan, item: &Plan) -> bool {
+    let plan = plan.resolved();
+    match plan.logical() {
+        _ if plan.address() == item.address() => true,
+        Some(join @ Logical::Join(_)) => {
+            !join.facts().any(Facts::UNREPEATABLE) && plan.children().iter().all(|side| repeats_apart_from(side, item))
+        }
+        _ => !plan.facts().any(Facts::UNREPEATABLE),
+    }
+}
+
 struct PartitionKey {
     path: Vec<BlockId>,
     ranking: TopNClause,
@@ -139,6 +156,15 @@ fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
             Logical::Output(output) => {
                 path.push(plan.origin().block);
                 column = *output.columns.get(column.index()?)?;
+            }
+            Logical::Join(_) => {
+                let is_holder = |item: &&Plan| item.logical().and_then(Logical::source) == Some(column.source);
+                let holder = plan.unpadded_items().into_iter().find(is_holder)?;
+                if !repeats_apart_from(plan, holder) {
+                    return None;
+                }
+                plan = holder;
+                continue;
             }
             Logical::Filter(_) | Logical::Apply(_) | Logical::CteAnchor(_) => {}
             _ => return None,

@@ -64,6 +64,8 @@ pub struct Rule {
     pub apply: fn(&Plan, &Context) -> Outcome,
 }
 
+const CTE_REUSE_IS_OFF: Decline = Decline::SettingOff("winnow.enable_cte_reuse");
+
 pub type Outcome = Result<Plan, Decline>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,6 +87,8 @@ pub enum Phase {
 pub enum Family {
     TopN,
     Cte,
+    /// Serves the rules of both.
+    Either,
 }
 
 /// What a rule may know beyond the plan that it matched.
@@ -108,7 +112,8 @@ impl Rule {
     fn allowed(&self, settings: &Settings) -> Result<(), Decline> {
         match self.family {
             Family::TopN if !settings.partition_topn => Err(Decline::SettingOff("winnow.enable_partition_topn")),
-            Family::Cte if !settings.cte_reuse => Err(Decline::SettingOff("winnow.enable_cte_reuse")),
+            Family::Cte if !settings.cte_reuse => Err(CTE_REUSE_IS_OFF),
+            Family::Either if !settings.cte_reuse && !settings.partition_topn => Err(CTE_REUSE_IS_OFF),
             _ if settings.disabled_rules.iter().any(|name| name == self.name) => Err(Decline::RuleDisabled(self.name)),
             _ => Ok(()),
         }

@@ -5,12 +5,14 @@
 //! ```
 //!
 //! becomes TopN(Window(PartitionTopN(t))). A row that ranks past ten has ten rows before it in its own partition, all
-//! with a smaller rank. So it is not among the first ten, nor tied with one of them.
+//! with a smaller rank. So it is not among the first ten, nor tied with one of them. The same holds if ORDER BY starts
+//! with the window's own order, and partition keys may stand anywhere in it, since they are constant within a partition.
 
 use super::pattern::operator;
 use super::ranking::{Cut, at_window, cut_below, only_projects, ranks_of};
 use super::{Context, Family, Outcome, Pattern, Phase, Rule, bound};
-use crate::optimizer::plan::{Logical, Plan, Scalar, Source};
+use crate::optimizer::decision::RankFunction;
+use crate::optimizer::plan::{Key, Logical, Plan, Scalar, Source, Window};
 use crate::optimizer::report::Decline;
 
 pub const DIRECTLY: Rule = Rule {
@@ -27,24 +29,38 @@ pub const THROUGH_PROJECT: Rule = Rule {
     ..DIRECTLY
 };
 
+/// A chain of projections could double a key at each link.
+const LARGEST_KEY: usize = 64;
+
 fn projects_or_sorts(operator: &Logical) -> bool {
     only_projects(operator) || matches!(operator, Logical::Sort(_))
 }
 
 fn apply(plan: &Plan, _: &Context) -> Outcome {
     let Some(Logical::TopN(keys, limit)) = plan.logical() else { return Err(Decline::NotApplicable) };
-    let leading = keys.first().filter(|key| key.standard && !key.descending);
-    let leading = leading.and_then(|key| at_window_level(plan, key.value.clone())).ok_or(Decline::NotApplicable)?;
+    let lowered = |key: &Key| Some(Key { value: at_window_level(plan, key.value.clone())?, ..key.clone() });
+    let keys: Vec<_> = keys.iter().map_while(lowered).collect();
     at_window(plan, |ranked| {
-        let (window, function, _) = ranks_of(ranked)
-            .into_iter()
-            .find(|&(.., column)| bound::is_rank(&leading, column))
-            .ok_or(Decline::NotApplicable)?;
-        cut_below(ranked, [Cut { window, function, bound: bound::of_limit(limit)? }], |_| true)
+        let cuts = ranks_of(ranked).into_iter().filter_map(|(window, function, column)| {
+            let (wanted, order) = (within_partition(&keys, window), within_partition(&window.order, window));
+            let leading = wanted.first()?;
+            if leading.standard && !leading.descending && bound::is_rank(&leading.value, column) {
+                return Some((window, function));
+            }
+            // Later keys may prefer any of the rows that tie in the window, so all of those stay.
+            (!order.is_empty() && wanted.starts_with(&order)).then_some((window, RankFunction::Rank))
+        });
+        let cuts = cuts.map(|(window, function)| Ok(Cut { window, function, bound: bound::of_limit(limit)? }));
+        cut_below(ranked, cuts.collect::<Result<Vec<_>, _>>()?, |_| true)
     })
 }
 
-/// `value`, a column of `plan` or a cast of one, in terms of the columns of the first Window among its inputs.
+/// The keys that can tell two rows of one partition apart.
+fn within_partition<'a>(keys: &'a [Key], window: &Window) -> Vec<&'a Key> {
+    keys.iter().filter(|key| !window.partition.iter().any(|same| same.groups_like(key))).collect()
+}
+
+/// `value`, an expression over the columns of `plan`, in terms of the columns of the first Window among its inputs.
 fn at_window_level(plan: &Plan, value: Scalar) -> Option<Scalar> {
     let below = match plan.logical()? {
         Logical::Window(_) => return Some(value),
@@ -56,5 +72,5 @@ fn at_window_level(plan: &Plan, value: Scalar) -> Option<Scalar> {
         }),
         _ => Some(value),
     };
-    at_window_level(plan.input()?, below.filter(|value| value.columns().len() == 1)?)
+    at_window_level(plan.input()?, below.filter(|value| value.size() <= LARGEST_KEY)?)
 }

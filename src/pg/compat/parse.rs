@@ -105,6 +105,20 @@ pub fn copy_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, targ
     target.edit(|target| target.rtable = entries);
 }
 
+/// From 18 a NOT NULL constraint may be NOT VALID.
+///
+/// # Safety
+/// `columns` is an open table's, and has a column at `index`.
+pub unsafe fn has_valid_not_null(columns: pg_sys::TupleDesc, index: usize) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(feature = "pg18")]
+        return (*(*columns).compact_attrs.as_ptr().add(index)).attnullability as u8 == pg_sys::ATTNULLABLE_VALID;
+        #[cfg(not(feature = "pg18"))]
+        return (*(*columns).attrs.as_ptr().add(index)).attnotnull;
+    }
+}
+
 /// The plan's cost. From 18 a disabled node adds nothing to it, so this does.
 pub fn total_cost(plan: Node<pg_sys::Plan>) -> f64 {
     #[cfg(feature = "pg18")]

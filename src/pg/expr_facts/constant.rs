@@ -1,10 +1,13 @@
 //! Expressions without columns or parameters.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use pgrx::FromDatum;
 use pgrx::pg_sys::{self, Const, NodeTag, Oid};
 
 use super::{Invocation, facts_of_node};
 use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::Literal;
 use crate::pg::node::Node;
 use crate::pg::subtransaction;
 use crate::pg::types::{ValueType, is_built_in, unlabelled};
@@ -59,6 +62,21 @@ pub fn integer_constant(expression: Node) -> Option<i64> {
         pg_sys::INT4OID => Some(i64::from(bits as i32)),
         pg_sys::INT8OID => Some(bits as i64),
         _ => None,
+    }
+}
+
+/// What the rules may know of a literal's value.
+pub fn literal(expression: Node) -> Option<Literal> {
+    let hash = |bytes: Vec<u8>| BuildHasherDefault::<DefaultHasher>::new().hash_one(bytes);
+    match expression.cast::<Const>() {
+        Some(constant) if constant.constisnull => Some(Literal::Null),
+        Some(constant) if constant.consttype == pg_sys::BOOLOID => {
+            Some(Literal::Boolean(constant.constvalue.value() != 0))
+        }
+        Some(constant) if constant.consttype == pg_sys::TEXTOID => {
+            text_constant(expression).map(hash).map(Literal::Text)
+        }
+        _ => integer_constant(expression).map(Literal::Integer),
     }
 }
 

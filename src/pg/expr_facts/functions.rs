@@ -11,6 +11,8 @@ use crate::pg::node::{Node, rust_string};
 use crate::pg::types::{ValueType, is_built_in, is_deterministic, unlabelled};
 use crate::pg::walk::descendants;
 
+const SQL_LANGUAGE: Oid = Oid::from_u32(14);
+
 pub struct Function {
     pub oid: Oid,
     name: OnceCell<String>,
@@ -43,6 +45,19 @@ impl Function {
     pub fn is_strict(&self) -> bool {
         // SAFETY: a catalog lookup of a valid function.
         unsafe { pg_sys::func_strict(self.oid) }
+    }
+
+    /// Whether PostgreSQL may put its body in place of a call.
+    pub fn may_be_inlined(&self) -> bool {
+        // SAFETY: the catalog row is read before it is released.
+        unsafe {
+            let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::PROCOID as i32, self.oid.into());
+            !row.is_null() && {
+                let language = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(row)).prolang;
+                pg_sys::ReleaseSysCache(row);
+                language == SQL_LANGUAGE
+            }
+        }
     }
 
     fn is_leakproof(&self) -> bool {
@@ -112,7 +127,8 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
             ["numeric" | "enum" | "date" | "timestamp" | "timestamptz", "eq" | "ne" | "lt" | "le" | "gt" | "ge", ..],
             _,
         ) => true,
-        (["now"], _) => true,
+        (["now"] | ["jsonb", "object", "field", ..], _) => true,
+        (["date"], [_]) => types.iter().all(|argument| argument.is_moment()),
         (["numeric", "add" | "sub" | "mul" | "uminus"], operands) => {
             operands.iter().all(|&value| is_far_from_overflow(value))
         }

@@ -5,7 +5,7 @@ mod functions;
 
 use pgrx::pg_sys::{self, Aggref, FuncExpr, NodeTag, Oid, OpExpr, ScalarArrayOpExpr, WindowFunc};
 
-pub use constant::integer_constant;
+pub use constant::{integer_constant, literal};
 pub use functions::Function;
 
 use super::node::Node;
@@ -69,28 +69,27 @@ fn facts_of_node(node: Node) -> Facts {
     }
     if let Some(call) = node.cast::<Aggref>() {
         let arguments = call.arguments().into_iter().filter_map(Node::<pg_sys::TargetEntry>::value).collect();
-        return functions::facts_of_aggregate(&Function::new(call.aggfnoid), arguments, !call.aggdistinct.is_null());
+        return functions::facts_of_aggregate(&Function::new(call.aggfnoid), arguments, !call.aggdistinct.is_null())
+            | Facts::SKIPS_ARGUMENTS.when(!call.aggfilter.is_null());
     }
     if let Some(call) = node.cast::<WindowFunc>() {
         let function = Function::new(call.winfnoid);
-        return if call.winagg {
+        let own = if call.winagg {
             functions::facts_of_aggregate(&function, call.arguments(), false)
         } else {
             functions::facts_of_window_function(&function)
         };
+        return own | Facts::SKIPS_ARGUMENTS;
     }
     match node.tag() {
         NodeTag::T_Var
         | NodeTag::T_Const
         | NodeTag::T_Param
-        | NodeTag::T_BoolExpr
         | NodeTag::T_NullTest
         | NodeTag::T_BooleanTest
         | NodeTag::T_RelabelType
         | NodeTag::T_CollateExpr
-        | NodeTag::T_CaseExpr
         | NodeTag::T_CaseTestExpr
-        | NodeTag::T_CoalesceExpr
         | NodeTag::T_ArrayCoerceExpr
         | NodeTag::T_RowExpr
         | NodeTag::T_NamedArgExpr
@@ -101,6 +100,8 @@ fn facts_of_node(node: Node) -> Facts {
         | NodeTag::T_PlaceHolderVar
         | NodeTag::T_RangeTblFunction
         | NodeTag::T_List => Facts::NONE,
+        NodeTag::T_BoolExpr | NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr => Facts::SKIPS_ARGUMENTS,
+        NodeTag::T_CoerceViaIO if always_prints(node) => Facts::NONE,
         NodeTag::T_ArrayExpr => Facts::CAN_RAISE.when(node.cast::<pg_sys::ArrayExpr>().is_some_and(|a| a.multidims)),
         NodeTag::T_MinMaxExpr if ValueType::of(node).is_number() || ValueType::of(node).is_moment() => Facts::NONE,
         NodeTag::T_SubLink | NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan => {
@@ -111,10 +112,16 @@ fn facts_of_node(node: Node) -> Facts {
         | NodeTag::T_CoerceToDomain
         | NodeTag::T_FieldSelect
         | NodeTag::T_MinMaxExpr
-        | NodeTag::T_RowCompareExpr
         | NodeTag::T_SubscriptingRef => Facts::CAN_RAISE | volatility(node),
-        _ => Facts::CAN_RAISE | Facts::COSTLY | volatility(node),
+        NodeTag::T_RowCompareExpr => Facts::CAN_RAISE | Facts::SKIPS_ARGUMENTS | volatility(node),
+        _ => Facts::CAN_RAISE | Facts::COSTLY | Facts::SKIPS_ARGUMENTS | volatility(node),
     }
+}
+
+/// Whether the cast is to text, from a type whose output function is known not to fail.
+fn always_prints(cast: Node) -> bool {
+    matches!(ValueType::of(cast).oid, pg_sys::TEXTOID | pg_sys::VARCHAROID)
+        && children(cast).into_iter().all(|value| ValueType::of(value).has_one_spelling())
 }
 
 pub fn volatility(node: Node) -> Facts {

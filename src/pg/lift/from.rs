@@ -12,12 +12,13 @@ use crate::optimizer::plan::{
     Subquery, Union, UnionKind,
 };
 use crate::pg::compat::parse::privilege_check;
+use crate::pg::expr_facts::Invocation;
 use crate::pg::guard::check_recursion;
 use crate::pg::node::{Node, cells};
-use crate::pg::relation::{has_foreign_descendant, leading_index_columns};
+use crate::pg::relation::{has_foreign_descendant, indexed_columns};
 use crate::pg::survey::mix;
 use crate::pg::types::ValueType;
-use crate::pg::walk::conjuncts;
+use crate::pg::walk::{conjuncts, descendants};
 
 pub(super) const WORK_TABLE: &str = "WorkTable";
 
@@ -147,7 +148,7 @@ impl Lifter<'_> {
             policies.extend(self.arguments(vec![sample])?);
             (table, is_unrepeatable) = (self.templates.unique("sample"), true);
         }
-        let indexed = if self.wants_indexes && is_steady { leading_index_columns(node.relid) } else { Vec::new() };
+        let indexed = if self.wants_indexes && is_steady { indexed_columns(node.relid) } else { Vec::new() };
         Some(Scan { source, table, policies, indexed, facts: Facts::UNREPEATABLE.when(is_unrepeatable) })
     }
 
@@ -185,10 +186,17 @@ impl Lifter<'_> {
             "Rows" => self.templates.unique(label),
             _ => self.templates.description(format!("{label} {}", node.funcordinality)),
         };
+        // PostgreSQL may put a query that we cannot see in this place, and push conditions into it.
+        let hides_query = node.rtekind == RTEKind::RTE_FUNCTION
+            && descendants(node.function_calls())
+                .filter_map(|(node, _)| Invocation::of(node))
+                .any(|call| call.returns_set && call.function.may_be_inlined());
+        let hidden = Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART | Facts::UNREPEATABLE | Facts::SUBLINK;
         let arguments = self.arguments(expressions)?;
         // A user's function promises its rows, not their order.
         let is_numbered_freely = node.funcordinality && arguments.iter().any(|call| call.facts().any(Facts::COSTLY));
-        Some(Opaque { label, source, identity, arguments, facts: Facts::UNREPEATABLE.when(is_numbered_freely) })
+        let facts = hidden.when(hides_query) | Facts::UNREPEATABLE.when(is_numbered_freely);
+        Some(Opaque { label, source, identity, arguments, facts })
     }
 
     /// A set operation, named after its leftmost branch as the block's target list expects.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use pgrx::pg_sys::{
-    self, Aggref, BoolExpr, BoolExprType, BooleanTest, GroupingFunc, NodeTag, NullTest, OpExpr, RTEKind,
+    self, Aggref, BoolExpr, BoolExprType, BooleanTest, CaseExpr, GroupingFunc, NodeTag, NullTest, OpExpr, RTEKind,
     ScalarArrayOpExpr, SubLink, SubLinkType, Var, WindowFunc,
 };
 
@@ -11,9 +11,10 @@ use super::{Label, Lifter};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{Call, Column, Compare, Comparison, Definition, Handle, Meaning, Scalar, Use};
 use crate::pg::compat::parse::aliased_expressions;
-use crate::pg::expr_facts::{Function, Invocation, facts_above};
+use crate::pg::expr_facts::{Function, Invocation, facts_above, literal};
 use crate::pg::guard::check_recursion;
-use crate::pg::node::{Node, list_of};
+use crate::pg::node::{Node, list_of, rust_string};
+use crate::pg::relation::is_virtual;
 use crate::pg::templates::hole;
 use crate::pg::types::{ValueType, is_built_in, unlabelled};
 use crate::pg::walk::{children, copy_replacing, descendants};
@@ -80,18 +81,20 @@ impl Lifter<'_> {
             Scalar::Outer { levels, column }
         };
         if var.varattno != 0 || entry.node.rtekind == RTEKind::RTE_RELATION {
-            return Some(read(var.varattno.into()));
+            let column = read(var.varattno.into());
+            if !is_virtual(entry.node, var.varattno) {
+                return Some(column);
+            }
+            return Some(described(self.templates.description("{}".to_owned()), Facts::CAN_RAISE, vec![column]));
         }
-        let columns = (1..=entry.node.names()?.columns().len() as i32).map(read).collect();
-        Some(self.whole_row(columns))
-    }
-
-    fn whole_row(&mut self, columns: Vec<Scalar>) -> Scalar {
-        described(
-            self.templates.description("ROW({})".to_owned()),
-            Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART,
-            columns,
-        )
+        let names = entry.node.names()?;
+        let columns = (1..=names.columns().len() as i32).map(read).collect();
+        // A whole row carries its type and its columns' names, as `to_json` shows.
+        // SAFETY: the list is well formed, and its text is a C string.
+        let names = unsafe { rust_string(pg_sys::nodeToString(names.colnames.cast())) };
+        let shape = self.templates.description(format!("{:?} {names:?}", var.vartype));
+        let template = self.templates.labelled(Some(shape), "ROW({})".to_owned());
+        Some(described(template, Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART, columns))
     }
 
     /// A column of a join or of a GROUP BY, which stands for an expression of the block `levels` out.
@@ -194,15 +197,7 @@ impl Lifter<'_> {
     /// An operator, a function or a test gets a hole for each operand. Anything else gets one for each use of a row.
     pub(super) fn call(&mut self, node: Node) -> Option<Call> {
         let node = in_standard_order(node);
-        let is_simple = matches!(
-            node.tag(),
-            NodeTag::T_OpExpr
-                | NodeTag::T_FuncExpr
-                | NodeTag::T_ScalarArrayOpExpr
-                | NodeTag::T_BoolExpr
-                | NodeTag::T_NullTest
-                | NodeTag::T_BooleanTest
-        ) && !is_constant(node);
+        let is_simple = has_plain_operands(node) && !is_constant(node);
         let mut operands: Vec<_> =
             if is_simple { children(node).into_iter().map(unlabelled).collect() } else { Vec::new() };
         operands.retain(|operand| operand.tag() != NodeTag::T_NamedArgExpr);
@@ -216,7 +211,10 @@ impl Lifter<'_> {
             })
         });
         let invocation = Invocation::of(node);
-        let meaning = if is_simple { meaning_of(node, invocation.as_ref()) } else { Meaning::Other };
+        let meaning = match is_simple {
+            true => meaning_of(node, invocation.as_ref()),
+            false => literal(node).map_or(Meaning::Other, Meaning::Literal),
+        };
         let tells_apart =
             holes.iter().any(|&hole| !is_constant(hole) && may_tell_apart(hole, meaning, node, invocation.as_ref()));
         self.folds_user_function |= descendants([template]).any(|(node, _)| {
@@ -235,6 +233,19 @@ impl Lifter<'_> {
             call.arguments.sort();
         }
         Some(call)
+    }
+}
+
+fn has_plain_operands(node: Node) -> bool {
+    match node.tag() {
+        NodeTag::T_OpExpr
+        | NodeTag::T_FuncExpr
+        | NodeTag::T_ScalarArrayOpExpr
+        | NodeTag::T_BoolExpr
+        | NodeTag::T_NullTest
+        | NodeTag::T_BooleanTest => true,
+        // The branches of `CASE x WHEN` mean nothing apart from it.
+        _ => node.cast::<CaseExpr>().is_some_and(|case| case.arg.is_null() && children(node).len() == 3),
     }
 }
 
@@ -279,6 +290,13 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Meaning {
         })
     };
     let meaning = match (node.tag(), operands.as_slice()) {
+        (NodeTag::T_OpExpr, _)
+            if invocation
+                .is_some_and(|call| matches!(call.function.built_in_name(), "int4mi" | "int84mi" | "int8mi")) =>
+        {
+            Some(Meaning::Minus)
+        }
+        (NodeTag::T_CaseExpr, _) => Some(Meaning::Choice),
         (NodeTag::T_OpExpr, &[left, right]) => node
             .cast::<OpExpr>()
             .and_then(|call| compare(call.opno, left, right, ValueType::of(right)).map(Meaning::Compare)),
@@ -298,10 +316,11 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Meaning {
             pg_sys::NullTestType::IS_NOT_NULL => Meaning::IsNotNull,
             _ => Meaning::IsNull,
         }),
-        (NodeTag::T_BooleanTest, _) => node
-            .cast::<BooleanTest>()
-            .filter(|test| test.booltesttype == pg_sys::BoolTestType::IS_TRUE)
-            .map(|_| Meaning::IsTrue),
+        (NodeTag::T_BooleanTest, _) => node.cast::<BooleanTest>().and_then(|test| match test.booltesttype {
+            pg_sys::BoolTestType::IS_TRUE => Some(Meaning::IsTrue),
+            pg_sys::BoolTestType::IS_FALSE => Some(Meaning::IsFalse),
+            _ => None,
+        }),
         _ => None,
     };
     meaning.unwrap_or(Meaning::Other)

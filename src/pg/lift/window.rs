@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use pgrx::pg_sys::{self, WindowClause, WindowFunc};
+use pgrx::pg_sys::{self, JoinType, Query, RTEKind, RangeTblEntry, Var, WindowClause, WindowFunc};
 
 use super::block::Targets;
 use super::{Label, Lifter};
@@ -11,6 +11,7 @@ use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{Call, Definition, Reach, Scalar, Window, WindowFunction};
 use crate::pg::expr_facts::{Function, integer_constant};
 use crate::pg::node::Node;
+use crate::pg::relation::is_never_null;
 
 impl Lifter<'_> {
     pub(super) fn window_function(&mut self, node: Node<WindowFunc>) -> Option<Scalar> {
@@ -36,7 +37,7 @@ impl Lifter<'_> {
         let lifted = WindowFunction {
             name: function.name().to_owned(),
             definition: Definition { column, value },
-            reach: reach(node, &function, &frame),
+            reach: reach(node, &function, &frame, self.scope()?.query),
         };
         self.scope()?.window_functions.push((node.winref, lifted));
         Some(Scalar::Column(column))
@@ -104,12 +105,22 @@ impl Frame {
     }
 }
 
-fn reach(node: Node<WindowFunc>, function: &Function, frame: &Frame) -> Reach {
-    let arguments = node.arguments();
-    let counts_every_row = || {
-        let is_never_null = |argument: &Node| argument.cast::<pg_sys::Const>().is_some_and(|value| !value.constisnull);
-        node.filter().is_none() && arguments.iter().all(is_never_null)
+/// Whether `value` is a literal other than NULL, or a NOT NULL column that nothing in the block pads.
+fn always_has_value(value: Node, query: Node<Query>) -> bool {
+    let Some(column) = value.cast::<Var>().filter(|column| column.varlevelsup == 0) else {
+        return value.cast::<pg_sys::Const>().is_some_and(|value| !value.constisnull);
     };
+    let entries = query.range_table();
+    let is_outer_join =
+        |entry: &Node<RangeTblEntry>| entry.rtekind == RTEKind::RTE_JOIN && entry.jointype != JoinType::JOIN_INNER;
+    query.groupingSets.is_null()
+        && !entries.iter().any(is_outer_join)
+        && entries.get(column.varno as usize - 1).is_some_and(|&table| is_never_null(table, column.varattno))
+}
+
+fn reach(node: Node<WindowFunc>, function: &Function, frame: &Frame, query: Node<Query>) -> Reach {
+    let arguments = node.arguments();
+    let counts_every_row = || node.filter().is_none() && arguments.iter().all(|&value| always_has_value(value, query));
     match function.built_in_name() {
         "count" if frame.is_whole_partition() && counts_every_row() => Reach::PartitionCount,
         _ if node.winagg => frame.reach(),

@@ -90,6 +90,14 @@ pub fn select(
     }))
 }
 
+/// `SELECT`, of no column and from nothing.
+pub fn empty_select() -> Node<Query> {
+    let join_tree = Node::make(|_: &mut FromExpr| {});
+    Node::make(|query: &mut Query| {
+        (query.commandType, query.jointree) = (pg_sys::CmdType::CMD_SELECT, join_tree.as_ptr())
+    })
+}
+
 /// Adds `OFFSET 0`, through which PostgreSQL pushes no condition.
 pub fn fence(query: Node<Query>) {
     // SAFETY: the arguments describe a bigint, which is passed by value on every supported platform.

@@ -61,7 +61,14 @@ impl Editor<'_> {
             keep_privilege_checks(cte.query()?, owner)?;
         }
         let others = list_of(owner.ctes().into_iter().filter(|&other| other != cte));
-        owner.edit(|owner| owner.cteList = others);
+        if others.is_null() && owner != self.root && self.purpose == Purpose::Planning {
+            // Without a WITH clause PostgreSQL would merge the block into its parent, whose joins could then evaluate
+            // its columns too early. So a CTE that nothing reads stays behind.
+            let nothing = build::empty_select();
+            cte.edit(|cte| (cte.cterefcount, cte.ctequery) = (0, nothing.as_ptr()));
+        } else {
+            owner.edit(|owner| owner.cteList = others);
+        }
         Some(())
     }
 
@@ -72,7 +79,12 @@ impl Editor<'_> {
 
     pub(super) fn rewrite_producer(&self, body: BlockId, filter: &[Scalar], pruned: &[Column]) -> Option<()> {
         let cte = self.cte(body)?;
-        let wrapper = self.wrap(&cte.name(), cte.query()?, filter, pruned)?;
+        // Written as SQL, a NULL of a domain would meet the domain's constraints.
+        let types = cte.query()?.result_types();
+        let is_domain = |column: &Column| column.index().and_then(|i| types.get(i)).is_some_and(|t| t.base() != *t);
+        let mut pruned = pruned.to_vec();
+        pruned.retain(|column| self.purpose == Purpose::Planning || !is_domain(column));
+        let wrapper = self.wrap(&cte.name(), cte.query()?, filter, &pruned)?;
         cte.edit(|cte| cte.ctequery = wrapper.as_ptr());
         Some(())
     }
