@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::facts::Facts;
-use super::plan::{Column, CteId, CteKind, Join, JoinKind, Key, Logical, Origin, Plan, Scalar, Source, Use};
-use super::predicate::{implied, implied_where, with_equal_columns};
+use super::plan::{Column, CteId, CteKind, Join, JoinKind, Key, Logical, Origin, Plan, Scalar, Source, Use, lineage};
+use super::predicate::{implied, implied_where, takes_whole_groups, tidy, with_equal_columns};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Demand {
@@ -73,9 +73,7 @@ impl Demand {
 
     /// Keeps the conditions that take or drop whole groups of every one of these key lists.
     fn keep_whole_groups<'a>(&mut self, lists: impl Iterator<Item = &'a Vec<Key>> + Clone) {
-        self.rows = implied_where(&self.rows, |test| {
-            lists.clone().all(|keys| follows_from(keys, test)) && !test.facts().any(Facts::TELLS_EQUALS_APART)
-        });
+        self.rows = implied_where(&self.rows, |test| lists.clone().all(|keys| takes_whole_groups(test, keys)));
     }
 
     /// The demand below an operator's own conditions, keys and new columns.
@@ -197,7 +195,7 @@ impl Demand {
             if !is_preserved {
                 let partner = plan.children().get(1 - index.min(1)).filter(|_| is_padded);
                 rows.extend(partner.into_iter().flat_map(|partner| about(&self.rows, partner)));
-                rows = self.rows_with(&join.conditions, rows);
+                rows = with_known_values(self.rows_with(&join.conditions, rows), plan);
             }
             demand.rows = about(&rows, input);
             demand
@@ -206,10 +204,15 @@ impl Demand {
     }
 }
 
-/// Whether `value` reads a row only through these keys.
-fn follows_from(keys: &[Key], value: &Scalar) -> bool {
-    keys.iter().any(|key| key.standard && key.value == *value)
-        || value.as_column().is_none() && value.arguments().iter().all(|part| follows_from(keys, part))
+/// Adds `a < 3` to `a < p.n`, where `p` is a FROM item such as `(SELECT 3 AS n)`.
+fn with_known_values(conditions: Vec<Scalar>, join: &Plan) -> Vec<Scalar> {
+    let known: HashMap<_, _> = join.unpadded_items().into_iter().flat_map(lineage::constant_columns).collect();
+    if known.is_empty() {
+        return conditions;
+    }
+    let value_of = |column| Some(known.get(&column).map_or(Scalar::Column(column), |&value| value.clone()));
+    let copies = implied(&conditions, &|test| test.substitute(&value_of));
+    tidy([conditions, copies].concat())
 }
 
 /// One reader of a CTE, with its demand in terms of the CTE's columns.

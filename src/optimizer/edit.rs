@@ -60,4 +60,6 @@ pub enum KeyPassKind {
     Correlated,
     /// IN or EXISTS tests. They are moved, since a second copy could give another answer.
     SemiJoin,
+    /// The subquery is that of an IN test, and no FROM item. It gets a copy of the test's equality.
+    IntoSublink,
 }

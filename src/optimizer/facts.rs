@@ -36,6 +36,11 @@ impl Facts {
         if condition { self } else { Self::NONE }
     }
 
+    /// The same as `|`, for constants.
+    pub const fn and(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
+
     pub fn without(self, others: Self) -> Self {
         Self(self.0 & !others.0)
     }

@@ -1,7 +1,7 @@
 //! Reasoning about conditions. A list of conditions means their AND.
 
 use super::facts::Facts;
-use super::plan::{Column, Compare, Comparison, Meaning, Scalar};
+use super::plan::{Column, Compare, Comparison, Key, Meaning, Scalar};
 
 /// Conditions are hints, so dropping one is always right. These limits keep chains of CTEs from growing them forever.
 const MOST_CONDITIONS: usize = 64;
@@ -66,6 +66,15 @@ pub fn weakest(mut arms: Vec<Vec<Scalar>>) -> Vec<Vec<Scalar>> {
         }
     }
     kept
+}
+
+/// Whether `test` gives one answer for all rows that these keys put in one group.
+pub fn takes_whole_groups(test: &Scalar, keys: &[Key]) -> bool {
+    fn follows_from(keys: &[Key], value: &Scalar) -> bool {
+        keys.iter().any(|key| key.standard && key.value == *value)
+            || value.as_column().is_none() && value.arguments().iter().all(|part| follows_from(keys, part))
+    }
+    follows_from(keys, test) && !test.facts().any(Facts::TELLS_EQUALS_APART | Facts::VOLATILE)
 }
 
 /// Adds `b = 1` to `a = b AND a = 1`, and likewise for any test of a single column.

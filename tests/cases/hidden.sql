@@ -55,3 +55,17 @@ SELECT (SELECT max(to_jsonb(s)::text) FROM raw, (VALUES (1), (2)) s (x)), (SELEC
 WITH c AS (SELECT id, d::present AS p FROM raw) SELECT count(*) FROM (SELECT a.id, a.p::int::present FROM c a JOIN c b USING (id) OFFSET 0) x;
 CREATE FUNCTION run_rewritten(query text) RETURNS bigint LANGUAGE plpgsql AS 'DECLARE n bigint; BEGIN EXECUTE winnow.rewrite(query) INTO n; RETURN n; END';
 SELECT run_rewritten('WITH c AS (SELECT id, d::present AS p FROM raw) SELECT count(*) FROM c a JOIN c b USING (id)');
+
+-- case hidden_filter_on_an_aggregate: a filter that follows the aggregates still shields a division above them
+-- plan: uses SharedCteScan
+CREATE VIEW shares AS SELECT d, sum(d) AS s, 6 / sum(d) AS q FROM raw GROUP BY d;
+SELECT q FROM shares WHERE s > 0 UNION ALL SELECT q FROM shares WHERE s > 1;
+CREATE VIEW products AS SELECT d, sum(id * d) AS s FROM raw GROUP BY d;
+SELECT * FROM products WHERE s = (SELECT max(s) FROM products);
+
+-- case hidden_guarded_ratio: a division is taken for safe although NULLIF guards against another value
+-- plan: uses SharedCteScan
+CREATE VIEW unguarded AS SELECT d, avg(id) / nullif(sum(d), 1) AS q FROM raw GROUP BY d;
+SELECT a.q, b.q FROM unguarded a, unguarded b WHERE a.d = 1 AND b.d + 1 = 3;
+CREATE VIEW guarded AS SELECT d, round(avg(id) / nullif(sum(d), 0), 2) AS q FROM raw GROUP BY d;
+SELECT a.q, b.q FROM guarded a, guarded b WHERE a.d = 1 AND b.d + 1 < 3;

@@ -120,3 +120,47 @@ SELECT k, n.id FROM few z LEFT JOIN (SELECT id, 1 AS k FROM few) a ON a.id = z.i
 SELECT f.g, count(*), (SELECT sum(id) FROM numbered n WHERE n.g = f.g AND rn < 3), (SELECT sum(id) FROM numbered n WHERE n.g = max(f.id) AND rn < 3) FROM few f GROUP BY ROLLUP (f.g);
 SELECT a.id, n.id FROM few a LEFT JOIN numbered n ON n.g = a.g AND n.rn = 1 AND EXISTS (WITH w AS MATERIALIZED (SELECT id FROM few) SELECT FROM w WHERE w.id = n.g + 0 OR w.id = n.g);
 WITH w AS (SELECT g FROM few GROUP BY g) SELECT n.id FROM numbered n WHERE rn = 1 AND n.g IN (SELECT g FROM w) AND NOT EXISTS (SELECT FROM w WHERE w.g = n.h);
+
+-- case spelling_keys_into_in: a test whose NULL shows, or that is not IN, narrows its subquery to one group
+SELECT id FROM few WHERE g IN (SELECT g FROM numbered WHERE rn = 1 AND h = 1);
+SELECT id FROM few WHERE g::bigint IN (SELECT DISTINCT ON (g) g FROM t WHERE h = few.id ORDER BY g, v);
+SELECT id FROM few WHERE g = ALL (SELECT g FROM numbered WHERE rn = 1);
+SELECT id FROM few WHERE g NOT IN (SELECT g FROM numbered WHERE rn = 1);
+SELECT id, g IN (SELECT g FROM numbered WHERE rn = 1) FROM few;
+SELECT id FROM few WHERE g IN (SELECT g FROM numbered WHERE rn = 1 ORDER BY g LIMIT 3);
+SELECT a.id FROM few a LEFT JOIN few b ON b.id = a.id + 1 WHERE b.g IN (SELECT g FROM numbered WHERE rn = 2 AND v < 1);
+CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+CREATE TABLE words AS SELECT id, (ARRAY['a', 'A'])[h % 2 + 1] COLLATE nocase AS w FROM t;
+CREATE INDEX ON words (w);
+SELECT id FROM few WHERE name COLLATE "C" IN (SELECT DISTINCT ON (w) w FROM words ORDER BY w, words.id);
+
+-- case spelling_keys_through_grouping: join keys go below grouping sets, or are read above the GROUP BY that they must narrow
+SELECT f.id, x.* FROM few f JOIN (SELECT g, h, sum(v), rank() OVER (PARTITION BY g ORDER BY sum(v)) AS r FROM t GROUP BY g, h HAVING count(*) > 2) x ON x.g = f.g AND r = 1;
+SELECT f.id, x.* FROM few f JOIN (SELECT g, h, sum(v), rank() OVER (PARTITION BY g ORDER BY sum(v)) AS r FROM t GROUP BY CUBE (g, h)) x ON x.g = f.g AND r = 1;
+SELECT f.id, x.* FROM few f JOIN (SELECT id, g, rank() OVER (PARTITION BY g ORDER BY v) AS r FROM t GROUP BY id) x ON x.g = f.g AND r = 1;
+SELECT n.id, p.id, f.id FROM numbered n LEFT JOIN few p ON p.id = n.h JOIN few f ON f.g = n.g WHERE rn = 1;
+
+-- case spelling_bound_in_a_table_of_parameters: a column is taken for a constant although a join or a grouping set can make it NULL
+-- plan: uses PartitionTopN
+SELECT n.id FROM numbered n LEFT JOIN (SELECT 2 AS k) p ON n.h = 1 WHERE rn <= coalesce(k, 9);
+SELECT n.id FROM numbered n, (SELECT 2 AS k GROUP BY ROLLUP (1)) p WHERE rn <= coalesce(k, 9);
+SELECT n.id FROM numbered n, (SELECT generate_series(1, 3) AS k) p WHERE rn <= k;
+WITH p AS (SELECT 2 AS k) SELECT id FROM numbered, p WHERE rn <= k;
+
+-- case spelling_optional_bound: a bound is applied although the arm beside it holds
+-- plan: uses PartitionTopN
+SELECT count(*) FROM numbered WHERE NULL::int IS NULL OR rn <= NULL::int;
+SELECT count(*) FROM numbered WHERE now() > '2000-01-01' OR rn <= 2;
+SELECT count(*) FROM numbered WHERE 2 IS NULL OR rn <= 2;
+
+-- case spelling_cast_with_a_scale: a cast that rounds the rank is taken for the rank
+-- plan: uses PartitionTopN
+SELECT id FROM numbered WHERE rn::numeric(5, -1) <= 10;
+SELECT id FROM numbered WHERE rn::numeric(10, 0) <= 2;
+
+-- case spelling_limit_over_chosen_groups: a filter that drops rows within a group is taken for one that drops groups
+-- plan: uses PartitionTopN
+-- compare: ordered
+SELECT id FROM numbered WHERE g + h = 3 ORDER BY rn, id LIMIT 4;
+SELECT id FROM numbered WHERE g = 3 OR h = 1 ORDER BY rn, id LIMIT 4;
+SELECT id FROM numbered WHERE g IN (1, 2) ORDER BY rn, id LIMIT 4;

@@ -141,6 +141,31 @@ fn is_in_every_key_list(operator: &Logical, column: Column) -> bool {
     lists.iter().all(|keys| keys.iter().any(|key| key.value.as_column().is_none_or(|key| key == column)))
 }
 
+/// The operators from the top of the plan down through their inputs.
+pub fn spine(plan: &Plan) -> impl Iterator<Item = &Logical> {
+    std::iter::successors(Some(plan), |plan| plan.resolved().input()).filter_map(|plan| plan.resolved().logical())
+}
+
+/// The columns of a subquery that have one value throughout the statement, and those values.
+pub fn constant_columns(item: &Plan) -> Vec<(Column, &Scalar)> {
+    let mut operators = spine(item);
+    let (Some(Logical::Subquery(subquery)), Some(Logical::Output(output)), Some(Logical::Project(definitions))) =
+        (operators.next(), operators.next(), operators.next())
+    else {
+        return Vec::new();
+    };
+    // Grouping sets can turn even a literal into NULL.
+    if matches!(operators.next(), Some(Logical::Aggregate(_) | Logical::Window(_) | Logical::Filter(_))) {
+        return Vec::new();
+    }
+    let varies = Facts::VOLATILE | Facts::OUTER_REFERENCE | Facts::SUBLINK | Facts::RETURNS_SET;
+    let constant = |(position, column): (usize, &Column)| {
+        let value = &definitions.iter().find(|definition| definition.column == *column)?.value;
+        (value.reads_no_column() && !value.facts().any(varies)).then(|| (subquery.source.column(position), value))
+    };
+    (1..).zip(&output.columns).filter_map(constant).collect()
+}
+
 /// Whether the plan may leave out a row of something that it reads.
 pub fn drops_rows(plan: &Plan) -> bool {
     plan.operators().any(|operator| match operator {

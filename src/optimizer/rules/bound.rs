@@ -30,7 +30,13 @@ fn of_condition(condition: &Scalar, rank: Column, negated: bool) -> Option<Bound
             combine(parts.flatten().collect(), Bound::Least)
         }
         (Scalar::And(_) | Scalar::Or(_), ..) => {
-            // PostgreSQL derives no run condition from an OR.
+            // PostgreSQL derives no run condition from an OR, unless it folds all other arms away, as in `$1 IS NULL`.
+            let mut on_rows = condition.arguments().iter().filter(|arm| !arm.reads_no_column());
+            if let (Some(only), None) = (on_rows.next(), on_rows.next())
+                && condition.arguments().len() > 1
+            {
+                return of_condition(only, rank, negated).map(|_| Bound::RunCondition);
+            }
             let arms = parts.map(|arm| arm.filter(|bound| *bound != Bound::RunCondition));
             combine(arms.collect::<Option<_>>()?, Bound::Greatest)
         }
@@ -104,7 +110,7 @@ fn of_comparison(left: &Scalar, test: Comparison, value: &Scalar, rank: Column) 
 /// Whether `value` is the rank, perhaps cast to other number types.
 pub fn is_rank(value: &Scalar, rank: Column) -> bool {
     match (value.meaning(), value.arguments()) {
-        (Meaning::NumberCast, [inner]) => is_rank(inner, rank),
+        (Meaning::NumberCast, [inner, ..]) => is_rank(inner, rank),
         _ => value.as_column() == Some(rank),
     }
 }

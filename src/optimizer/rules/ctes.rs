@@ -7,7 +7,7 @@ use crate::optimizer::demand::{Demand, Reader};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::lineage::{self, Lineage};
 use crate::optimizer::plan::{
-    BlockId, Column, CteId, CteKind, CteProducer, Logical, Origin, Plan, Scalar, Source, Use,
+    BlockId, Column, CteId, CteKind, CteProducer, Filter, FilterKind, Logical, Origin, Plan, Scalar, Source, Use,
 };
 use crate::optimizer::predicate::implied_where;
 use crate::optimizer::report::Decline;
@@ -176,7 +176,7 @@ impl Body {
         // Once a block is merged into its parent, any join can narrow it, and a column is computed where it is used.
         let is_merged = !self.is_planned_apart();
         let reads_all = |demand: &Demand| {
-            demand.rows.is_empty()
+            demand.rows.iter().all(|test| self.only_follows_aggregates(test))
                 && demand.volatile.is_none()
                 && !(is_merged && demand.has_use(Use::Tested))
                 && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))
@@ -188,11 +188,29 @@ impl Body {
         }
     }
 
+    /// Whether a reader's test reads an aggregate of the block itself, after which nothing can raise.
+    fn only_follows_aggregates(&self, test: &Scalar) -> bool {
+        let mut columns = test.columns();
+        for operator in lineage::spine(&self.plan) {
+            match operator {
+                Logical::Aggregate(aggregate) => {
+                    return aggregate.calls.iter().any(|call| columns.contains(&call.column));
+                }
+                _ if operator.facts().any(Facts::CAN_RAISE) => return false,
+                Logical::Output(output) => {
+                    columns = columns.iter().filter_map(|c| output.columns.get(c.index()?).copied()).collect();
+                }
+                Logical::Project(_) | Logical::Filter(Filter { kind: FilterKind::Having, .. }) | Logical::Sort(_) => {}
+                _ => return false,
+            }
+        }
+        false
+    }
+
     /// Whether all that can raise lies in or below a block that PostgreSQL does not merge into its parent.
     fn is_planned_apart(&self) -> bool {
-        let inputs = std::iter::successors(Some(&self.plan), |plan| plan.resolved().input());
         let mut can_raise = false;
-        for operator in inputs.filter_map(|plan| plan.resolved().logical()) {
+        for operator in lineage::spine(&self.plan) {
             match operator {
                 Logical::Aggregate(_) | Logical::Window(_) | Logical::Distinct(_) | Logical::TopN(..) => return true,
                 Logical::Join(_) | Logical::Union(_) => return false,

@@ -14,7 +14,7 @@ use crate::optimizer::edit::{KeyPass, KeyPassKind};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
     BlockId, Column, Compare, Comparison, Filter, FilterKind, Join, JoinKind, Key, Logical, Meaning, Plan, Scalar,
-    Source, lineage,
+    Source, Use, lineage,
 };
 use crate::optimizer::report::Decline;
 
@@ -25,6 +25,8 @@ pub const RULE: Rule = Rule {
     pattern: Pattern::Operator(|operator| with_keys_passed(operator).is_some(), &Pattern::Any),
     apply,
 };
+
+const UNSAFE_TO_COPY: Facts = Facts::VOLATILE.and(Facts::CAN_RAISE).and(Facts::TELLS_EQUALS_APART);
 
 fn apply(plan: &Plan, _: &Context) -> Outcome {
     let operator = plan.logical().and_then(with_keys_passed).filter(|_| !passes(plan).is_empty());
@@ -54,13 +56,43 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
         matches!(input.logical(), Some(Logical::Subquery(subquery)) if subquery.may_become_lateral)
             && !input.facts().any(Facts::VOLATILE)
     });
-    // Below an outer join, a LATERAL subquery could come to need rows that are joined to it only later.
-    let inner = restricted.inner_join_cluster().0;
-    let kinds = |subquery: &Plan| {
-        let lateral = inner.iter().any(|input| input.address() == subquery.address()).then_some(KeyPassKind::Lateral);
-        lateral.into_iter().chain([KeyPassKind::Correlated, KeyPassKind::SemiJoin])
+    let kinds = [KeyPassKind::Lateral, KeyPassKind::Correlated, KeyPassKind::SemiJoin];
+    let passes = subqueries.flat_map(|subquery| {
+        // The items of an outer join around the subquery are joined to it first, so it cannot take keys from them.
+        let is_own = |sources: &Vec<Source>| subquery.sources().iter().all(|source| sources.contains(source));
+        let around = restricted.inner_join_cluster().0.into_iter().map(Plan::sources).find(is_own).unwrap_or_default();
+        kinds.into_iter().filter_map(move |kind| pass(plan, subquery, &around, kind))
+    });
+    passes.chain(passes_into_sublinks(plan)).collect()
+}
+
+/// For `WHERE value IN (SELECT key FROM ranked)`, where a NULL drops the row as false does.
+fn passes_into_sublinks(clause: &Plan) -> Vec<KeyPass> {
+    let (Some(Logical::Filter(filter)), Some(input)) = (clause.logical(), clause.input().map(Plan::resolved)) else {
+        return Vec::new();
     };
-    subqueries.flat_map(|subquery| kinds(subquery).filter_map(move |kind| pass(plan, subquery, kind))).collect()
+    let Some(Logical::Apply(apply)) = input.logical() else { return Vec::new() };
+    let pass = |(index, condition): (usize, &Scalar)| {
+        let (Meaning::Sublink(number), [test, ..]) = (condition.meaning(), condition.arguments()) else { return None };
+        let is_in = *apply.sublinks.get(number.checked_sub(1)?)? == Some(Use::Tested)
+            && matches!(test.meaning(), Meaning::Compare(Compare { test: Comparison::Equal, .. }));
+        let is_plain = !test.facts().any(UNSAFE_TO_COPY | Facts::SUBLINK) && !test.reads_no_column();
+        let sublink = input.children().get(number)?.resolved();
+        (is_in && is_plain && !sublink.facts().any(Facts::VOLATILE)).then_some(())?;
+        // The test's facts do not cover the subquery's side, which it may compare in another way than the window does.
+        let key = partition_key(sublink, Source::OUTPUT.column(1)).filter(|key| key.indexed && key.has_one_spelling)?;
+        Some(KeyPass {
+            clause: clause.origin(),
+            conditions: vec![index],
+            subquery: 0,
+            path: key.path,
+            ranking: key.ranking,
+            keys: vec![(1, key.index)],
+            kind: KeyPassKind::IntoSublink,
+            reads_earlier_items: true,
+        })
+    };
+    filter.conditions.iter().enumerate().filter_map(pass).collect()
 }
 
 /// The join tree that a WHERE or ON clause is about.
@@ -71,11 +103,12 @@ fn from_items(plan: &Plan) -> &Plan {
     }
 }
 
-fn pass(clause: &Plan, subquery: &Plan, kind: KeyPassKind) -> Option<KeyPass> {
+fn pass(clause: &Plan, subquery: &Plan, around: &[Source], kind: KeyPassKind) -> Option<KeyPass> {
     let source = subquery.logical()?.source()?;
     let (mut conditions, mut keys, mut found) = (Vec::new(), Vec::new(), Vec::<PartitionKey>::new());
     for (index, condition) in clause.logical()?.conditions().iter().enumerate() {
-        if kind_of(condition, source) != Some(kind) {
+        let is_apart = |column: Column| column.source == source || !around.contains(&column.source);
+        if kind_of(condition, source) != Some(kind) || !condition.reads_only(&is_apart) {
             continue;
         }
         let columns: Vec<_> = condition.columns().into_iter().filter(|column| column.source == source).collect();
@@ -96,7 +129,7 @@ fn pass(clause: &Plan, subquery: &Plan, kind: KeyPassKind) -> Option<KeyPass> {
 }
 
 fn kind_of(condition: &Scalar, source: Source) -> Option<KeyPassKind> {
-    if condition.facts().any(Facts::VOLATILE | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART) {
+    if condition.facts().any(UNSAFE_TO_COPY) {
         return None;
     }
     let is_own = |column: Column| column.source == source;
@@ -132,16 +165,24 @@ struct PartitionKey {
     ranking: TopNClause,
     index: usize,
     indexed: bool,
+    has_one_spelling: bool,
 }
 
 /// Follows a column of `plan` down to the WHERE clause of the first block that ranks, if it partitions all that block's
-/// windows and DISTINCT ON.
+/// windows and DISTINCT ON, and is among its GROUP BY keys.
 fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
     let (mut path, mut ranking) = (Vec::new(), None);
     loop {
-        let place_in = |keys: &[Key]| keys.iter().position(|key| key.standard_column() == Some(column));
+        let place_in = |keys: &[Key]| {
+            let index = keys.iter().position(|key| key.standard_column() == Some(column))?;
+            Some((index, keys.get(index)?.has_one_spelling))
+        };
         match plan.logical()? {
-            Logical::Aggregate(_) | Logical::Filter(Filter { kind: FilterKind::Having, .. }) => return None,
+            Logical::Aggregate(aggregate) if ranking.is_some() && aggregate.grouping_sets.is_none() => {
+                place_in(&aggregate.keys).filter(|_| !plan.facts().any(Facts::UNREPEATABLE))?;
+            }
+            Logical::Aggregate(_) => return None,
+            Logical::Filter(Filter { kind: FilterKind::Having, .. }) => {}
             Logical::Window(windows) if windows.iter().all(|window| place_in(&window.partition).is_some()) => {
                 let window = windows.iter().find(|window| window.ranks().next().is_some())?;
                 ranking = Some((TopNClause::Window(window.number), place_in(&window.partition)?));
@@ -172,7 +213,13 @@ fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
         plan = plan.input()?.resolved();
     }
     // The input is read once for each outer row, and all of them must see the same rows.
-    let ((ranking, index), lineage) = (ranking?, lineage::of_column(plan, column));
+    let ((ranking, (index, has_one_spelling)), lineage) = (ranking?, lineage::of_column(plan, column));
     let is_safe = !plan.facts().any(Facts::UNREPEATABLE) && !lineage.exposed.any(Facts::CAN_RAISE);
-    is_safe.then_some(PartitionKey { path, ranking, index, indexed: lineage.indexed && !lineage.late })
+    is_safe.then_some(PartitionKey {
+        path,
+        ranking,
+        index,
+        indexed: lineage.indexed && !lineage.late,
+        has_one_spelling,
+    })
 }

@@ -7,12 +7,14 @@
 //! becomes TopN(Window(PartitionTopN(t))). A row that ranks past ten has ten rows before it in its own partition, all
 //! with a smaller rank. So it is not among the first ten, nor tied with one of them. The same holds if ORDER BY starts
 //! with the window's own order, and partition keys may stand anywhere in it, since they are constant within a partition.
+//! A filter in between must take or drop whole partitions.
 
 use super::pattern::operator;
 use super::ranking::{Cut, at_window, cut_below, only_projects, ranks_of};
 use super::{Context, Family, Outcome, Pattern, Phase, Rule, bound};
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::plan::{Key, Logical, Plan, Scalar, Source, Window};
+use crate::optimizer::predicate::takes_whole_groups;
 use crate::optimizer::report::Decline;
 
 pub const DIRECTLY: Rule = Rule {
@@ -25,23 +27,26 @@ pub const DIRECTLY: Rule = Rule {
 
 pub const THROUGH_PROJECT: Rule = Rule {
     name: "topn_through_project_and_window",
-    pattern: operator!(TopN, Pattern::Chain(projects_or_sorts, &operator!(Window))),
+    pattern: operator!(TopN, Pattern::Chain(may_stand_between, &operator!(Window))),
     ..DIRECTLY
 };
 
 /// A chain of projections could double a key at each link.
 const LARGEST_KEY: usize = 64;
 
-fn projects_or_sorts(operator: &Logical) -> bool {
-    only_projects(operator) || matches!(operator, Logical::Sort(_))
+fn may_stand_between(operator: &Logical) -> bool {
+    only_projects(operator) || matches!(operator, Logical::Sort(_) | Logical::Filter(_))
 }
 
 fn apply(plan: &Plan, _: &Context) -> Outcome {
     let Some(Logical::TopN(keys, limit)) = plan.logical() else { return Err(Decline::NotApplicable) };
     let lowered = |key: &Key| Some(Key { value: at_window_level(plan, key.value.clone())?, ..key.clone() });
     let keys: Vec<_> = keys.iter().map_while(lowered).collect();
+    let conditions = conditions_above_window(plan).ok_or(Decline::NotApplicable)?;
+    let keeps_partitions = |window: &Window| conditions.iter().all(|test| takes_whole_groups(test, &window.partition));
     at_window(plan, |ranked| {
-        let cuts = ranks_of(ranked).into_iter().filter_map(|(window, function, column)| {
+        let ranks = ranks_of(ranked).into_iter().filter(|(window, ..)| keeps_partitions(window));
+        let cuts = ranks.filter_map(|(window, function, column)| {
             let (wanted, order) = (within_partition(&keys, window), within_partition(&window.order, window));
             let leading = wanted.first()?;
             if leading.standard && !leading.descending && bound::is_rank(&leading.value, column) {
@@ -53,6 +58,15 @@ fn apply(plan: &Plan, _: &Context) -> Outcome {
         let cuts = cuts.map(|(window, function)| Ok(Cut { window, function, bound: bound::of_limit(limit)? }));
         cut_below(ranked, cuts.collect::<Result<Vec<_>, _>>()?, |_| true)
     })
+}
+
+/// The conditions between `plan` and the first Window among its inputs, in terms of that one's columns.
+fn conditions_above_window(plan: &Plan) -> Option<Vec<Scalar>> {
+    let steps = std::iter::successors(Some(plan), |step| step.input());
+    let steps = steps.map_while(|step| Some((step, step.logical().filter(|it| !matches!(it, Logical::Window(_)))?)));
+    steps
+        .flat_map(|(step, operator)| operator.conditions().iter().map(|test| at_window_level(step, test.clone())))
+        .collect()
 }
 
 /// The keys that can tell two rows of one partition apart.

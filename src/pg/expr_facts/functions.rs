@@ -9,7 +9,6 @@ use super::constant::{integer_constant, text_constant};
 use crate::optimizer::facts::Facts;
 use crate::pg::node::{Node, rust_string};
 use crate::pg::types::{ValueType, is_built_in, is_deterministic, unlabelled};
-use crate::pg::walk::descendants;
 
 const SQL_LANGUAGE: Oid = Oid::from_u32(14);
 
@@ -132,7 +131,14 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
         (["numeric", "add" | "sub" | "mul" | "uminus"], operands) => {
             operands.iter().all(|&value| is_far_from_overflow(value))
         }
-        (["numeric", "div"], &[dividend, _]) => is_far_from_overflow(dividend) && integer(1).is_some_and(|n| n != 0),
+        (["numeric", "div"], &[dividend, divisor]) => {
+            is_far_from_overflow(dividend) && is_far_from_overflow(divisor) && is_never_zero(divisor)
+        }
+        (["round" | "trunc" | "abs"], &[value, ..]) => {
+            types[0].oid == pg_sys::NUMERICOID
+                && is_far_from_overflow(value)
+                && (types.len() == 1 || integer(1).is_some())
+        }
         (["int4div" | "int4mod" | "int8div" | "int8mod" | "int84div"], _) => integer(1).is_some_and(|n| n > 0),
         (["substr" | "substring"], [_, _, _]) => types.iter().all(is_text) && integer(2).is_some_and(|n| n >= 0),
         // They fail only in the first year that a timestamp can hold, 4714 BC.
@@ -149,24 +155,60 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
     }
 }
 
-/// A numeric overflows at 131,072 digits. A few operations on integers, short literals and columns of a declared
-/// precision cannot get there.
+/// A literal other than zero, or `NULLIF(x, 0)`, perhaps cast from an integer to numeric.
+fn is_never_zero(value: Node) -> bool {
+    match Invocation::of(value) {
+        Some(call) if value.tag() == pg_sys::NodeTag::T_NullIfExpr => {
+            is_built_in(call.function.oid) && call.arguments.get(1).copied().and_then(integer_constant) == Some(0)
+        }
+        Some(call) => match (call.function.built_in_name(), call.arguments.as_slice()) {
+            ("numeric", &[inner]) => ValueType::of(inner).is_integer() && is_never_zero(inner),
+            _ => false,
+        },
+        None => integer_constant(value).is_some_and(|number| number != 0),
+    }
+}
+
+/// A numeric overflows at 131,072 digits. A few operations and aggregates on integers, short literals and columns of a
+/// declared precision cannot get there.
 fn is_far_from_overflow(value: Node) -> bool {
-    descendants([value]).enumerate().all(|(count, (node, _))| {
-        let is_step = Invocation::of(node).is_some_and(|call| {
-            matches!(
-                call.function.built_in_name(),
-                "numeric" | "numeric_add" | "numeric_sub" | "numeric_mul" | "numeric_div"
-            ) || ValueType::of(node).is_integer()
-        });
-        let is_value = node.is::<pg_sys::Var>() || node.is::<pg_sys::Const>();
-        let is_bounded = || {
-            let of_type = ValueType::of(unlabelled(node)).base();
-            of_type.is_integer()
-                || of_type.oid == pg_sys::NUMERICOID && (of_type.modifier >= 0 || is_short_literal(node))
+    const STEPS: &[&str] = &[
+        "numeric",
+        "numeric_add",
+        "numeric_sub",
+        "numeric_mul",
+        "numeric_div",
+        "numeric_eq",
+        "round",
+        "trunc",
+        "abs",
+        "sum",
+        "avg",
+        "min",
+        "max",
+    ];
+    let mut pending = vec![value];
+    for _ in 0..64 {
+        let Some(node) = pending.pop().map(unlabelled) else { return true };
+        let of_type = ValueType::of(node).base();
+        let is_numeric = of_type.oid == pg_sys::NUMERICOID;
+        if of_type.is_integer() || is_numeric && (of_type.modifier >= 0 || is_short_literal(node)) {
+            continue;
+        }
+        let (function, arguments) = match (Invocation::of(node), node.cast::<pg_sys::Aggref>()) {
+            (Some(call), _) => (call.function, call.arguments),
+            (_, Some(call)) => {
+                let arguments = call.arguments().into_iter().filter_map(Node::<pg_sys::TargetEntry>::value);
+                (Function::new(call.aggfnoid), arguments.collect())
+            }
+            _ => return false,
         };
-        count < 64 && (is_step || is_value && is_bounded())
-    })
+        if !is_numeric || !STEPS.contains(&function.built_in_name()) {
+            return false;
+        }
+        pending.extend(arguments);
+    }
+    false
 }
 
 fn is_short_literal(node: Node) -> bool {

@@ -11,7 +11,7 @@ use super::{Label, Lifter};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{Call, Column, Compare, Comparison, Definition, Handle, Meaning, Scalar, Use};
 use crate::pg::compat::parse::aliased_expressions;
-use crate::pg::expr_facts::{Function, Invocation, facts_above, literal};
+use crate::pg::expr_facts::{Function, Invocation, facts_above, integer_constant, literal};
 use crate::pg::guard::check_recursion;
 use crate::pg::node::{Node, list_of, rust_string};
 use crate::pg::relation::is_virtual;
@@ -310,6 +310,12 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Meaning {
             };
             let is_number = ValueType::of(operand).is_number() && ValueType::of(unlabelled(operand)).base().is_number();
             (is_number && invocation.is_some_and(|call| is_cast(&call.function))).then_some(Meaning::NumberCast)
+        }
+        (NodeTag::T_FuncExpr, &[_, modifier])
+            if invocation.is_some_and(|call| call.function.built_in_name() == "numeric") =>
+        {
+            // The low 11 bits hold the scale. A negative one rounds integers.
+            integer_constant(modifier).filter(|modifier| (modifier - 4) & 0x400 == 0).map(|_| Meaning::NumberCast)
         }
         (NodeTag::T_BoolExpr, _) => Some(Meaning::Not),
         (NodeTag::T_NullTest, _) => node.cast::<NullTest>().map(|test| match test.nulltesttype {

@@ -1,16 +1,18 @@
 //! The edit that passes join keys into a window.
 
-use pgrx::pg_sys::{self, BoolExprType, FromExpr, JoinExpr, Query, RangeTblRef, Var};
+use pgrx::pg_sys::{
+    self, BoolExprType, FromExpr, JoinExpr, JoinType, Param, ParamKind, Query, RangeTblRef, SubLink, Var,
+};
 
 use super::build::shift_outer_references;
 use super::{Editor, Purpose, ranking_keys};
 use crate::optimizer::edit::{KeyPass, KeyPassKind};
 use crate::optimizer::plan::Origin;
-use crate::pg::compat::parse::without_join_aliases;
+use crate::pg::compat::parse::{aliased_expressions, without_join_aliases};
 use crate::pg::node::{Node, list_of, or_null};
 use crate::pg::survey::Survey;
 use crate::pg::templates::boolean;
-use crate::pg::walk::{children, conjuncts, descendants, expressions_of};
+use crate::pg::walk::{children, conjuncts, copy_replacing, descendants, expressions_of};
 
 impl Editor<'_> {
     pub(super) fn pass_keys(&self, pass: &KeyPass) -> Option<()> {
@@ -24,13 +26,25 @@ impl Editor<'_> {
         let key_for = |column: i16| {
             let &(_, index) = pass.keys.iter().find(|&&(position, _)| position == column as usize)?;
             let reference = partition.get(index)?.tleSortGroupRef;
-            ranked.targets().into_iter().find(|target| target.ressortgroupref == reference)?.value()?.cast::<Var>()
+            table_column(
+                ranked,
+                ranked.targets().into_iter().find(|target| target.ressortgroupref == reference)?.value()?,
+            )
         };
 
         let (mut written, mut passed) = (conjuncts(condition_of(clause)), Vec::new());
         let levels = pass.path.len() as u32;
         for &index in &pass.conditions {
             let place = written.get_mut(index)?;
+            if pass.kind == KeyPassKind::IntoSublink {
+                let test = without_join_aliases(outer, place.cast::<SubLink>()?.test()?)?;
+                shift_outer_references(test, levels as i32, 0);
+                let key = key_for(1)?.deep_copy().erase();
+                let is_result =
+                    |node: Node| node.cast::<Param>().is_some_and(|p| p.paramkind == ParamKind::PARAM_SUBLINK);
+                passed.push(copy_replacing(test, &mut |node| is_result(node).then_some(key)));
+                continue;
+            }
             let condition = if pass.kind == KeyPassKind::SemiJoin {
                 // Later edits know the sublink's nodes, so it is moved and not copied.
                 // SAFETY: makeBoolConst returns a well-formed node.
@@ -53,9 +67,20 @@ impl Editor<'_> {
         let join_tree = ranked.join_tree()?.erase();
         set_condition(join_tree, [conjuncts(condition_of(join_tree)), passed].concat());
         ranked.edit(|ranked| ranked.hasSubLinks |= pass.kind == KeyPassKind::SemiJoin);
-        let entry = self.entry(Origin { item: pass.subquery, ..pass.clause })?;
-        entry.edit(|entry| entry.lateral |= pass.kind == KeyPassKind::Lateral);
+        if pass.kind == KeyPassKind::Lateral {
+            self.entry(Origin { item: pass.subquery, ..pass.clause })?.edit(|entry| entry.lateral = true);
+        }
         Some(())
+    }
+}
+
+/// A column as the query's WHERE clause would read it. From 18, one that is grouped by is an alias above there.
+fn table_column(query: Node<Query>, value: Node) -> Option<Node<Var>> {
+    let column = value.cast::<Var>()?;
+    let entry = *query.range_table().get(column.varno as usize - 1)?;
+    match aliased_expressions(entry).filter(|_| entry.rtekind != pg_sys::RTEKind::RTE_JOIN) {
+        Some(keys) => keys.get(column.varattno as usize - 1).copied()??.cast(),
+        None => Some(column),
     }
 }
 
@@ -112,7 +137,9 @@ fn move_last(query: Node<Query>, clause: Node, item: usize) -> bool {
         if let Some(from) = node.cast::<FromExpr>() {
             let (last, others): (Vec<_>, Vec<_>) = from.items().into_iter().partition(holds_item);
             from.edit(|from| from.fromlist = list_of([others, last].concat()));
-        } else if let Some(join) = node.cast::<JoinExpr>().filter(|join| join.left().as_ref().is_some_and(holds_item)) {
+        } else if let Some(join) = node.cast::<JoinExpr>().filter(|join| join.jointype == JoinType::JOIN_INNER)
+            && join.left().as_ref().is_some_and(holds_item)
+        {
             join.edit(|join| std::mem::swap(&mut join.larg, &mut join.rarg));
             if let Some(entry) = query.range_table().get(join.rtindex as usize - 1) {
                 entry.edit(|entry| std::mem::swap(&mut entry.joinleftcols, &mut entry.joinrightcols));

@@ -91,6 +91,8 @@ impl Worker<'_> {
     fn rewritten_answer(&mut self, trial: &Trial) -> Outcome {
         let call = Trial { query: format!("SELECT winnow.rewrite({})", literal(&trial.query)), ..trial.clone() };
         let query = self.answer(&call, Mode::Forced)?.rows.concat().into_iter().flatten().collect();
+        *self.tally().fired.entry("winnow.rewrite changed the query".into()).or_default() +=
+            u64::from(query != trial.query);
         let outcome = self.try_run(&Trial { query, ..trial.clone() }.script(Mode::Stock.settings(), ""), "60s");
         if trial.ordered { outcome } else { outcome.map(Answer::sorted) }
     }
@@ -101,7 +103,15 @@ impl Worker<'_> {
             Check::In(mode) => self.answer(trial, mode),
             Check::Explain => return self.explain(trial).err().map(|failure| failure.to_string()),
             Check::Rewrite if trial.arguments.is_some() => return None,
-            Check::Rewrite => self.rewritten_answer(trial),
+            Check::Rewrite => {
+                self.session.notices();
+                let got = self.rewritten_answer(trial);
+                // With no view in the query, the function has no reason to give up.
+                if let Some(notice) = self.session.notices().pop() {
+                    return Some(notice.to_string());
+                }
+                got
+            }
         };
         (got != *expected).then(|| describe_difference(expected, &got))
     }

@@ -130,7 +130,7 @@ impl Generator<'_> {
             };
             let cast = ["", "::int", "::numeric", "::float8", "::real"][this.weighted(&[20, 2, 1, 1, 1])];
             let (x, k) = (format!("{}{cast}", rank.sql), this.limit_value());
-            match this.weighted(&[10, 4, 3, 2, 2, 2, 1, 1, 1, 1, 1, 1]) {
+            match this.weighted(&[10, 4, 3, 2, 2, 2, 1, 1, 1, 1, 1, 2, 2, 1, 1]) {
                 0 => format!("{x} <= {k}"),
                 1 => format!("{x} = {k}"),
                 2 => format!("{x} < {k}"),
@@ -142,6 +142,17 @@ impl Generator<'_> {
                 8 => format!("({x} <= {k} OR {x} IS NULL)"),
                 9 => format!("NOT {x} {} {k}", this.pick(&[">", "<="])),
                 10 => format!("coalesce({x}, 0) <= {k}"),
+                11 => {
+                    let test = this.pick(&["= true", "= false", "<> true", "IS FALSE", "IS NOT FALSE"]);
+                    format!("({x} {} {k}) {test}", this.pick(&["<=", ">"]))
+                }
+                12 => format!(
+                    "CASE WHEN {x} {} {k} THEN 1 {}END {}",
+                    this.pick(&["<=", ">"]),
+                    this.pick(&["ELSE 0 ", ""]),
+                    this.pick(&["= 1", "= 0", "<> 1", ">= 0"])
+                ),
+                13 => format!("{} - 1 {} {}", rank.sql, this.pick(&["<", "=", ">"]), this.pick(&["2", "0"])),
                 _ => format!("{x} {} {k}", this.pick(&[">", ">=", "<>"])),
             }
         })

@@ -155,7 +155,10 @@ impl Generator<'_> {
     pub(super) fn bounded_window(&mut self) -> Relation {
         let mut query = self.window();
         if self.chance(20) {
-            let from = self.derived(query);
+            let mut from = self.derived(query);
+            if self.chance(40) {
+                from = self.join_source(from);
+            }
             query = select("SELECT", &from.columns, &self.filtered(&from, Vec::new()), from.rows);
         }
         let mut from = self.derived(query);
@@ -181,7 +184,8 @@ impl Generator<'_> {
         let mut all = self.window();
         if self.chance(40) {
             let from = self.derived(all);
-            all = select("SELECT", &from.columns, &from.sql, from.rows);
+            let rest = if self.chance(40) { self.filtered(&from, Vec::new()) } else { from.sql.clone() };
+            all = select("SELECT", &from.columns, &rest, from.rows);
         }
         let rank = &all.columns[all.columns.len() - 1].sql;
         let (order, total) = match self.weighted(&[3, 3, 2, 1]) {
@@ -189,7 +193,10 @@ impl Generator<'_> {
             1 => (format!(" ORDER BY {rank}"), format!("sum({rank})::bigint")),
             2 => {
                 let direction = if self.chance(15) { " DESC" } else { "" };
-                let sql = format!("{} ORDER BY {rank}{direction}, {}{}", all.sql, names(&all.columns), self.limit());
+                let groups: Vec<_> = all.columns.iter().filter(|column| column.role == Role::Key).cloned().collect();
+                let first = if !groups.is_empty() && self.chance(40) { names(&groups) + ", " } else { String::new() };
+                let sql =
+                    format!("{} ORDER BY {first}{rank}{direction}, {}{}", all.sql, names(&all.columns), self.limit());
                 return Relation { sql, rows: 10, ..all };
             }
             _ => {
