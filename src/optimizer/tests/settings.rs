@@ -25,7 +25,8 @@ fn mixed(setting: &str) -> Vec<String> {
 fn each_enable_flag_stops_its_own_family_alone() {
     assert_eq!(mixed(""), ["cut", "inline", "pass", "read", "strategy"]);
     assert_eq!(mixed("SET partition_topn = false;"), ["inline", "read"]);
-    assert_eq!(mixed("SET cte_reuse = false;"), ["cut", "pass", "strategy"]);
+    // A CTE that PostgreSQL would inline must not hide a window.
+    assert_eq!(mixed("SET cte_reuse = false;"), ["cut", "inline", "pass", "strategy"]);
     assert_eq!(mixed("SET cte_reuse = false; SET partition_topn = false; SET force = true;"), [""; 0]);
 }
 
