@@ -1,7 +1,9 @@
 //! Reasoning about conditions. A list of conditions means their AND.
 
+use std::rc::Rc;
+
 use super::facts::Facts;
-use super::plan::{Column, Compare, Comparison, Key, Meaning, Scalar};
+use super::plan::{Call, Column, Compare, Comparison, Key, Meaning, Scalar};
 
 /// Conditions are hints, so dropping one is always right. These limits keep chains of CTEs from growing them forever.
 const MOST_CONDITIONS: usize = 64;
@@ -79,7 +81,8 @@ pub fn takes_whole_groups(test: &Scalar, keys: &[Key]) -> bool {
 
 /// Adds `b = 1` to `a = b AND a = 1`, and likewise for any test of a single column.
 pub fn with_equal_columns(conditions: Vec<Scalar>) -> Vec<Scalar> {
-    let equalities: Vec<_> = conditions.iter().filter_map(equal_columns).flat_map(|(a, b)| [(a, b), (b, a)]).collect();
+    let equalities = conditions.iter().filter_map(equal_columns);
+    let equalities: Vec<_> = equalities.flat_map(|(a, b, alike)| [(a, b, alike), (b, a, alike)]).collect();
     let mut all = tidy(conditions);
     let mut next = 0;
     while let Some(test) = all.get(next).filter(|_| all.len() < MOST_CONDITIONS).cloned() {
@@ -87,8 +90,9 @@ pub fn with_equal_columns(conditions: Vec<Scalar>) -> Vec<Scalar> {
         if test.reads_no_column() || test.facts().any(Facts::VOLATILE) {
             continue;
         }
-        for &(from, to) in &equalities {
+        for &(from, to, interchangeable) in &equalities {
             let copy = test.substitute(&|column| (column == from).then_some(Scalar::Column(to)));
+            let copy = if interchangeable { copy } else { copy.and_then(across_types) };
             if let Some(copy) = copy.filter(|copy| !all.contains(copy)) {
                 all.push(copy);
             }
@@ -97,10 +101,21 @@ pub fn with_equal_columns(conditions: Vec<Scalar>) -> Vec<Scalar> {
     all
 }
 
-fn equal_columns(condition: &Scalar) -> Option<(Column, Column)> {
+/// PostgreSQL also derives `b = 1` if the types differ, and narrows its scans by it. Our copy has the other type's
+/// operator, so it is marked as something that must never be evaluated.
+fn across_types(copy: Scalar) -> Option<Scalar> {
+    let Scalar::Call(call) = &copy else { return None };
+    let pins_column = matches!(call.meaning, Meaning::Compare(Compare { test: Comparison::Equal, .. }))
+        && call.arguments.iter().any(|operand| operand.as_column().is_some())
+        && call.arguments.iter().any(Scalar::reads_no_column);
+    pins_column.then(|| Scalar::Call(Rc::new(Call { facts: call.facts | Facts::CAN_RAISE, ..(**call).clone() })))
+}
+
+/// The two columns, and whether one can stand for the other.
+fn equal_columns(condition: &Scalar) -> Option<(Column, Column, bool)> {
     match (condition.meaning(), condition.arguments()) {
-        (Meaning::Compare(Compare { test: Comparison::Equal, interchangeable: true, .. }), [left, right]) => {
-            left.as_column().zip(right.as_column())
+        (Meaning::Compare(Compare { test: Comparison::Equal, interchangeable, .. }), [left, right]) => {
+            Some((left.as_column()?, right.as_column()?, interchangeable))
         }
         _ => None,
     }

@@ -125,6 +125,11 @@ impl Templates {
             Some(Entry::Description(text)) => return text.replace("{}", &arguments.join(", ")),
             None => return String::new(),
         };
+        // Outside a plan, PostgreSQL can print no parameter but a statement's own.
+        let template = template.deep_copy();
+        for parameter in descendants([template]).filter_map(|(node, _)| node.cast::<Param>()) {
+            parameter.edit(|parameter| parameter.paramkind = pg_sys::ParamKind::PARAM_EXTERN);
+        }
         // SAFETY: a template has no column, so printing it needs no context. The few that do need one raise an error.
         let text = unsafe {
             subtransaction::attempt(|| deparse_expression(template.as_ptr(), std::ptr::null_mut(), false, false))

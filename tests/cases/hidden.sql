@@ -69,3 +69,12 @@ CREATE VIEW unguarded AS SELECT d, avg(id) / nullif(sum(d), 1) AS q FROM raw GRO
 SELECT a.q, b.q FROM unguarded a, unguarded b WHERE a.d = 1 AND b.d + 1 = 3;
 CREATE VIEW guarded AS SELECT d, round(avg(id) / nullif(sum(d), 0), 2) AS q FROM raw GROUP BY d;
 SELECT a.q, b.q FROM guarded a, guarded b WHERE a.d = 1 AND b.d + 1 < 3;
+
+-- case hidden_filter_through_another_type: PostgreSQL carries a constant across a join of two types, and skips the other groups
+CREATE TABLE wide AS SELECT i::bigint AS d FROM generate_series(0, 2) i;
+SELECT a.q, b.q FROM wide w JOIN sums a ON a.d = w.d JOIN sums b ON b.d = w.d WHERE w.d = 1;
+WITH c AS (SELECT id, d FROM raw) SELECT count(*) FROM wide w JOIN c a ON a.d = w.d JOIN c b ON b.d = w.d WHERE w.d = 4294967297;
+SELECT x.id FROM one JOIN (SELECT id, row_number() OVER (PARTITION BY d ORDER BY id) AS rn FROM raw) x ON x.rn = one.n WHERE one.n = 4;
+
+-- case hidden_sublink_is_printed: the parameter that stands for a subquery's result trips an assertion in winnow.explain
+SELECT count(*) > 0 FROM winnow.explain('SELECT DISTINCT ON (d) id FROM raw WHERE id IN (SELECT id FROM clean)');
