@@ -127,6 +127,14 @@ pub fn total_cost(plan: Node<pg_sys::Plan>) -> f64 {
     return plan.total_cost;
 }
 
+/// On 15, the check on a view's own name rides in its body, on the first of two entries for the view.
+pub fn own_entry_of_view(body: Node<Query>) -> Option<Node<RangeTblEntry>> {
+    let [old, new, ..] = body.range_table()[..] else { return None };
+    let is_pair = old.relkind as u8 == pg_sys::RELKIND_VIEW && old.relid == new.relid && !old.inFromCl && !new.inFromCl;
+    let is_view = body.commandType == pg_sys::CmdType::CMD_SELECT && privilege_check(body, new).is_none();
+    (cfg!(feature = "pg15") && is_pair && is_view).then_some(old)
+}
+
 /// The view whose body the rewriter has put into this entry.
 pub fn expanded_view(entry: Node<RangeTblEntry>) -> Option<pg_sys::Oid> {
     let body = entry.query()?;

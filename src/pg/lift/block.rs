@@ -9,7 +9,7 @@ use crate::optimizer::plan::{
     Aggregate, Apply, Column, Comparison, CteId, CteKind, CteProducer, Definition, Distinct, FilterKind, Handle, Key,
     Limit, Logical, Opaque, Output, Plan, Scalar, Source,
 };
-use crate::pg::compat::parse::{privilege_check, take_merge_condition};
+use crate::pg::compat::parse::{own_entry_of_view, privilege_check, take_merge_condition};
 use crate::pg::expr_facts::volatility;
 use crate::pg::guard::check_recursion;
 use crate::pg::node::{Node, rust_string};
@@ -240,14 +240,17 @@ impl Lifter<'_> {
         clauses.into_iter().map(key).collect()
     }
 
-    /// The privilege checks on entries that the join tree does not read, such as a view's own on 15.
+    /// The privilege checks on entries that the join tree does not read.
     fn other_checks(&mut self) -> Option<Vec<Handle>> {
         let scope = self.scopes.last()?;
         let unread = scope.entries.iter().filter(|entry| !entry.is_lifted && entry.node.rtekind != RTEKind::RTE_JOIN);
         if unread.clone().any(|entry| entry.node.rtekind == RTEKind::RTE_CTE) {
             return None;
         }
-        let checks = unread.filter_map(|entry| privilege_check(scope.query, entry.node));
+        // A view's own check names the columns that one reader uses, so it is no part of what the body computes.
+        let own = own_entry_of_view(scope.query);
+        let checks =
+            unread.filter(|entry| Some(entry.node) != own).filter_map(|entry| privilege_check(scope.query, entry.node));
         Some(checks.map(|check| self.templates.description(check)).collect())
     }
 }

@@ -11,7 +11,7 @@ use crate::optimizer::plan::{
     BlockId, CteConsumer, CteId, Filter, FilterKind, Join, JoinKind, Logical, Opaque, Plan, Scalar, Scan, Source,
     Subquery, Union, UnionKind,
 };
-use crate::pg::compat::parse::privilege_check;
+use crate::pg::compat::parse::{own_entry_of_view, privilege_check};
 use crate::pg::expr_facts::Invocation;
 use crate::pg::guard::check_recursion;
 use crate::pg::node::{Node, cells};
@@ -102,9 +102,11 @@ impl Lifter<'_> {
             RTEKind::RTE_SUBQUERY => {
                 let (body, read, _) = self.inner_block(node.query()?)?;
                 self.note_lateral(read, body.facts())?;
+                let inner = node.query()?;
+                let check = privilege_check(query, node).or_else(|| privilege_check(inner, own_entry_of_view(inner)?));
                 let subquery = Subquery {
                     source,
-                    view: privilege_check(query, node).map(|check| self.templates.description(check)),
+                    view: check.map(|check| self.templates.description(check)),
                     security_barrier: node.security_barrier,
                     may_become_lateral: query.commandType == pg_sys::CmdType::CMD_SELECT
                         && query.rowMarks.is_null()

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{BoolExprType, CTEMaterialize, CommonTableExpr, Query, RTEKind
 use super::build::{self, shift_outer_references};
 use super::{Editor, Purpose};
 use crate::optimizer::plan::{BlockId, Column, Origin, Scalar};
-use crate::pg::compat::parse::{copy_privilege_check, privilege_check};
+use crate::pg::compat::parse::{copy_privilege_check, own_entry_of_view, privilege_check};
 use crate::pg::node::{Node, c_string, list_of};
 use crate::pg::survey::Survey;
 use crate::pg::templates::boolean;
@@ -108,6 +108,9 @@ impl Editor<'_> {
                 [entry.coltypes, entry.coltypmods, entry.colcollations] = build::type_lists(copy);
             });
             let reader = build::select(item, copy, &[], None)?;
+            if let Some(view) = own_entry_of_view(copy).filter(|_| self.purpose == Purpose::Planning) {
+                copy_privilege_check(copy, view, reader);
+            }
             copy.edit(|copy| *copy = *reader);
         }
         let cte = Node::make(|cte: &mut CommonTableExpr| {
