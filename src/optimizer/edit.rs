@@ -1,6 +1,6 @@
 //! The optimizer's output: changes to the Query. A list of edits is applied in order.
 
-use super::decision::{SharedReadDecision, TopNClause, TopNDecision};
+use super::decision::{Bound, RankFunction, SharedReadDecision, TopNClause, TopNDecision};
 use super::plan::{BlockId, Column, Origin, Scalar};
 
 /// A CTE is named by the block that is its body. Conditions read its columns as [`super::plan::Source::OUTPUT`].
@@ -18,6 +18,7 @@ pub enum Edit {
     /// Makes one CTE of these equal blocks, and each of them a plain reader of it.
     Share(Vec<BlockId>),
     PassKeys(KeyPass),
+    CutEarly(EarlyCut),
     RewriteProducer {
         cte: BlockId,
         filter: Vec<Scalar>,
@@ -31,6 +32,22 @@ pub enum Edit {
         reader: Origin,
         decision: SharedReadDecision,
     },
+}
+
+/// Ranks a table's rows below its joins, and keeps those within the bound.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EarlyCut {
+    pub table: Origin,
+    /// The clause of the table's block that the cut follows from.
+    pub ranking: TopNClause,
+    pub function: RankFunction,
+    pub partition: Vec<Column>,
+    /// Each with its place among that clause's order keys.
+    pub order: Vec<(Column, usize)>,
+    pub bound: Bound<Scalar>,
+    /// The conditions that move below the cut, and their clauses and places there.
+    pub filter: Vec<Scalar>,
+    pub moved: Vec<(Origin, usize)>,
 }
 
 /// Puts conditions on a ranked subquery's partition keys below its window.

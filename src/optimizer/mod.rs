@@ -6,6 +6,7 @@
 //! 1. [`settle_ctes`] inlines or stores CTEs by their reference counts.
 //! 2. [`search::choose`] picks by cost among the alternatives in the Memo.
 //! 3. [`push_down`] moves bounds, filters and column needs down, and decides where our nodes may run.
+//! 4. [`search::early_cuts`] picks by cost the tables to cut below their joins. If there are any, step 3 runs again.
 #![forbid(unsafe_code)]
 
 pub mod decision;
@@ -38,6 +39,17 @@ pub struct Settings {
     pub search_max_trials: usize,
     /// The fraction of the best cost that a change must save.
     pub search_margin: f64,
+}
+
+impl Settings {
+    /// `made` counts the plan of the query as it is.
+    fn allows_trial(&self, made: usize, best_cost: f64) -> bool {
+        made <= self.search_max_trials && best_cost >= self.search_min_cost * made as f64
+    }
+
+    fn is_clear_win(&self, cost: f64, best_cost: f64) -> bool {
+        cost < best_cost * (1.0 - self.search_margin)
+    }
 }
 
 /// One run of the optimizer.

@@ -1,5 +1,7 @@
 //! Takes one statement through the optimizer's steps, lifting it again after each that changes it.
 
+use std::rc::Rc;
+
 use pgrx::pg_sys::Query;
 
 use super::guard::check_recursion;
@@ -12,9 +14,8 @@ use super::trial::{Request, TrialPlan};
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::Plan;
 use crate::optimizer::report::Report;
-use crate::optimizer::search::{self, CostOracle};
+use crate::optimizer::search::{self, CostOracle, early_cuts};
 use crate::optimizer::{Session, Settings, push_down, settle_ctes};
-use std::rc::Rc;
 
 /// First the CTEs that PostgreSQL would inline, then those that the threshold adds.
 const SETTLING_ROUNDS: usize = 2;
@@ -85,13 +86,18 @@ pub fn optimize(
     let mut session = Session::new(settings, &check_recursion);
     let has_choices = lifted.survey.blocks.len() > 1;
     let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
-    let winner = oracle.tried.iter().position(|(tried, ..)| *tried == edits);
-    let (finished, plan) = match winner.map(|index| oracle.tried.swap_remove(index)) {
-        Some((_, finished, plan)) => (finished, Some(plan)),
-        None => (oracle.finish(&edits)?, None),
-    };
-    oracle.tried.into_iter().for_each(|(.., plan)| plan.discard());
+    let (mut finished, mut plan) = oracle.conclude(&edits)?;
     steps.push(Step { lifted, report: session.report, edits });
+
+    let mut session = Session::new(settings, &check_recursion);
+    let offers = early_cuts::offers(&finished.plan, &mut session);
+    if !offers.is_empty() {
+        plan.into_iter().for_each(TrialPlan::discard);
+        (oracle.query, oracle.lifted) = (finished.source, finished.step.lifted);
+        let edits = early_cuts::choose(offers, &mut oracle, &mut session);
+        (finished, plan) = oracle.conclude(&edits)?;
+        steps.push(Step { lifted: oracle.lifted, report: session.report, edits });
+    }
     Some(Optimized { steps, finished, templates: oracle.templates, plan })
 }
 
@@ -109,6 +115,16 @@ struct Oracle<'a> {
 }
 
 impl Oracle<'_> {
+    /// The query with the chosen edits, and its plan if a trial has made it. The other trials are freed.
+    fn conclude(&mut self, chosen: &[Edit]) -> Option<(Finished, Option<TrialPlan>)> {
+        let winner = self.tried.iter().position(|(tried, ..)| tried == chosen).map(|index| self.tried.swap_remove(index));
+        self.tried.drain(..).for_each(|(.., plan)| plan.discard());
+        match winner {
+            Some((_, finished, plan)) => Some((finished, Some(plan))),
+            None => Some((self.finish(chosen)?, None)),
+        }
+    }
+
     fn finish(&mut self, choices: &[Edit]) -> Option<Finished> {
         let (mut source, mut lifted) = (self.query, self.lifted.clone());
         if !choices.is_empty() {

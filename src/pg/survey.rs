@@ -112,6 +112,11 @@ impl Survey {
         self.blocks.iter().any(|block| block.query.hasWindowFuncs || block.query.hasDistinctOn)
     }
 
+    /// Whether the statement reads more than one table or subquery.
+    pub fn has_several_items(&self) -> bool {
+        self.blocks.len() > 1 || self.blocks.iter().any(|block| block.query.range_table().len() > 1)
+    }
+
     pub fn has_stored_ctes(&self) -> bool {
         self.blocks.iter().any(|block| block.references > 1)
     }

@@ -160,6 +160,24 @@ pub struct Key {
 }
 
 impl Key {
+    /// Groups as the column's type does. Its operators have no handles, and nothing else is known of it.
+    pub fn by_default_equality(column: Column) -> Self {
+        Self {
+            value: Scalar::Column(column),
+            equality: Handle(0),
+            order: Handle(0),
+            descending: false,
+            nulls_first: false,
+            standard: true,
+            has_one_spelling: false,
+            hashable: false,
+        }
+    }
+
+    pub fn of_column(&self, column: Column) -> Self {
+        Self { value: Scalar::Column(column), ..self.clone() }
+    }
+
     pub fn groups_like(&self, other: &Key) -> bool {
         self.value == other.value && self.equality == other.equality
     }

@@ -21,6 +21,7 @@ mod prune_producer_columns;
 mod ranking;
 mod share_cte;
 pub mod share_repeated_subquery;
+pub mod topn_below_join;
 mod topn_through_window;
 
 pub use pattern::Pattern;
@@ -49,6 +50,7 @@ pub const RULES: &[Rule] = &[
     bounds_into_producer::RULE,
     filter_into_producer::RULE,
     prune_producer_columns::RULE,
+    topn_below_join::RULE,
     implement::HASH_TOPN,
     implement::INDEX_TOPN,
     implement::SHARED_CTE_SCAN,
@@ -78,6 +80,8 @@ pub enum Phase {
     Offer,
     /// Rewrites that are never worse.
     PushDown,
+    /// Rewrites of a cut that only their cost can justify.
+    OfferCut,
     /// Logical to physical.
     Implement,
 }

@@ -5,6 +5,7 @@
 //! single changes, and keeps one only if it wins by a margin.
 
 mod choices;
+pub mod early_cuts;
 
 use super::Session;
 use super::edit::Edit;
@@ -94,8 +95,7 @@ impl<'a, 'b> Search<'a, 'b> {
     fn attempt(&mut self, selection: Selection) -> bool {
         (self.session.checkpoint)();
         let (settings, trials) = (self.session.settings, &mut self.session.report.trials);
-        if trials.len() > settings.search_max_trials || self.best_cost < settings.search_min_cost * trials.len() as f64
-        {
+        if !settings.allows_trial(trials.len(), self.best_cost) {
             return false;
         }
         let edits = self.choices.edits(&selection);
@@ -109,7 +109,7 @@ impl<'a, 'b> Search<'a, 'b> {
         let repeats = self.choices.costly_repeats(&selection);
         let distrust =
             if repeats > self.choices.costly_repeats(&self.best) { BLIND_SPOT_FACTOR * repeats as f64 } else { 1.0 };
-        if let Some(cost) = cost.filter(|cost| cost * distrust < self.best_cost * (1.0 - settings.search_margin)) {
+        if let Some(cost) = cost.filter(|cost| settings.is_clear_win(cost * distrust, self.best_cost)) {
             (self.best, self.best_cost, self.best_trial) = (selection, cost, trials.len() - 1);
         }
         true

@@ -29,6 +29,7 @@ fn effects_of(rule: &str, sql: &str) -> (Vec<Run>, Vec<String>) {
         Phase::Settle => vec![query.settle()],
         Phase::Explore | Phase::Offer => vec![query.choose(eager)],
         Phase::PushDown => vec![query.push_down()],
+        Phase::OfferCut => vec![query.cut_early(eager)],
         Phase::Implement => vec![query.choose(eager), query.push_down()],
     };
     let (with, without) = (run(Query::new(sql)), run(Query::new(format!("SET disabled_rules = {rule}; {sql}"))));

@@ -4,6 +4,7 @@ mod case;
 mod query;
 mod sql;
 
+mod early_cuts;
 mod inlining;
 mod join_keys;
 mod limits;
@@ -21,7 +22,7 @@ use super::rules::RULES;
 #[test]
 fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
     let cases =
-        [inlining::CASES, join_keys::CASES, limits::CASES, producers::CASES, repeats::CASES, windows::CASES].concat();
+        [early_cuts::CASES, inlining::CASES, join_keys::CASES, limits::CASES, producers::CASES, repeats::CASES, windows::CASES].concat();
     for rule in RULES.iter().map(|rule| rule.name) {
         let has = |check| cases.contains(&(rule, check));
         assert!(has("fires"), "{rule} has no case where it fires");

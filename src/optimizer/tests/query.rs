@@ -6,7 +6,7 @@ use crate::optimizer::edit::{Edit, KeyPass};
 use crate::optimizer::plan::print::{Printer, Tree};
 use crate::optimizer::plan::{BlockId, Origin, Plan, Scalar};
 use crate::optimizer::report::{Decline, Report};
-use crate::optimizer::search::{self, CostOracle};
+use crate::optimizer::search::{self, CostOracle, early_cuts};
 use crate::optimizer::{Session, Settings, push_down, settle_ctes};
 
 pub struct Query {
@@ -105,6 +105,12 @@ impl Query {
         self.run(|session| push_down(&self.plan, session).1)
     }
 
+    pub fn cut_early(&self, price: impl Fn(&[String]) -> Option<f64>) -> Run {
+        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)));
+        let plan = push_down(&self.plan, &mut self.session()).0;
+        self.run(|session| early_cuts::choose(early_cuts::offers(&plan, session), &mut oracle, session))
+    }
+
     pub fn printed_after_push_down(&self) -> Vec<String> {
         Tree::of(&push_down(&self.plan, &mut self.session()).0, &self.labels).lines()
     }
@@ -123,6 +129,13 @@ impl Query {
             Edit::Store(cte) => format!("store {}", name(cte)),
             Edit::Share(blocks) => format!("share {}", blocks.iter().map(name).collect::<Vec<_>>().join(", ")),
             Edit::PassKeys(pass) => self.describe_pass(pass),
+            Edit::CutEarly(cut) => {
+                let list = |values: Vec<Scalar>| self.list(cut.table.block, &values, ", ");
+                let partition = list(cut.partition.iter().copied().map(Scalar::Column).collect());
+                let order = list(cut.order.iter().map(|&(column, _)| Scalar::Column(column)).collect());
+                let bound = describe_bound(&cut.bound.map(&mut |value| list(vec![value.clone()])));
+                format!("keep {bound} by [{partition}] on [{order}] where [{}]", list(cut.filter.clone()))
+            }
             Edit::SharedRead { reader, .. } => format!("read {}", self.labels.alias(*reader)),
             Edit::RewriteProducer { cte, filter, pruned } => {
                 let pruned: Vec<_> = pruned.iter().copied().map(Scalar::Column).collect();

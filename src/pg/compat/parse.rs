@@ -119,6 +119,17 @@ pub unsafe fn has_valid_not_null(columns: pg_sys::TupleDesc, index: usize) -> bo
     }
 }
 
+/// Keeps the check of `entry`, a copy of one of `query`'s, now that it is the only entry of `target`.
+pub fn move_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, target: Node<Query>) {
+    #[cfg(feature = "pg15")]
+    let _ = (query, entry, target);
+    #[cfg(not(feature = "pg15"))]
+    if let Some(check) = permissions(query, entry) {
+        target.edit(|target| target.rteperminfos = list_of([check.deep_copy()]));
+        entry.edit(|entry| entry.perminfoindex = 1);
+    }
+}
+
 /// The plan's cost. From 18 a disabled node adds nothing to it, so this does.
 pub fn total_cost(plan: Node<pg_sys::Plan>) -> f64 {
     #[cfg(feature = "pg18")]

@@ -100,7 +100,7 @@ impl Explanation {
         for trial in step.report.trials.iter().filter(|_| step.report.trials.len() > 1) {
             let changes: Vec<_> = trial.edits.iter().filter_map(|edit| describe_choice(edit, names)).collect();
             let plan =
-                if changes.is_empty() { "CTEs and subqueries as written".to_owned() } else { changes.join(", ") };
+                if changes.is_empty() { "as written".to_owned() } else { changes.join(", ") };
             self.costs.push(Cost { plan, cost: trial.cost, instead_of: None, chosen: trial.chosen });
         }
         let subjects: BTreeSet<_> = step.report.declined.iter().map(|&(subject, _)| subject).collect();
@@ -217,6 +217,7 @@ fn describe_choice(edit: &Edit, names: &QueryNames) -> Option<String> {
             Some(format!("inline {} in {}", names.cte(*cte), names.block(reader.block)))
         }
         Edit::Share(blocks) => Some(format!("share {} copies of {}", blocks.len(), names.block(*blocks.first()?))),
+        Edit::CutEarly(cut) => Some(format!("cut a table below its join in {}", names.block(cut.table.block))),
         Edit::PassKeys(pass) => Some(format!("pass join keys into {}", names.block(*pass.path.last()?))),
         _ => None,
     }

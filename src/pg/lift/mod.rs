@@ -50,7 +50,7 @@ pub fn lift(survey: Survey, templates: &mut Templates) -> Option<Lifted> {
         nodes: 0,
         lifted_blocks: 0,
         folds_user_function: false,
-        wants_indexes: survey.has_ranking() && survey.blocks.len() > 1,
+        wants_indexes: survey.has_ranking() && survey.has_several_items(),
         wants_foreign_children: survey.has_stored_ctes(),
     };
     let plan = lifter.block(survey.blocks.first()?.query)?;

@@ -80,14 +80,31 @@ pub fn select(
         }))
     };
     let targets: Vec<_> = body.results().into_iter().zip(&types).enumerate().map(target).collect::<Option<_>>()?;
+    Some(query(item, targets, condition))
+}
+
+/// `SELECT targets FROM item WHERE condition`
+pub fn query(item: Node<RangeTblEntry>, targets: Vec<Node<TargetEntry>>, condition: Option<Node>) -> Node<Query> {
     let join_tree = Node::make(|from: &mut FromExpr| {
         from.fromlist = list_of([Node::make(|reference: &mut RangeTblRef| reference.rtindex = 1)]);
         from.quals = or_null(condition);
     });
-    Some(Node::make(|query: &mut Query| {
+    Node::make(|query: &mut Query| {
         (query.commandType, query.canSetTag) = (pg_sys::CmdType::CMD_SELECT, true);
         (query.rtable, query.jointree, query.targetList) = (list_of([item]), join_tree.as_ptr(), list_of(targets));
-    }))
+    })
+}
+
+pub fn truth() -> Option<Node> {
+    // SAFETY: makeBoolConst returns a well-formed node.
+    unsafe { Node::from_ptr(pg_sys::makeBoolConst(true, false)) }
+}
+
+pub fn bigint(value: i64) -> Option<Node> {
+    // SAFETY: the arguments describe a bigint, which is passed by value on every supported platform.
+    unsafe {
+        Node::from_ptr(pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, value.into(), false, true).cast())
+    }
 }
 
 /// `SELECT`, of no column and from nothing.
@@ -100,7 +117,6 @@ pub fn empty_select() -> Node<Query> {
 
 /// Adds `OFFSET 0`, through which PostgreSQL pushes no condition.
 pub fn fence(query: Node<Query>) {
-    // SAFETY: the arguments describe a bigint, which is passed by value on every supported platform.
-    let zero = unsafe { pg_sys::makeConst(pg_sys::INT8OID, -1, pg_sys::InvalidOid, 8, 0_i64.into(), false, true) };
-    query.edit(|query| (query.limitOffset, query.limitOption) = (zero.cast(), pg_sys::LimitOption::LIMIT_OPTION_COUNT));
+    let zero = or_null(bigint(0));
+    query.edit(|query| (query.limitOffset, query.limitOption) = (zero, pg_sys::LimitOption::LIMIT_OPTION_COUNT));
 }

@@ -47,8 +47,7 @@ impl Editor<'_> {
             }
             let condition = if pass.kind == KeyPassKind::SemiJoin {
                 // Later edits know the sublink's nodes, so it is moved and not copied.
-                // SAFETY: makeBoolConst returns a well-formed node.
-                std::mem::replace(place, unsafe { Node::from_ptr(pg_sys::makeBoolConst(true, false)) }?)
+                std::mem::replace(place, super::build::truth()?)
             } else {
                 without_join_aliases(outer, *place)?
             };
@@ -93,7 +92,7 @@ fn resolved(query: Node<Query>, var: Node<Var>, item: usize) -> Option<i16> {
 }
 
 /// Each Var of an expression, with the number of sublinks and subqueries that it is inside.
-fn vars_of(expression: Node) -> Option<Vec<(Node<Var>, u32)>> {
+pub(super) fn vars_of(expression: Node) -> Option<Vec<(Node<Var>, u32)>> {
     let mut vars = Vec::new();
     for (node, _) in descendants([expression]) {
         vars.extend(node.cast().map(|var| (var, 0)));
@@ -106,18 +105,18 @@ fn vars_of(expression: Node) -> Option<Vec<(Node<Var>, u32)>> {
 }
 
 /// The join tree's top for item 0, otherwise the JOIN with that place in the range table.
-fn clause_at(query: Node<Query>, item: usize) -> Option<Node> {
+pub(super) fn clause_at(query: Node<Query>, item: usize) -> Option<Node> {
     let top = query.join_tree()?.erase();
     let is_wanted =
         |node: &Node| item == 0 || node.cast::<JoinExpr>().is_some_and(|join| join.rtindex as usize == item);
     descendants([top]).map(|(node, _)| node).find(is_wanted)
 }
 
-fn condition_of(clause: Node) -> Option<Node> {
+pub(super) fn condition_of(clause: Node) -> Option<Node> {
     clause.cast::<JoinExpr>().map_or_else(|| clause.cast::<FromExpr>()?.condition(), Node::<JoinExpr>::condition)
 }
 
-fn set_condition(clause: Node, conditions: Vec<Node>) {
+pub(super) fn set_condition(clause: Node, conditions: Vec<Node>) {
     let condition = or_null(boolean(BoolExprType::AND_EXPR, conditions));
     clause.cast::<JoinExpr>().into_iter().for_each(|join| join.edit(|join| join.quals = condition));
     clause.cast::<FromExpr>().into_iter().for_each(|from| from.edit(|from| from.quals = condition));

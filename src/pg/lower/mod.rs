@@ -2,6 +2,7 @@
 
 pub mod build;
 mod ctes;
+mod early_cut;
 mod keys;
 
 use pgrx::pg_sys::{Query, RangeTblEntry, SortGroupClause};
@@ -39,6 +40,7 @@ pub fn edited(query: Node<Query>, edits: &[Edit], templates: &Templates, purpose
             Edit::Store(cte) => editor.store(*cte)?,
             Edit::Share(blocks) => editor.share(blocks)?,
             Edit::PassKeys(pass) => editor.pass_keys(pass)?,
+            Edit::CutEarly(cut) => editor.cut_early(cut)?,
             Edit::RewriteProducer { cte, filter, pruned } => editor.rewrite_producer(*cte, filter, pruned)?,
             Edit::TopN { .. } | Edit::SharedRead { .. } if purpose == Purpose::Printing => {}
             Edit::TopN { decision, values } => editor.attach_topn(decision, values)?,
