@@ -88,3 +88,23 @@ fn pricing_a_lookup_calls_no_function_that_stock_leaves_uncalled() {
         "WITH c AS MATERIALIZED (TABLE heap) SELECT * FROM heap o LEFT JOIN c ON c.id = o.v + fails() WHERE o.id < 0";
     assert_stock_answer(&mut session, query);
 }
+
+#[test]
+fn estimates_of_computed_keys_do_not_rule_the_cut_out() {
+    let mut session = Database::new(&tables(50_000)).connect(Mode::Default);
+    for window in [
+        "rank() OVER (PARTITION BY id / 1000 ORDER BY v) AS n FROM heap",
+        "dense_rank() OVER (PARTITION BY g ORDER BY count(*)) AS n FROM heap GROUP BY g, v",
+    ] {
+        assert_shows(&mut session, &format!("SELECT * FROM (SELECT {window}) r WHERE n <= 3"), Feature::HashTopN);
+    }
+}
+
+#[test]
+fn a_joined_table_is_read_through_its_index() {
+    let setup = tables(50_000) + "CREATE TABLE teams AS SELECT DISTINCT g FROM heap; ANALYZE teams";
+    let mut session = Database::new(&setup).connect(Mode::Default);
+    let query = "SELECT DISTINCT ON (t.g) s.* FROM teams t JOIN sorted s ON s.g = t.g ORDER BY t.g, s.v, s.id";
+    assert_shows(&mut session, query, Feature::IndexTopN);
+    assert_stock_answer(&mut session, query);
+}

@@ -88,7 +88,7 @@ impl Chain {
     ) -> Node<Path> {
         if let Self::Unique(stock) = self {
             let input = sorted(root, output, cut, self.input_order(root));
-            let (keys, rows) = (stock.numkeys, stock.path.rows.min(input.rows));
+            let (keys, rows) = (stock.numkeys, stock.path.rows);
             // SAFETY: the input is sorted on the DISTINCT keys, as the stock path's was.
             return base(unsafe {
                 pg_sys::create_upper_unique_path(root.as_ptr(), output.as_ptr(), input.as_ptr(), keys, rows)

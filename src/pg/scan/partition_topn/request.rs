@@ -8,7 +8,7 @@ use pgrx::pg_sys::{
 
 use super::chain::{Chain, base};
 use super::spec::{Key, Method, Phase, Spec};
-use super::{PartitionTopN, bound, counting};
+use super::{PartitionTopN, bound, counting, settings};
 use crate::algo::topn::estimate::{Prices, Shape};
 use crate::optimizer::decision::{Bound, RankFunction, TopNClause, TopNDecision};
 use crate::pg::carrier::CarriedTopN;
@@ -16,6 +16,8 @@ use crate::pg::compat::topn as compat;
 use crate::pg::guard::protect;
 use crate::pg::node::{Node, list_of, members};
 use crate::pg::scan::Methods;
+use crate::pg::types::unlabelled;
+use crate::pg::walk::descendants;
 
 unsafe extern "C-unwind" {
     /// It can fold a user's functions.
@@ -124,8 +126,20 @@ impl Request {
     }
 
     /// The shape of `rows` of the input, and whether statistics stand behind it.
+    ///
+    /// The planner gives `date_trunc('month', at)` as many values as `at`. Where that would rule the cut out, it counts
+    /// as an expression without statistics instead. If that is wrong, the node soon lets rows through.
     pub fn shape(&self, rows: f64) -> (Shape, bool) {
-        self.shape_of(self.target, rows)
+        let (shape, known) = self.shape_of(self.target, rows);
+        let columns = columns(self.target);
+        let keys = self.partition.iter().map(|key| columns[key.key.column]);
+        let (plain, computed): (Vec<_>, Vec<_>) = keys.partition(|&key| unlabelled(key).is::<pg_sys::Var>());
+        if computed.is_empty() || shape.dropped_share() >= settings::thresholds().spill_drop {
+            return (shape, known);
+        }
+        let guess = |key| self.groups([key], rows).0.min(pg_sys::DEFAULT_NUM_DISTINCT.into());
+        let partitions = self.groups(plain, rows).0 * computed.into_iter().map(guess).product::<f64>();
+        (Shape { partitions: partitions.min(shape.partitions), ..shape }, false)
     }
 
     /// As [`Self::shape`], for the one table of the input that has this target.
@@ -134,8 +148,11 @@ impl Request {
         let expression = |key: &PlannedKey| columns[key.key.column];
         let (partitions, known) = self.groups(self.partition.iter().map(expression), rows);
         let function = self.decision.function;
+        let is_aggregated = |key| descendants([expression(key)]).any(|(node, _)| node.is::<pg_sys::Aggref>());
         let (tiers, ties_known) = match function {
             RankFunction::RowNumber => (rows, true),
+            // The planner would count the values of the aggregate's argument, and take `count(*)` for a constant.
+            _ if self.order.iter().any(is_aggregated) => (rows, false),
             _ => self.groups(self.partition.iter().chain(&self.order).map(expression), rows),
         };
         let peers = if ties_known { (rows / tiers).max(1.0) } else { 1.0 };
