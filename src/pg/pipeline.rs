@@ -117,7 +117,8 @@ struct Oracle<'a> {
 impl Oracle<'_> {
     /// The query with the chosen edits, and its plan if a trial has made it. The other trials are freed.
     fn conclude(&mut self, chosen: &[Edit]) -> Option<(Finished, Option<TrialPlan>)> {
-        let winner = self.tried.iter().position(|(tried, ..)| tried == chosen).map(|index| self.tried.swap_remove(index));
+        let winner =
+            self.tried.iter().position(|(tried, ..)| tried == chosen).map(|index| self.tried.swap_remove(index));
         self.tried.drain(..).for_each(|(.., plan)| plan.discard());
         match winner {
             Some((_, finished, plan)) => Some((finished, Some(plan))),

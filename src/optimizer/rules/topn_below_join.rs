@@ -15,7 +15,7 @@ use crate::optimizer::decision::Bound;
 use crate::optimizer::edit::EarlyCut;
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
-    Column, Definition, Filter, FilterKind, Join, JoinKind, Key, Logical, PartitionTopN, Plan, Scalar, Source,
+    Column, Definition, Filter, FilterKind, Join, Key, Logical, PartitionTopN, Plan, Scalar, Source,
 };
 use crate::optimizer::report::Decline;
 
@@ -58,7 +58,11 @@ pub fn early_cut(plan: &Plan) -> Option<EarlyCut> {
         Logical::Project(definitions) => (definitions.as_slice(), plan.input()?.input()?),
         _ => (&[][..], plan.input()?),
     };
-    let source = outer.order.iter().find_map(|key| value_of(key, definitions).as_column())?.source;
+    let mut sorted_by = outer.order.iter().filter_map(|key| value_of(key, definitions).as_column());
+    sorted_by.find_map(|column| cut_of_table(outer, definitions, rows, column.source))
+}
+
+fn cut_of_table(outer: &PartitionTopN, definitions: &[Definition], rows: &Plan, source: Source) -> Option<EarlyCut> {
     let mut cut = EarlyCut {
         table: Default::default(),
         ranking: outer.clause,
@@ -100,9 +104,9 @@ fn as_filter(bound: &Bound<Scalar>) -> Option<Bound<Scalar>> {
     match bound {
         Bound::One => Some(Bound::One),
         Bound::Value { value, .. } => is_movable(value).then(|| bound.clone()),
-        Bound::Least(parts) => {
-            Some(parts.iter().filter_map(as_filter).collect::<Vec<_>>()).filter(|parts| !parts.is_empty()).map(Bound::Least)
-        }
+        Bound::Least(parts) => Some(parts.iter().filter_map(as_filter).collect::<Vec<_>>())
+            .filter(|parts| !parts.is_empty())
+            .map(Bound::Least),
         Bound::Greatest(parts) => parts.iter().map(as_filter).collect::<Option<_>>().map(Bound::Greatest),
         Bound::Limit { .. } | Bound::RunCondition => None,
     }

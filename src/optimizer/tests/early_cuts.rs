@@ -24,10 +24,10 @@ cases! {
             ["keep 1 by [t.g] on [t.v] where []"],
         );
         own_filter_moves:
-            fires(top_three("u JOIN t ON t.g = u.k WHERE t.id > 5"), ["keep 3 by [t.g] on [t.v] where [(t.id > 5)]"]);
+            fires(top_three("u JOIN t ON t.g = u.k WHERE t.id > 5"), ["keep 3 by [t.g] on [t.v] where [t.id > 5]"]);
         on_clause_filters_the_padded_side: fires(
             top_three("u LEFT JOIN t ON t.g = u.k AND t.id > 5"),
-            ["keep 3 by [t.g] on [t.v] where [(t.id > 5)]"],
+            ["keep 3 by [t.g] on [t.v] where [t.id > 5]"],
         );
         on_clause_partitions_the_preserved_side: fires(
             top_three("t LEFT JOIN u ON t.g = u.k AND t.id > 5"),
@@ -41,7 +41,8 @@ cases! {
         no_join: ignores(ranked("PARTITION BY t.g ORDER BY t.v", "t"));
         joined_on_the_order_key: ignores(top_three("u JOIN t ON t.g = u.k AND t.v = u.id"));
         no_index: ignores(ranked("PARTITION BY u.k ORDER BY t.g", "u JOIN t ON t.v = u.k"));
-        expression_key: ignores(ranked("PARTITION BY u.k ORDER BY t.v, t.id + u.id", "u JOIN t ON t.g = u.k"));
+        expression_key:
+            ignores("SELECT DISTINCT ON (u.k) t.v, t.id + u.id AS s FROM u JOIN t ON t.g = u.k ORDER BY u.k, t.v, s");
         volatile_join: ignores(top_three("u JOIN t ON t.g = volatile(u.k)"));
         counted_rows: ignores(top_three("u JOIN t ON t.g = u.k").replace("t.id,", "count(*) OVER (PARTITION BY u.k),"));
         grouped_rows: ignores(top_three("u JOIN t ON t.g = u.k GROUP BY t.id, t.v, u.k"));

@@ -21,8 +21,16 @@ use super::rules::RULES;
 
 #[test]
 fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
-    let cases =
-        [early_cuts::CASES, inlining::CASES, join_keys::CASES, limits::CASES, producers::CASES, repeats::CASES, windows::CASES].concat();
+    let cases = [
+        early_cuts::CASES,
+        inlining::CASES,
+        join_keys::CASES,
+        limits::CASES,
+        producers::CASES,
+        repeats::CASES,
+        windows::CASES,
+    ]
+    .concat();
     for rule in RULES.iter().map(|rule| rule.name) {
         let has = |check| cases.contains(&(rule, check));
         assert!(has("fires"), "{rule} has no case where it fires");

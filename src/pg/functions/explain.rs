@@ -99,8 +99,7 @@ impl Explanation {
     fn describe_search(&mut self, step: &Step, names: &QueryNames) {
         for trial in step.report.trials.iter().filter(|_| step.report.trials.len() > 1) {
             let changes: Vec<_> = trial.edits.iter().filter_map(|edit| describe_choice(edit, names)).collect();
-            let plan =
-                if changes.is_empty() { "as written".to_owned() } else { changes.join(", ") };
+            let plan = if changes.is_empty() { "as written".to_owned() } else { changes.join(", ") };
             self.costs.push(Cost { plan, cost: trial.cost, instead_of: None, chosen: trial.chosen });
         }
         let subjects: BTreeSet<_> = step.report.declined.iter().map(|&(subject, _)| subject).collect();

@@ -148,7 +148,16 @@ fn default_key(value: Node) -> Option<Node<SortGroupClause>> {
         let (sort, equal, hashable) = (&raw mut key.sortop, &raw mut key.eqop, &raw mut key.hashable);
         // SAFETY: a catalog lookup that requires nothing, into live fields.
         unsafe {
-            pg_sys::get_sort_group_operators(of_type.oid, false, false, false, sort, equal, std::ptr::null_mut(), hashable)
+            pg_sys::get_sort_group_operators(
+                of_type.oid,
+                false,
+                false,
+                false,
+                sort,
+                equal,
+                std::ptr::null_mut(),
+                hashable,
+            )
         };
     });
     (key.sortop != pg_sys::InvalidOid && key.eqop != pg_sys::InvalidOid).then_some(key)
