@@ -3,6 +3,7 @@
 mod carrier;
 mod compat;
 mod counters;
+mod deparse;
 mod estimates;
 mod expr_facts;
 mod fields;
@@ -15,6 +16,7 @@ mod lower;
 mod memory;
 mod node;
 mod pipeline;
+mod plan_cost;
 mod planner;
 mod relation;
 mod scan;

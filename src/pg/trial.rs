@@ -4,11 +4,10 @@ use std::ffi::{c_char, c_int};
 
 use pgrx::pg_sys::{self, MemoryContext, ParamListInfo, PlannedStmt, Query};
 
-use super::compat::parse::total_cost;
 use super::memory::new_context;
 use super::node::Node;
-use super::subtransaction;
 use super::trace::{self, TopNNote};
+use super::{plan_cost, subtransaction};
 
 unsafe extern "C-unwind" {
     pub fn standard_planner(
@@ -52,13 +51,8 @@ impl Request {
                 })?)
             });
             pg_sys::CurrentMemoryContext = outer;
-            let top = statement.and_then(|statement: Node<PlannedStmt>| Node::from_ptr(statement.planTree));
-            let plan = statement.zip(top).map(|(statement, top)| TrialPlan {
-                statement,
-                cost: total_cost(top),
-                notes,
-                memory,
-            });
+            let plan = statement
+                .and_then(|statement| Some(TrialPlan { statement, cost: plan_cost::of(statement)?, notes, memory }));
             if plan.is_none() {
                 pg_sys::MemoryContextDelete(memory);
             }

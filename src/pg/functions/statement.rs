@@ -13,9 +13,9 @@ use crate::pg::gucs;
 use crate::pg::lower::Purpose;
 use crate::pg::node::{Node, c_string, members};
 use crate::pg::pipeline::{Optimized, optimize};
-use crate::pg::subtransaction;
 use crate::pg::survey::Survey;
 use crate::pg::trial::{Request, standard_planner};
+use crate::pg::{plan_cost, subtransaction};
 
 unsafe extern "C-unwind" {
     fn pg_parse_query(text: *const c_char) -> *mut List;
@@ -92,7 +92,7 @@ impl Statement {
         // SAFETY: the plan is finished, and the server's own receiver discards rows.
         unsafe {
             statement.execute(plan, pg_sys::None_Receiver, pg_sys::EXEC_FLAG_EXPLAIN_ONLY);
-            (statement, (*(*plan).planTree).total_cost)
+            (statement, Node::from_ptr(plan).and_then(plan_cost::of).unwrap_or_default())
         }
     }
 
