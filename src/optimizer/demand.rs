@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::facts::Facts;
-use super::plan::{Column, CteId, CteKind, Join, JoinKind, Key, Logical, Origin, Plan, Scalar, Source, Use, lineage};
+use super::plan::{
+    Column, Compare, Comparison, CteId, CteKind, Join, JoinKind, Key, Logical, Meaning, Origin, Plan, Scalar, Source,
+    Use, lineage,
+};
 use super::predicate::{implied, implied_where, takes_whole_groups, tidy, with_equal_columns};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,6 +51,14 @@ impl Demand {
 
     /// `value` is used in this way, so its columns are too.
     fn add_value(&mut self, value: &Scalar, usage: Use) {
+        // A hash join computes the sides of an equality apart, so neither shields the other.
+        if let (Scalar::Call(call), Use::Tested) = (value, usage)
+            && matches!(call.meaning, Meaning::Compare(Compare { test: Comparison::Equal, .. }))
+            && !call.facts.any(Facts::CAN_RAISE)
+            && !call.arguments.iter().any(Scalar::reads_no_column)
+        {
+            return call.arguments.iter().for_each(|side| self.add_value(side, usage));
+        }
         let usage = match usage {
             Use::Tested if value.facts().any(Facts::CAN_RAISE) => Use::Risked,
             Use::Read if value.facts().any(Facts::SKIPS_ARGUMENTS | Facts::SUBLINK) => Use::Guarded,

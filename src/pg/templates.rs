@@ -5,21 +5,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use pgrx::pg_sys::{self, BoolExpr, BoolExprType, Const, Param};
 
+use super::deparse::template_text;
 use super::guard::protect;
-use super::node::{Node, list_of, rust_string};
-use super::subtransaction;
+use super::node::{Node, list_of};
 use super::types::ValueType;
 use super::walk::{copy_replacing, descendants};
 use crate::optimizer::plan::{Column, Handle, Scalar};
 
 unsafe extern "C-unwind" {
     fn datum_image_hash(value: pg_sys::Datum, by_value: bool, length: i32) -> u32;
-    fn deparse_expression(
-        node: *mut pg_sys::Node,
-        context: *mut pg_sys::List,
-        prefix: bool,
-        implicit: bool,
-    ) -> *mut std::ffi::c_char;
 }
 
 /// Holes are parameters numbered from here, far above any that a statement can have.
@@ -125,19 +119,10 @@ impl Templates {
             Some(Entry::Description(text)) => return text.replace("{}", &arguments.join(", ")),
             None => return String::new(),
         };
-        // Outside a plan, PostgreSQL can print no parameter but a statement's own.
-        let template = template.deep_copy();
-        for parameter in descendants([template]).filter_map(|(node, _)| node.cast::<Param>()) {
-            parameter.edit(|parameter| parameter.paramkind = pg_sys::ParamKind::PARAM_EXTERN);
-        }
-        // SAFETY: a template has no column, so printing it needs no context. The few that do need one raise an error.
-        let text = unsafe {
-            subtransaction::attempt(|| deparse_expression(template.as_ptr(), std::ptr::null_mut(), false, false))
-                .and_then(|text| rust_string(text))
-        };
+        let text = template_text(template);
         let fill = |text: String, (index, argument): (usize, &String)| {
             text.replace(&format!("${}", FIRST_HOLE + index as i32), argument)
         };
-        arguments.iter().enumerate().fold(text.unwrap_or_else(|| "(expression)".to_owned()), fill)
+        arguments.iter().enumerate().fold(text.unwrap_or_else(|| format!("expression({})", arguments.join(", "))), fill)
     }
 }

@@ -28,6 +28,7 @@ fn the_workload_and_its_rewrites_give_stock_answers() {
             let mut session = CLUSTER.connect("workload");
             session.enter(mode);
             assert_same(&expected, &session.try_run(&query).map(Answer::sorted), &name);
+            assert!(session.text(&call("explain", &query)).contains("Rules fired"), "{name}");
             let sql = session.text(&call("rewrite", &query));
             assert_same(&expected, &stock.try_run(&sql).map(Answer::sorted), &format!("{name} rewritten: {sql}"));
             rewritten += usize::from(sql != untouched);
@@ -106,6 +107,22 @@ fn explain_names_the_node_the_reason_and_the_index() {
     let advice = session.text(&call("explain", &top_two("heap")));
     session.run(regex_lite::Regex::new("CREATE INDEX.*").unwrap().find(&advice).unwrap().as_str());
     assert_shows(&mut session, &top_two("heap"), winnow_tests::plan::Feature::IndexTopN);
+}
+
+#[test]
+fn explain_prints_every_kind_of_expression() {
+    let mut session = Database::with_tables("").connect(Mode::Default);
+    for (value, printed) in [
+        ("extract(year FROM to_timestamp(v))", "to_timestamp"),
+        ("note IS NFC NORMALIZED", "is_normalized"),
+        ("xmlparse(content note) IS NULL", "expression(note"),
+        ("CASE g WHEN 1 THEN (ARRAY[v])[1] END", "ARRAY[v]"),
+        ("g IN (SELECT v FROM sorted)", "subquery 1"),
+        ("(heap).v + $1", "$1"),
+    ] {
+        let text = session.text(&call("explain", &top_two(&format!("heap WHERE ({value})::text <> ''"))));
+        assert!(text.contains(printed), "{text}");
+    }
 }
 
 #[test]

@@ -353,6 +353,7 @@ fn may_tell_apart(operand: Node, meaning: Meaning, node: Node, invocation: Optio
     };
     match meaning {
         Meaning::IsNull | Meaning::IsNotNull => false,
+        Meaning::NumberCast if ValueType::of(node).is_integer() => false,
         Meaning::Compare(_) | Meaning::CompareAny(_) | Meaning::CompareAll if compares_as_its_type() => false,
         _ => !of_type.has_one_spelling(),
     }

@@ -34,7 +34,7 @@ pub struct Options {
     /// Stop after this many different failures.
     #[arg(long, default_value_t = 10)]
     pub max_failures: usize,
-    /// Also check `winnow.rewrite` on every Nth query; 0 for none.
+    /// Also check `winnow.explain` and `winnow.rewrite` on every Nth query; 0 for none.
     #[arg(long, default_value_t = 5)]
     pub rewrite_every: u64,
 }
@@ -89,8 +89,10 @@ impl Worker<'_> {
     }
 
     fn rewritten_answer(&mut self, trial: &Trial) -> Outcome {
-        let call = Trial { query: format!("SELECT winnow.rewrite({})", literal(&trial.query)), ..trial.clone() };
-        let query = self.answer(&call, Mode::Forced)?.rows.concat().into_iter().flatten().collect();
+        let call =
+            |function| Trial { query: format!("SELECT winnow.{function}({})", literal(&trial.query)), ..trial.clone() };
+        self.answer(&call("explain"), Mode::Default)?;
+        let query = self.answer(&call("rewrite"), Mode::Forced)?.rows.concat().into_iter().flatten().collect();
         *self.tally().fired.entry("winnow.rewrite changed the query".into()).or_default() +=
             u64::from(query != trial.query);
         let outcome = self.try_run(&Trial { query, ..trial.clone() }.script(Mode::Stock.settings(), ""), "60s");
