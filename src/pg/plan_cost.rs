@@ -1,8 +1,8 @@
 //! The cost by which trial plans are compared.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use pgrx::pg_sys::{self, Const, NodeTag, Plan, PlannedStmt, TargetEntry};
+use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, RangeTblEntry, TargetEntry};
 
 use super::compat::parse::total_cost;
 use super::node::{Node, cells, members};
@@ -10,7 +10,13 @@ use super::node::{Node, cells, members};
 /// A stored row's header and length.
 const ROW_OVERHEAD_BYTES: f64 = 24.0;
 
-/// PostgreSQL's own, plus what it leaves out: writing and reading the CTEs that do not fit in memory.
+/// The share of a page's price that a second scan of a table saves by finding it cached.
+const CACHED_PAGE_SAVING: f64 = 0.5;
+/// A scan under a LIMIT was never charged in full, so the savings count for at most this share of the cost.
+const MOST_SAVED: f64 = 0.3;
+
+/// PostgreSQL's own, corrected for what favours a stored CTE over copies. It charges nothing for writing and reading a
+/// CTE that does not fit in memory, and charges each scan of a table as if it were the first.
 pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
     // SAFETY: a finished statement has a tree, and lists subplans or nulls.
     let (top, subplans) = unsafe { (Node::from_ptr(statement.planTree)?, cells(statement.subplans)) };
@@ -18,14 +24,33 @@ pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
     let subplan = |index: usize| unsafe { Node::<Plan>::from_ptr(subplans.get(index)?.ptr_value.cast()) };
     let mut pending: Vec<_> = (0..subplans.len()).filter_map(subplan).chain([top]).collect();
     let mut readers = BTreeMap::<usize, f64>::new();
+    let (mut scanned, mut saved) = (HashSet::new(), 0.0);
     while let Some(plan) = pending.pop() {
+        if let Some(table) = scanned_table(statement, plan).filter(|&table| !scanned.insert(table)) {
+            saved += saving_on_second_scan(table);
+        }
         if let Some(reader) = plan.cast::<pg_sys::CteScan>() {
             *readers.entry(reader.ctePlanId as usize - 1).or_default() += 1.0;
         }
         pending.extend(children(plan));
     }
     let spills = readers.into_iter().filter_map(|(cte, readers)| Some(spill_cost(subplan(cte)?) * (1.0 + readers)));
-    Some(total_cost(top) + spills.sum::<f64>())
+    Some(total_cost(top) + spills.sum::<f64>() - saved.min(MOST_SAVED * top.total_cost))
+}
+
+fn scanned_table(statement: Node<PlannedStmt>, plan: Node<Plan>) -> Option<Oid> {
+    let index = plan.cast::<pg_sys::SeqScan>()?.scan.scanrelid as usize - 1;
+    // SAFETY: the list holds range table entries.
+    unsafe { Some(Node::<RangeTblEntry>::from_ptr(cells(statement.rtable).get(index)?.ptr_value.cast())?.relid) }
+}
+
+fn saving_on_second_scan(table: Oid) -> f64 {
+    // SAFETY: the planner has locked the table. The rest are plain reads of settings.
+    unsafe {
+        let pages = (*pgrx::PgRelation::open(table).rd_rel).relpages;
+        let is_cached = pages <= pg_sys::effective_cache_size;
+        if is_cached { f64::from(pages) * pg_sys::seq_page_cost * CACHED_PAGE_SAVING } else { 0.0 }
+    }
 }
 
 /// One pass over the producer's rows on disk, or nothing if they stay in memory.
