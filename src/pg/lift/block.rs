@@ -94,7 +94,7 @@ impl Lifter<'_> {
         let join_tree = query.join_tree()?;
         let from = match query.set_operation() {
             Some(operation) => self.set_operation(operation)?,
-            None => self.from_list(join_tree.items())?,
+            None => self.cross_join(join_tree.items())?,
         };
         let conditions = self.scalars(conjuncts(join_tree.condition()))?;
         let targets = self.targets(query)?;
@@ -137,7 +137,7 @@ impl Lifter<'_> {
     /// INSERT, UPDATE, DELETE or MERGE. Only the rows that it reads are modelled.
     fn modification(&mut self, query: Node<Query>) -> Option<Plan> {
         let join_tree = query.join_tree()?;
-        let from = self.from_list(join_tree.items())?;
+        let from = self.cross_join(join_tree.items())?;
         let rest = query.shallow_copy();
         // A source row that fails a MERGE's join condition is still used.
         let merge_condition = self.scalars(take_merge_condition(rest))?;

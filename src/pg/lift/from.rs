@@ -44,7 +44,7 @@ impl Lifter<'_> {
     }
 
     /// The items of a FROM list, joined without a condition.
-    pub(super) fn from_list(&mut self, items: Vec<Node>) -> Option<Plan> {
+    pub(super) fn cross_join(&mut self, items: Vec<Node>) -> Option<Plan> {
         let items: Vec<_> = items.into_iter().map(|item| self.join_tree(item)).collect::<Option<_>>()?;
         let cross = Logical::Join(Join { kind: JoinKind::Inner, conditions: Vec::new(), passes_keys: false });
         let product =
