@@ -41,10 +41,14 @@ pub struct Settings {
     pub search_margin: f64,
 }
 
+/// The most that trials may add to the time of the best plan, as a share of it.
+const TRIALS_SHARE: f64 = 0.05;
+
 impl Settings {
-    /// `made` counts the plan of the query as it is.
-    fn allows_trial(&self, made: usize, best_cost: f64) -> bool {
-        made <= self.search_max_trials && best_cost >= self.search_min_cost * made as f64
+    /// `made` counts the plan of the query as it is. `effort` is what one trial takes.
+    fn allows_trial(&self, made: usize, best_cost: f64, effort: f64) -> bool {
+        let for_each = if self.search_min_cost > 0.0 { self.search_min_cost.max(effort / TRIALS_SHARE) } else { 0.0 };
+        made <= self.search_max_trials && best_cost >= for_each * made as f64
     }
 
     fn is_clear_win(&self, cost: f64, best_cost: f64) -> bool {

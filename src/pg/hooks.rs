@@ -91,6 +91,7 @@ unsafe extern "C-unwind" fn join_paths(
         if let Some(previous) = PREVIOUS_JOIN_PATHS.get() {
             previous(root, rel, outer, inner, kind, extra);
         }
+        super::counters::count_join();
         if let (Some(root), Some(extra), [Some(rel), Some(outer), Some(inner)]) =
             (Node::from_ptr(root), Node::from_ptr(extra), [rel, outer, inner].map(|rel| Node::from_ptr(rel)))
         {

@@ -219,6 +219,6 @@ tagged! {
     WindowAggPath T_WindowAggPath, NestPath T_NestPath,
     IndexOptInfo T_IndexOptInfo, RelOptInfo T_RelOptInfo,
     // Plans
-    Append T_Append, CteScan T_CteScan, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
+    Append T_Append, CteScan T_CteScan, NestLoop T_NestLoop, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
     IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan,
 }

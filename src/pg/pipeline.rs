@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::Query;
 
+use super::counters::joins_considered;
 use super::guard::check_recursion;
 use super::lift::{Lifted, lift};
 use super::lower::{Purpose, edited};
@@ -19,6 +20,9 @@ use crate::optimizer::{Session, Settings, push_down, settle_ctes};
 
 /// First the CTEs that PostgreSQL would inline, then those that the threshold adds.
 const SETTLING_ROUNDS: usize = 2;
+
+/// Considering one join takes about 4 microseconds, and running one unit of cost about 10.
+const JOIN_EFFORT: f64 = 0.4;
 
 /// One step: the query as it found it, and what it did.
 pub struct Step {
@@ -82,7 +86,8 @@ pub fn optimize(
         }
     }
 
-    let mut oracle = Oracle { query, lifted: lifted.clone(), templates, settings, request, purpose, tried: Vec::new() };
+    let mut oracle =
+        Oracle { query, lifted: lifted.clone(), templates, settings, request, purpose, tried: Vec::new(), effort: 0.0 };
     let mut session = Session::new(settings, &check_recursion);
     let has_choices = lifted.survey.blocks.len() > 1;
     let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
@@ -112,6 +117,7 @@ struct Oracle<'a> {
     purpose: Purpose,
     /// The trials that could still win. The first is the query as it is.
     tried: Vec<(Vec<Edit>, Finished, TrialPlan)>,
+    effort: f64,
 }
 
 impl Oracle<'_> {
@@ -144,13 +150,19 @@ impl CostOracle for Oracle<'_> {
             return None;
         }
         let finished = self.finish(edits)?;
+        let joins_before = joins_considered();
         let plan =
             self.request.try_plan(|| edited(finished.source, &finished.step.edits, &self.templates, self.purpose))?;
+        self.effort = self.effort.max((joins_considered() - joins_before) as f64 * JOIN_EFFORT);
         let cost = plan.cost;
         match self.tried.first() {
             Some((.., first)) if cost >= first.cost => plan.discard(),
             _ => self.tried.push((edits.to_vec(), finished, plan)),
         }
         Some(cost)
+    }
+
+    fn effort(&self) -> f64 {
+        self.effort
     }
 }

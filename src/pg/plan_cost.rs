@@ -14,6 +14,7 @@ const ROW_OVERHEAD_BYTES: f64 = 24.0;
 const CACHED_PAGE_SAVING: f64 = 0.5;
 /// A scan under a LIMIT was never charged in full, so the savings count for at most this share of the cost.
 const MOST_SAVED: f64 = 0.3;
+const UNFORESEEN_LOOPS: f64 = 3.0;
 
 /// PostgreSQL's own, corrected for what favours a stored CTE over copies. It charges nothing for writing and reading a
 /// CTE that does not fit in memory, and charges each scan of a table as if it were the first.
@@ -24,8 +25,9 @@ pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
     let subplan = |index: usize| unsafe { Node::<Plan>::from_ptr(subplans.get(index)?.ptr_value.cast()) };
     let mut pending: Vec<_> = (0..subplans.len()).filter_map(subplan).chain([top]).collect();
     let mut readers = BTreeMap::<usize, f64>::new();
-    let (mut scanned, mut saved) = (HashSet::new(), 0.0);
+    let (mut scanned, mut saved, mut at_risk) = (HashSet::new(), 0.0, 0.0);
     while let Some(plan) = pending.pop() {
+        at_risk += repeated_work(plan).unwrap_or(0.0);
         if let Some(table) = scanned_table(statement, plan).filter(|&table| !scanned.insert(table)) {
             saved += saving_on_second_scan(table);
         }
@@ -35,7 +37,15 @@ pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
         pending.extend(children(plan));
     }
     let spills = readers.into_iter().filter_map(|(cte, readers)| Some(spill_cost(subplan(cte)?) * (1.0 + readers)));
-    Some(total_cost(top) + spills.sum::<f64>() - saved.min(MOST_SAVED * top.total_cost))
+    Some(total_cost(top) + spills.sum::<f64>() + at_risk - saved.min(MOST_SAVED * top.total_cost))
+}
+
+/// What a loop that computes its whole inner side for each outer row would add, were its few outer rows a few more.
+fn repeated_work(plan: Node<Plan>) -> Option<f64> {
+    let join = plan.cast::<pg_sys::NestLoop>().filter(|it| it.nestParams.is_null() && !it.join.joinqual.is_null())?;
+    // SAFETY: a join has both sides.
+    let inner = unsafe { Node::from_ptr(join.join.plan.righttree) }?;
+    (inner.type_ != NodeTag::T_Material).then_some(UNFORESEEN_LOOPS * inner.total_cost)
 }
 
 fn scanned_table(statement: Node<PlannedStmt>, plan: Node<Plan>) -> Option<Oid> {

@@ -75,7 +75,7 @@ fn a_cte_joined_on_correlated_columns_is_not_taken_for_one_row() {
         );
         Plan::of(&mut session, "COSTS", &query).0["Plan"]["Plan Rows"].as_u64().unwrap()
     };
-    assert_eq!(["", "WHERE s.id = 5", "LIMIT 1"].map(&mut estimate), [1000, 1, 1]);
+    assert_eq!(["", "WHERE s.id = 5", "LIMIT 1"].map(&mut estimate), [2236, 1, 1]);
 }
 
 #[test]

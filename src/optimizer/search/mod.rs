@@ -17,6 +17,9 @@ use choices::{Choices, Family, Selection};
 pub trait CostOracle {
     /// The cost with these edits, or `None` if planning it fails.
     fn cost(&mut self, edits: &[Edit]) -> Option<f64>;
+
+    /// What the dearest trial so far took to plan, in the units of a plan's cost.
+    fn effort(&self) -> f64;
 }
 
 /// All trials together plan at most `PLANNING_FACTOR` times the query's operators, plus this many.
@@ -95,7 +98,7 @@ impl<'a, 'b> Search<'a, 'b> {
     fn attempt(&mut self, selection: Selection) -> bool {
         (self.session.checkpoint)();
         let (settings, trials) = (self.session.settings, &mut self.session.report.trials);
-        if !settings.allows_trial(trials.len(), self.best_cost) {
+        if !settings.allows_trial(trials.len(), self.best_cost, self.oracle.effort()) {
             return false;
         }
         let edits = self.choices.edits(&selection);

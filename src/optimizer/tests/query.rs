@@ -13,6 +13,7 @@ pub struct Query {
     pub plan: Plan,
     pub labels: Labels,
     pub settings: Settings,
+    pub effort: f64,
 }
 
 /// What one step did.
@@ -37,11 +38,16 @@ impl Run {
     }
 }
 
-struct Oracle<F>(F);
+/// A price, and the effort of each trial.
+struct Oracle<F>(F, f64);
 
 impl<F: FnMut(&[Edit]) -> Option<f64>> CostOracle for Oracle<F> {
     fn cost(&mut self, edits: &[Edit]) -> Option<f64> {
         self.0(edits)
+    }
+
+    fn effort(&self) -> f64 {
+        self.1
     }
 }
 
@@ -78,7 +84,7 @@ impl Query {
                 _ => panic!("{statement}"),
             }
         }
-        Self { plan, labels, settings }
+        Self { plan, labels, settings, effort: 0.0 }
     }
 
     pub fn session(&self) -> Session<'_> {
@@ -97,7 +103,7 @@ impl Query {
 
     /// `price` is given a trial's edits in words, and returns `None` for one that cannot be planned.
     pub fn choose(&self, price: impl Fn(&[String]) -> Option<f64>) -> Run {
-        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)));
+        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)), self.effort);
         self.run(|session| search::choose(&self.plan, &mut oracle, session))
     }
 
@@ -106,7 +112,7 @@ impl Query {
     }
 
     pub fn cut_early(&self, price: impl Fn(&[String]) -> Option<f64>) -> Run {
-        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)));
+        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)), self.effort);
         let plan = push_down(&self.plan, &mut self.session()).0;
         self.run(|session| early_cuts::choose(early_cuts::offers(&plan, session), &mut oracle, session))
     }

@@ -184,3 +184,12 @@ fn filters_do_not_double_along_a_chain() {
     });
     assert!((1..10_000).contains(&sizes.max().unwrap()));
 }
+
+#[test]
+fn a_query_that_is_dear_to_plan_gets_fewer_trials() {
+    let trials = |effort| {
+        let query = Query::new("WITH c AS (SELECT * FROM t) SELECT * FROM c a, c b WHERE a.id = 1 AND b.id = 2");
+        Query { effort, ..query }.choose(|_| Some(1e5)).report.trials.len() - 1
+    };
+    assert_eq!([0.0, 4e3, 6e3].map(trials), [3, 1, 0]);
+}

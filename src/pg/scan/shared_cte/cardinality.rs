@@ -48,7 +48,8 @@ fn rows_with_sane_join(
     if keys < 2 || hides_filters || join.rows < 1.0 {
         return None;
     }
-    let sane = left.rows * right.rows / left.tuples.max(right.tuples).max(1.0);
+    // The keys have as many combinations as one side has rows. Which side is unknown.
+    let sane = left.rows * right.rows / (left.tuples * right.tuples).sqrt().max(1.0);
     Some((sane * (rows / join.rows).min(1.0)).round())
 }
 
