@@ -19,6 +19,7 @@ pub enum Edit {
     Share(Vec<BlockId>),
     PassKeys(KeyPass),
     CutEarly(EarlyCut),
+    Shield(Shield),
     RewriteProducer {
         cte: BlockId,
         filter: Vec<Scalar>,
@@ -32,6 +33,24 @@ pub enum Edit {
         reader: Origin,
         decision: SharedReadDecision,
     },
+}
+
+impl Edit {
+    /// Whether it has no use on a server without the extension.
+    pub fn is_for_our_nodes(&self) -> bool {
+        matches!(self, Self::TopN { .. } | Self::Shield(_) | Self::SharedRead { .. })
+    }
+}
+
+/// Makes some result columns of a block NULL for the rows that rank past the bound.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shield {
+    pub block: BlockId,
+    pub ranking: TopNClause,
+    pub function: RankFunction,
+    pub bound: Bound<Scalar>,
+    /// Their positions, from 1.
+    pub columns: Vec<usize>,
 }
 
 /// Ranks a table's rows below its joins, and keeps those within the bound.

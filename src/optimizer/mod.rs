@@ -20,6 +20,7 @@ pub mod predicate;
 pub mod report;
 pub mod rules;
 pub mod search;
+mod shield;
 mod steps;
 #[cfg(test)]
 mod tests;

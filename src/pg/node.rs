@@ -204,7 +204,7 @@ macro_rules! tagged {
 tagged! {
     // Parse trees
     Aggref T_Aggref, Alias T_Alias, ArrayCoerceExpr T_ArrayCoerceExpr, ArrayExpr T_ArrayExpr, BoolExpr T_BoolExpr,
-    BooleanTest T_BooleanTest, CaseExpr T_CaseExpr, CoalesceExpr T_CoalesceExpr, CoerceViaIO T_CoerceViaIO,
+    BooleanTest T_BooleanTest, CaseExpr T_CaseExpr, CaseWhen T_CaseWhen, CoalesceExpr T_CoalesceExpr, CoerceViaIO T_CoerceViaIO,
     CollateExpr T_CollateExpr, CommonTableExpr T_CommonTableExpr, Const T_Const, FromExpr T_FromExpr,
     FuncExpr T_FuncExpr, GroupingFunc T_GroupingFunc, JoinExpr T_JoinExpr, List T_List, MinMaxExpr T_MinMaxExpr,
     NullTest T_NullTest, OpExpr T_OpExpr, Param T_Param, Query T_Query, RangeTblEntry T_RangeTblEntry,

@@ -78,3 +78,21 @@ SELECT x.id FROM one JOIN (SELECT id, row_number() OVER (PARTITION BY d ORDER BY
 
 -- case hidden_sublink_is_printed: the parameter that stands for a subquery's result trips an assertion in winnow.explain
 SELECT count(*) > 0 FROM winnow.explain('SELECT DISTINCT ON (d) id FROM raw WHERE id IN (SELECT id FROM clean)');
+
+-- case hidden_rows_past_the_bound: a row that a cut lets through is computed in place of the one at which stock stops
+-- plan: uses PartitionTopN
+CREATE TABLE version (g int, age int, val text);
+INSERT INTO version SELECT g, age, CASE WHEN age = 3 THEN 'junk' ELSE (age % 2)::text END FROM generate_series(1, 2) age, generate_series(1, 9000) g ORDER BY g, age;
+INSERT INTO version SELECT g, 3, 'junk' FROM generate_series(9000, 1, -1) g;
+INSERT INTO version SELECT g, age, (age % 2)::text FROM generate_series(4, 9) age, generate_series(1, 9000) g WHERE g % 2 = 0;
+CREATE TABLE part_1 AS SELECT * FROM version WHERE age <= 2;
+CREATE TABLE part_2 () INHERITS (part_1);
+INSERT INTO part_2 SELECT * FROM version WHERE age > 2;
+CREATE INDEX ON part_1 (g, age);
+CREATE INDEX ON part_2 (g, age);
+ANALYZE version, part_1, part_2;
+SELECT sum(n) FROM (SELECT val::int AS n, row_number() OVER (PARTITION BY g ORDER BY age) AS rn FROM version) x WHERE rn = 1;
+SELECT sum(n) FROM (SELECT 6 / (age % 2 - lag(age % 2) OVER w) AS n, row_number() OVER w AS rn FROM part_1 WINDOW w AS (PARTITION BY g ORDER BY age)) x WHERE rn IN (0, 1);
+SELECT sum(n) FROM (SELECT val::int AS n, rank() OVER (PARTITION BY g ORDER BY age) AS rn FROM part_1) x WHERE rn < 2;
+SELECT sum(n) FROM (SELECT val::int AS n, rank() OVER (PARTITION BY g ORDER BY age) AS rn FROM part_1) x WHERE rn <= (SELECT n - 3 FROM one);
+SELECT sum(n) FROM (SELECT val::int AS n, rank() OVER (PARTITION BY g ORDER BY age) AS rn FROM version) x WHERE rn < (SELECT n - 2 FROM one);

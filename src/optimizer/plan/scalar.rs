@@ -186,6 +186,11 @@ impl Scalar {
         own | self.arguments().iter().map(Self::facts).collect()
     }
 
+    /// Whether a copy may be evaluated for any row of its block: it cannot raise, and needs nothing from elsewhere.
+    pub fn is_self_contained(&self) -> bool {
+        !self.facts().any(Facts::CAN_RAISE | Facts::SUBLINK | Facts::OUTER_REFERENCE)
+    }
+
     pub fn size(&self) -> usize {
         1 + self.arguments().iter().map(Self::size).sum::<usize>()
     }

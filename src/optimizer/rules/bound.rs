@@ -123,3 +123,16 @@ pub fn of_limit(limit: &Limit) -> Result<Bound<Scalar>, Decline> {
     }
     Ok(Bound::Limit { count, offset: limit.offset.clone() })
 }
+
+/// The part of a bound that can be tested anywhere in its block.
+pub fn as_filter(bound: &Bound<Scalar>) -> Option<Bound<Scalar>> {
+    match bound {
+        Bound::One => Some(Bound::One),
+        Bound::Value { value, .. } => value.is_self_contained().then(|| bound.clone()),
+        Bound::Least(parts) => Some(parts.iter().filter_map(as_filter).collect::<Vec<_>>())
+            .filter(|parts| !parts.is_empty())
+            .map(Bound::Least),
+        Bound::Greatest(parts) => parts.iter().map(as_filter).collect::<Option<_>>().map(Bound::Greatest),
+        Bound::Limit { .. } | Bound::RunCondition => None,
+    }
+}

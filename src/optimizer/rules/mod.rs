@@ -3,7 +3,7 @@
 //! A rule gets a plan that matches its pattern, and returns an equivalent one that reuses the inputs. Inside the Memo
 //! those inputs are placeholders for groups.
 
-mod bound;
+pub mod bound;
 mod bounds_into_producer;
 mod commute_join;
 pub mod ctes;
@@ -18,7 +18,7 @@ mod limit_through_window;
 mod normalize_inner_joins;
 mod pattern;
 mod prune_producer_columns;
-mod ranking;
+pub mod ranking;
 mod share_cte;
 pub mod share_repeated_subquery;
 pub mod topn_below_join;

@@ -9,9 +9,9 @@
 //! partitions. A row that ranks past the bound among them therefore ranks past it above the join too, where the first
 //! cut stays. Alone, the table can be read by jumping through an index. The search decides by cost.
 
+use super::bound::as_filter;
 use super::pattern::operator;
 use super::{Context, Family, Outcome, Phase, Rule};
-use crate::optimizer::decision::Bound;
 use crate::optimizer::edit::EarlyCut;
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
@@ -99,23 +99,6 @@ fn own_keys(keys: &[Key], definitions: &[Definition], source: Source) -> Option<
     own.map(|(index, value)| Some((value.as_column()?, index))).collect()
 }
 
-/// The part of a bound that a WHERE clause below the join can test.
-fn as_filter(bound: &Bound<Scalar>) -> Option<Bound<Scalar>> {
-    match bound {
-        Bound::One => Some(Bound::One),
-        Bound::Value { value, .. } => is_movable(value).then(|| bound.clone()),
-        Bound::Least(parts) => Some(parts.iter().filter_map(as_filter).collect::<Vec<_>>())
-            .filter(|parts| !parts.is_empty())
-            .map(Bound::Least),
-        Bound::Greatest(parts) => parts.iter().map(as_filter).collect::<Option<_>>().map(Bound::Greatest),
-        Bound::Limit { .. } | Bound::RunCondition => None,
-    }
-}
-
-fn is_movable(value: &Scalar) -> bool {
-    !value.facts().any(Facts::CAN_RAISE | Facts::SUBLINK | Facts::OUTER_REFERENCE)
-}
-
 /// The table, as seen from an operator above it.
 struct Found<'a> {
     indexed: &'a [i32],
@@ -151,7 +134,7 @@ fn trace<'a>(plan: &'a Plan, source: Source, cut: &mut EarlyCut) -> Option<Found
         if own.is_empty() {
             continue;
         }
-        if filters_table && condition.reads_only(&|column| column.source == source) && is_movable(condition) {
+        if filters_table && condition.reads_only(&|column| column.source == source) && condition.is_self_contained() {
             cut.filter.push(condition.clone());
             cut.moved.push((plan.origin(), index));
         } else if condition.facts().any(Facts::TELLS_EQUALS_APART) {

@@ -142,6 +142,7 @@ impl Query {
                 let bound = describe_bound(&cut.bound.map(&mut |value| list(vec![value.clone()])));
                 format!("keep {bound} by [{partition}] on [{order}] where [{}]", list(cut.filter.clone()))
             }
+            Edit::Shield(shield) => format!("shield {}: {:?}", name(&shield.block), shield.columns),
             Edit::SharedRead { reader, .. } => format!("read {}", self.labels.alias(*reader)),
             Edit::RewriteProducer { cte, filter, pruned } => {
                 let pruned: Vec<_> = pruned.iter().copied().map(Scalar::Column).collect();

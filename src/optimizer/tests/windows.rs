@@ -154,3 +154,16 @@ fn a_bounded_window_without_a_strategy_gives_the_strategys_reason() {
     let functions = "count(*) OVER (PARTITION BY bits), rank() OVER (PARTITION BY bits ORDER BY v)";
     declines("hash_topn", top_three(functions), Unhashable);
 }
+
+#[test]
+fn only_columns_that_can_raise_are_shielded_from_rows_past_the_bound() {
+    let shields = |read: &str, condition: &str| {
+        let ranked = "SELECT id, 1 / v AS a, 1 / g AS b, rank() OVER (PARTITION BY g ORDER BY v) AS rn FROM t";
+        let run = super::query::Query::new(format!("SELECT {read} FROM ({ranked}) x WHERE {condition}")).push_down();
+        run.effects.into_iter().filter(|effect| effect.starts_with("shield")).collect::<String>()
+    };
+    assert_eq!(shields("*", "rn <= 3"), "shield x: [2, 3]");
+    assert_eq!(shields("id, b", "rn <= 3"), "shield x: [3]");
+    assert_eq!(shields("*", "rn <= 3 AND 1 / a > 0"), "shield x: [3]");
+    assert_eq!(shields("*", "rn > 3"), "");
+}

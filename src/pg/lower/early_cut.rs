@@ -5,10 +5,11 @@ use pgrx::pg_sys::{
 };
 
 use super::keys::{clause_at, condition_of, set_condition, vars_of};
+use super::ranks::function_oid;
 use super::{Editor, build, ranking_keys};
-use crate::optimizer::decision::{Bound, RankFunction};
+use crate::optimizer::decision::RankFunction;
 use crate::optimizer::edit::EarlyCut;
-use crate::optimizer::plan::{Column, Scalar, Source};
+use crate::optimizer::plan::{Column, Source};
 use crate::pg::compat::parse::{move_privilege_check, without_join_aliases};
 use crate::pg::node::{Node, c_string, list_of, rust_string};
 use crate::pg::templates::boolean;
@@ -60,39 +61,6 @@ impl Editor<'_> {
         let columns = list_of(best.targets().into_iter().take(width - 1));
         best.edit(|best| best.targetList = columns);
         Some(best)
-    }
-
-    /// Only integers and their arrays: compared with a float, a large rank would be rounded differently.
-    fn rank_test(&self, rank: Node, bound: &Bound<Scalar>) -> Option<Node> {
-        let each = |parts: &[Bound<Scalar>]| parts.iter().map(|part| self.rank_test(rank, part)).collect::<Option<_>>();
-        let (limit, strict) = match bound {
-            Bound::Least(parts) => return boolean(BoolExprType::AND_EXPR, each(parts)?),
-            Bound::Greatest(parts) => return boolean(BoolExprType::OR_EXPR, each(parts)?),
-            Bound::One => (build::bigint(1)?, false),
-            Bound::Value { value, strict } => (self.templates.build(value, &|_| None)?, *strict),
-            Bound::Limit { .. } | Bound::RunCondition => return None,
-        };
-        let (limit_type, element) = (ValueType::of(limit).oid, ValueType::of(limit).element().oid);
-        let strategy = if strict { pg_sys::BTLessStrategyNumber } else { pg_sys::BTLessEqualStrategyNumber } as i16;
-        let is_array = element != pg_sys::InvalidOid && element != limit_type;
-        let (family, right) = (pg_sys::INTEGER_BTREE_FAM_OID, if is_array { element } else { limit_type });
-        // SAFETY: catalog lookups, the second of an operator that exists.
-        let (opno, opfuncid) = unsafe {
-            let operator = pg_sys::get_opfamily_member(family, pg_sys::INT8OID, right, strategy);
-            (operator != pg_sys::InvalidOid).then(|| (operator, pg_sys::get_opcode(operator)))?
-        };
-        let args = list_of([rank.deep_copy(), limit]);
-        Some(match is_array {
-            true => Node::make(|test: &mut pg_sys::ScalarArrayOpExpr| {
-                (test.opno, test.opfuncid, test.args, test.useOr, test.location) = (opno, opfuncid, args, true, -1);
-            })
-            .erase(),
-            false => Node::make(|test: &mut pg_sys::OpExpr| {
-                (test.opno, test.opfuncid, test.args, test.location) = (opno, opfuncid, args, -1);
-                test.opresulttype = pg_sys::BOOLOID;
-            })
-            .erase(),
-        })
     }
 }
 
@@ -164,13 +132,9 @@ fn default_key(value: Node) -> Option<Node<SortGroupClause>> {
 }
 
 fn rank_column(function: RankFunction, number: usize) -> Node<TargetEntry> {
-    let oid = match function {
-        RankFunction::RowNumber => pg_sys::F_ROW_NUMBER,
-        RankFunction::Rank => pg_sys::F_RANK_,
-        RankFunction::DenseRank => pg_sys::F_DENSE_RANK_,
-    };
+    let oid = function_oid(function);
     let call = Node::make(|call: &mut WindowFunc| {
-        (call.winfnoid, call.wintype, call.winref, call.location) = (oid.into(), pg_sys::INT8OID, 1, -1);
+        (call.winfnoid, call.wintype, call.winref, call.location) = (oid, pg_sys::INT8OID, 1, -1);
     });
     Node::make(|target: &mut TargetEntry| {
         (target.expr, target.resno, target.resname) = (call.as_ptr(), number as i16, c_string(function.name()));

@@ -4,6 +4,7 @@ pub mod build;
 mod ctes;
 mod early_cut;
 mod keys;
+mod ranks;
 
 use pgrx::pg_sys::{Query, RangeTblEntry, SortGroupClause};
 
@@ -42,7 +43,8 @@ pub fn edited(query: Node<Query>, edits: &[Edit], templates: &Templates, purpose
             Edit::PassKeys(pass) => editor.pass_keys(pass)?,
             Edit::CutEarly(cut) => editor.cut_early(cut)?,
             Edit::RewriteProducer { cte, filter, pruned } => editor.rewrite_producer(*cte, filter, pruned)?,
-            Edit::TopN { .. } | Edit::SharedRead { .. } if purpose == Purpose::Printing => {}
+            _ if purpose == Purpose::Printing && edit.is_for_our_nodes() => {}
+            Edit::Shield(shield) => editor.shield(shield)?,
             Edit::TopN { decision, values } => editor.attach_topn(decision, values)?,
             Edit::SharedRead { reader, decision } => carrier::attach_shared_read(editor.entry(*reader)?, decision),
         }

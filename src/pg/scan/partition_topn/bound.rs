@@ -6,6 +6,7 @@ use super::datum::Scratch;
 use crate::algo::topn::numeric::Numeric;
 use crate::optimizer::decision::Bound;
 use crate::pg::guard::protect;
+use crate::pg::lower::build::bigint;
 use crate::pg::node::Node;
 use crate::pg::scan::child::Expression;
 use crate::pg::scan::explain::Explain;
@@ -13,17 +14,26 @@ use crate::pg::scan::explain::Explain;
 /// What the planner assumes of a value that it cannot see. People ask for few rows of each group.
 const ASSUMED_VALUE: f64 = 10.0;
 
-/// Puts the limits that `conditions` set on the window function in place of [`Bound::RunCondition`].
-pub fn resolve(
-    bound: &Bound<Node>,
+/// The limits that `conditions` set on the window function, or one rank more if `one_more`.
+pub fn of_run_conditions(
     conditions: &[Node],
-    is_ranking: &impl Fn(Node<WindowFunc>) -> bool,
+    one_more: bool,
+    is_ranking: impl Fn(Node<WindowFunc>) -> bool,
 ) -> Bound<Node> {
-    let each = |parts: &[Bound<Node>]| parts.iter().map(|part| resolve(part, conditions, is_ranking)).collect();
+    let limits = conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, &is_ranking));
+    let widened = |limit| match limit {
+        Bound::Value { value, strict: true } if one_more => Bound::Value { value, strict: false },
+        Bound::Value { value, .. } if one_more => Bound::Limit { count: value, offset: bigint(1) },
+        other => other,
+    };
+    Bound::Least(limits.map(widened).collect())
+}
+
+/// Puts `limits` in place of [`Bound::RunCondition`].
+pub fn resolve(bound: &Bound<Node>, limits: &Bound<Node>) -> Bound<Node> {
+    let each = |parts: &[Bound<Node>]| parts.iter().map(|part| resolve(part, limits)).collect();
     match bound {
-        Bound::RunCondition => {
-            Bound::Least(conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, is_ranking)).collect())
-        }
+        Bound::RunCondition => limits.clone(),
         Bound::Least(parts) => Bound::Least(each(parts)),
         Bound::Greatest(parts) => Bound::Greatest(each(parts)),
         other => other.clone(),

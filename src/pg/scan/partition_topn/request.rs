@@ -11,8 +11,10 @@ use super::spec::{Key, Method, Phase, Spec};
 use super::{PartitionTopN, bound, counting, settings};
 use crate::algo::topn::estimate::{Prices, Shape};
 use crate::optimizer::decision::{Bound, RankFunction, TopNClause, TopNDecision};
+use crate::optimizer::facts::Facts;
 use crate::pg::carrier::CarriedTopN;
 use crate::pg::compat::topn as compat;
+use crate::pg::expr_facts::facts_of;
 use crate::pg::guard::protect;
 use crate::pg::node::{Node, list_of, members};
 use crate::pg::scan::Methods;
@@ -77,9 +79,15 @@ impl Request {
             partition = clause.partition_keys();
             // SAFETY: run conditions are expressions.
             let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
-            bound = bound::resolve(&bound, &conditions, &|function| {
+            // The window computes the first row past its run condition. If that can raise, it must be stock's row.
+            let given = columns(base(input.cheapest_total_path).pathtarget);
+            let mut computed = chain.windows().iter().flat_map(|window| columns(window.path.pathtarget));
+            let one_more =
+                computed.any(|it| facts_of(it).any(Facts::CAN_RAISE) && !given.iter().any(|key| key.equals(it)));
+            let limits = bound::of_run_conditions(&conditions, one_more, |function| {
                 function.winref == clause.winref && rank_function(function) == Some(carried.decision.function)
             });
+            bound = bound::resolve(&bound, &limits);
         }
         if bound::depth(&bound) > DEEPEST_BOUND {
             return Err("the conditions on the rank are nested too deeply");
