@@ -38,6 +38,35 @@ fn the_workload_and_its_rewrites_give_stock_answers() {
 }
 
 #[test]
+fn a_rewritten_statement_writes_what_the_original_does() {
+    let setup = "CREATE TABLE target (id int GENERATED ALWAYS AS IDENTITY, a int UNIQUE, b int, list int[]);
+                 INSERT INTO target (a, b) VALUES (1, 1)";
+    let mut session = Database::with_tables(setup).connect(Mode::Default);
+    let stored = "WITH c AS (SELECT g, count(*) AS n, max(v) AS top FROM heap GROUP BY g)";
+    let pair = "FROM c x, c y WHERE x.g = 1 AND y.g = 2";
+    let mut rewritten = 0;
+    for statement in [
+        format!("{stored} INSERT INTO target (b, a) SELECT x.n, y.g {pair}"),
+        format!("{stored} INSERT INTO target (b, a) VALUES ((SELECT x.n {pair}), 7), (8, 9)"),
+        format!("{stored} UPDATE target SET b = (SELECT x.n {pair}), a = 5"),
+        format!("{stored} UPDATE target SET (b, a) = (SELECT x.n, y.g {pair})"),
+        format!("{stored} UPDATE target SET list[1] = x.n, list[2] = y.g {pair}"),
+        format!("{stored}, done AS (INSERT INTO target (b, a) SELECT x.n, y.g {pair}) SELECT 1"),
+    ] {
+        let sql = session.text(&call("rewrite", &statement));
+        rewritten += usize::from(sql != statement);
+        let [expected, got] = [&statement, &sql].map(|statement| {
+            let written = format!("BEGIN; SET LOCAL winnow.enabled = off; {statement}; SELECT a, b, list FROM target");
+            let answer = session.run(&written).sorted();
+            session.run("ROLLBACK");
+            answer
+        });
+        assert_eq!(got, expected, "{sql}");
+    }
+    assert_eq!(rewritten, 3);
+}
+
+#[test]
 fn bad_sql_gets_postgresql_s_own_error_and_position() {
     let mut session = Database::with_tables("").connect(Mode::Default);
     for (function, query) in

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::c_char;
 
-use pgrx::pg_sys::{self, CTEMaterialize, Oid, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, CTEMaterialize, NodeTag, Oid, Query, RTEKind, RangeTblEntry};
 
 use super::statement::Statement;
 use crate::optimizer::edit::Edit;
@@ -13,6 +13,7 @@ use crate::pg::lower::{Purpose, build};
 use crate::pg::node::{Node, c_string, list_of, rust_string};
 use crate::pg::subtransaction;
 use crate::pg::survey::{Survey, is_live};
+use crate::pg::walk::{descendants, expressions_of};
 
 unsafe extern "C-unwind" {
     fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;
@@ -29,7 +30,7 @@ pub fn rewrite(sql: &str) -> String {
     let printed = optimized.query(Purpose::Printing).and_then(|query| print(query, &statement));
     printed.filter(|printed| Statement::is_valid(printed)).unwrap_or_else(|| {
         pgrx::notice!(
-            "the query is returned unchanged, because its rewritten form cannot be run as SQL with the same rights"
+            "the query is returned unchanged, because its rewritten form cannot be written as SQL with the same meaning and rights"
         );
         sql.to_owned()
     })
@@ -42,6 +43,7 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
     if statement.analyzed.commandType != query.commandType || target(statement.analyzed) != target(query) {
         return None;
     }
+    restore_assignments(query, statement.analyzed)?;
     spell_out_ctes(query)?;
     name_untouched_views(query, &views_of(statement.query)?)?;
     for block in Survey::of(query)?.blocks {
@@ -61,6 +63,23 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
     // SAFETY: the query is well formed and ours to scribble on, and the result is a C string.
     unsafe { rust_string(subtransaction::attempt(|| pg_get_querydef(query.as_ptr(), true))?) }
         .map(|sql| sql.trim().to_owned())
+}
+
+/// PostgreSQL prints assignments rightly only as the parser left them. Its rewriter sorts, merges and adds to them.
+fn restore_assignments(query: Node<Query>, analyzed: Node<Query>) -> Option<()> {
+    if query.commandType == pg_sys::CmdType::CMD_INSERT {
+        let targets: Vec<_> = analyzed.targets().into_iter().map(Node::deep_copy).collect();
+        // The edits have not reached a subquery in this copy.
+        descendants(targets.iter().map(|target| target.erase())).all(|(node, _)| !node.is::<Query>()).then_some(())?;
+        query.edit(|query| query.targetList = list_of(targets));
+    }
+    let is_unprintable = |(node, _): (Node, usize)| match node.tag() {
+        NodeTag::T_FieldStore | NodeTag::T_NextValueExpr => true,
+        // SAFETY: the tag tells the type.
+        NodeTag::T_SubscriptingRef => unsafe { !(*node.as_ptr::<pg_sys::SubscriptingRef>()).refassgnexpr.is_null() },
+        _ => node.cast::<pg_sys::Param>().is_some_and(|it| it.paramkind == pg_sys::ParamKind::PARAM_MULTIEXPR),
+    };
+    (!query.hasModifyingCTE && !descendants(expressions_of(query)).any(is_unprintable)).then_some(())
 }
 
 /// SQL decides by the readers that it finds and by the nearest name, where our edits have gone by other means.
