@@ -120,3 +120,11 @@ pub fn check_recursion() {
     unsafe { protect(|| check_stack_depth()) };
     check_interrupts();
 }
+
+/// A limit on nesting that suits the default `max_stack_depth`, scaled down for a smaller one. Our recursion takes more
+/// stack than PostgreSQL's, and must step aside before it runs out.
+pub fn depth_limit(by_default: usize) -> usize {
+    const DEFAULT_KB: usize = 2048;
+    // SAFETY: a plain read of a setting.
+    by_default * (unsafe { pg_sys::max_stack_depth } as usize).min(DEFAULT_KB) / DEFAULT_KB
+}

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{CmdType, CommonTableExpr, Query, RTEKind, RangeTblEntry};
 
-use super::guard::check_interrupts;
+use super::guard::{check_interrupts, depth_limit};
 use super::node::Node;
 use super::walk::{descendants, expressions_of};
 use crate::optimizer::plan::BlockId;
@@ -61,7 +61,10 @@ impl Survey {
         let id = BlockId(self.blocks.len() as u32);
         let depth = parent.map_or(0, |parent| self.block(parent).depth + 1);
         // A node that stands in two places could not be edited for one of them.
-        if self.blocks.len() >= MOST_BLOCKS || depth > DEEPEST_BLOCK || self.ids.insert(query, id).is_some() {
+        if self.blocks.len() >= MOST_BLOCKS
+            || depth > depth_limit(DEEPEST_BLOCK)
+            || self.ids.insert(query, id).is_some()
+        {
             return None;
         }
         self.blocks.push(Block { query, parent, depth, cte, references: 0, signature: 0 });

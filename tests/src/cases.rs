@@ -91,7 +91,13 @@ fn parse(text: &str) -> (&str, Vec<Case>) {
 pub fn run(filter: &Regex) -> bool {
     let cluster = Cluster::start(&[]);
     let (mut passed, mut failed) = (0, 0);
+    let icu = Regex::new(r"\(provider = icu[^)]*\)").expect("a valid pattern");
+    let has_icu = cluster.connect("postgres").run("SELECT FROM pg_collation WHERE collprovider = 'i'").count > 0;
+    if !has_icu {
+        println!("this server lacks ICU, so the cases' ICU collations are copies of \"C\"");
+    }
     for (file, text) in sql_files("tests/cases") {
+        let text = if has_icu { text } else { icu.replace_all(&text, "FROM \"C\"").into_owned() };
         let (setup, mut cases) = parse(&text);
         cases.retain(|case| filter.is_match(&format!("{file}/{}", case.name)));
         if !cases.is_empty() {

@@ -11,7 +11,7 @@ use crate::optimizer::plan::{
 };
 use crate::pg::compat::parse::{own_entry_of_view, privilege_check, take_merge_condition};
 use crate::pg::expr_facts::volatility;
-use crate::pg::guard::check_recursion;
+use crate::pg::guard::{check_recursion, depth_limit};
 use crate::pg::node::{Node, rust_string};
 use crate::pg::survey::is_live;
 use crate::pg::types::ValueType;
@@ -31,7 +31,7 @@ impl Lifter<'_> {
         check_recursion();
         for (_, depth) in descendants(expressions_of(query)) {
             self.nodes += 1;
-            if depth > DEEPEST_EXPRESSION || self.nodes > MOST_EXPRESSION_NODES {
+            if depth > depth_limit(DEEPEST_EXPRESSION) || self.nodes > MOST_EXPRESSION_NODES {
                 return None;
             }
         }
@@ -60,12 +60,12 @@ impl Lifter<'_> {
         };
         for (cte, producer) in producers.into_iter().rev() {
             plan = Plan::new(Logical::CteAnchor(cte), vec![producer, plan], self.origin(0));
-            (plan.depth() < DEEPEST_PLAN).then_some(())?;
+            (plan.depth() < depth_limit(DEEPEST_PLAN)).then_some(())?;
         }
         let output = Output { columns, checks: self.other_checks()?, self_contained: self.scope()?.self_contained };
         let plan = Plan::new(Logical::Output(output), vec![plan], self.origin(0));
         self.scopes.pop();
-        (plan.depth() < DEEPEST_PLAN).then_some(plan)
+        (plan.depth() < depth_limit(DEEPEST_PLAN)).then_some(plan)
     }
 
     fn producer(&mut self, cte: Node<CommonTableExpr>) -> Option<(CteId, Plan)> {
