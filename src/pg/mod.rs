@@ -18,6 +18,7 @@ mod node;
 mod pipeline;
 mod plan_cost;
 mod planner;
+mod precheck;
 mod relation;
 mod scan;
 mod subtransaction;

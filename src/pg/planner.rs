@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 
-use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::guard::boundary;
 use super::lower::Purpose;
-use super::node::{Node, members};
+use super::node::Node;
 use super::pipeline::{Optimized, optimize};
+use super::precheck::{is_worth_lifting, may_gain};
 use super::survey::Survey;
 use super::trial::{Request, standard_planner};
 use super::{counters, gucs};
@@ -48,29 +49,6 @@ unsafe extern "C-unwind" fn plan(
         };
         PREVIOUS.get().unwrap_or(standard_planner)(query, text, options, values)
     }
-}
-
-/// Turns most short statements away at a glance.
-fn may_gain(query: Node<Query>) -> bool {
-    query.hasWindowFuncs
-        || query.hasDistinctOn
-        || query.hasSubLinks
-        || !query.cteList.is_null()
-        // SAFETY: the field lists range table entries.
-        || unsafe { members::<RangeTblEntry>(query.rtable) }.any(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY)
-}
-
-fn is_worth_lifting(survey: &Survey, settings: &Settings) -> bool {
-    let is_stored = |block: &super::survey::Block| {
-        block.cte.is_some_and(|cte| {
-            block.references > settings.inline_threshold.min(1)
-                || cte.cterecursive
-                || cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeAlways
-                || block.query.commandType != pg_sys::CmdType::CMD_SELECT
-        })
-    };
-    settings.partition_topn && survey.has_ranking()
-        || settings.cte_reuse && (survey.blocks.iter().any(is_stored) || survey.may_have_repeats())
 }
 
 /// `None` leaves the query as it is.

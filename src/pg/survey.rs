@@ -123,12 +123,4 @@ impl Survey {
     pub fn has_stored_ctes(&self) -> bool {
         self.blocks.iter().any(|block| block.references > 1)
     }
-
-    /// Whether two subqueries look alike at a glance.
-    pub fn may_have_repeats(&self) -> bool {
-        let mut signatures: Vec<_> =
-            self.blocks.iter().skip(1).filter(|b| !b.query.rtable.is_null()).map(|b| b.signature).collect();
-        signatures.sort_unstable();
-        signatures.windows(2).any(|pair| pair[0] == pair[1])
-    }
 }

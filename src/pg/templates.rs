@@ -41,6 +41,14 @@ pub fn hole(index: usize, of_type: ValueType) -> Node {
     hole.erase()
 }
 
+pub fn constant_hash(constant: Node<Const>) -> u32 {
+    if constant.constisnull {
+        return 0;
+    }
+    // SAFETY: the constant's fields describe its value.
+    unsafe { protect(|| datum_image_hash(constant.constvalue, constant.constbyval, constant.constlen)) }
+}
+
 fn hole_index(node: Node) -> Option<usize> {
     usize::try_from(node.cast::<Param>()?.paramid.checked_sub(FIRST_HOLE)?).ok()
 }
@@ -61,11 +69,7 @@ impl Templates {
         let mut hasher = DefaultHasher::new();
         for (node, _) in descendants([template]).take(16) {
             (node.tag() as u32).hash(&mut hasher);
-            if let Some(constant) = node.cast::<Const>().filter(|constant| !constant.constisnull) {
-                // SAFETY: the constant's fields describe its value.
-                unsafe { protect(|| datum_image_hash(constant.constvalue, constant.constbyval, constant.constlen)) }
-                    .hash(&mut hasher);
-            }
+            node.cast().map(constant_hash).hash(&mut hasher);
         }
         let candidates = self.expressions.entry(hasher.finish()).or_default();
         if let Some(&(_, handle)) = candidates.iter().rev().take(64).find(|(known, _)| known.equals(template)) {

@@ -36,14 +36,16 @@ fn run_suite(source: &Path, settings: &[&str], folder: &Path) -> bool {
         let (name, output) = (path.file_name().expect("a file"), fs::read(&path).expect("a result"));
         tests += 1;
         as_expected += usize::from(fs::read(suite.join("expected").join(name)).is_ok_and(|file| file == output));
-        fs::write(folder.join(name), comparable(&String::from_utf8_lossy(&output))).expect("a writable folder");
+        let output = String::from_utf8_lossy(&output).replace(&cluster.host, "CLUSTER");
+        fs::write(folder.join(name), comparable(&output)).expect("a writable folder");
     }
     eprintln!("{as_expected} of {tests} outputs equal the suite's expected files to the byte");
     // Runs that all broke down in the same way would agree with each other.
     cluster.report_crashes() && as_expected * 2 > tests
 }
 
-/// psql's output with plans left out, and with rows sorted where the statement asks for no order.
+/// psql's output with plans left out, and with rows sorted where the statement asks for no order. A DISTINCT ON without
+/// an order may pick any row of each group, so only its row count is kept.
 fn comparable(output: &str) -> String {
     let is_rule = |line: &str| line.len() > 2 && line.bytes().all(|byte| matches!(byte, b'-' | b'+'));
     let is_footer = |line: &str| line.starts_with('(') && (line.ends_with(" rows)") || line.ends_with(" row)"));
@@ -62,8 +64,11 @@ fn comparable(output: &str) -> String {
         if lines[next].trim() == "QUERY PLAN" || rows.iter().any(|row| row.trim_start().starts_with("->  ")) {
             kept.push("(a plan)");
         } else {
-            if !asks_for_order(&lines[statement_start..next].join(" ")) {
-                rows.sort_unstable();
+            let statement = outermost_clauses(&lines[statement_start..next].join(" "));
+            match statement.contains("order by") {
+                false if statement.contains("distinct on") => rows.fill("(any row of its group)"),
+                false => rows.sort_unstable(),
+                true => {}
             }
             kept.push(lines[next]);
             kept.extend(rows);
@@ -74,15 +79,15 @@ fn comparable(output: &str) -> String {
     kept.join("\n") + "\n"
 }
 
-/// Whether the last statement in `text` has an ORDER BY outside all parentheses.
-fn asks_for_order(text: &str) -> bool {
+/// The last statement in `text`, in lower case and without what stands in parentheses.
+fn outermost_clauses(text: &str) -> String {
     let statement = text.trim_end().trim_end_matches(';').rsplit(';').next().unwrap_or_default();
     let mut depth = 0;
     let outermost = statement.chars().filter(|character| {
         depth += i32::from(*character == '(') - i32::from(*character == ')');
         depth <= 0
     });
-    outermost.collect::<String>().to_lowercase().contains("order by")
+    outermost.collect::<String>().to_lowercase()
 }
 
 /// Prints the differences other than plans and unspecified row order, and tells whether there were none.

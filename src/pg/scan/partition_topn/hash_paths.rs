@@ -18,6 +18,8 @@ use crate::pg::node::{Node, list_of};
 /// whole sort to the leader should the estimate be wrong.
 const FINAL_PHASE_SHARE: f64 = 0.02;
 
+const FEWEST_ROWS: f64 = 30.0;
+
 /// The error is the reason for offering none.
 pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     let input = base(request.input.cheapest_total_path);
@@ -64,6 +66,9 @@ fn is_hashable(key: &PlannedKey) -> bool {
 fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {
     if is_sorted(input, request.chain.input_order(request.root)) {
         return Err("the input is already in order, so there is no sort to save".into());
+    }
+    if shape.rows < FEWEST_ROWS {
+        return Err(format!("about {:.0} rows are sorted sooner than the node is set up", shape.rows));
     }
     let overflows = shape.overflow(storage(request, input, shape).row_bytes, settings::memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();

@@ -1,0 +1,64 @@
+//! Turns away the statements that no rule could improve, since lifting one takes about as long as planning it.
+
+use pgrx::pg_sys::{self, Aggref, Const, Query, RTEKind, RangeTblEntry, Var, WindowFunc};
+
+use super::node::{Node, members};
+use super::survey::{Block, Survey, mix};
+use super::templates::constant_hash;
+use super::walk::{descendants, expressions_of};
+use crate::optimizer::Settings;
+
+/// Turns most short statements away at a glance.
+pub fn may_gain(query: Node<Query>) -> bool {
+    query.hasWindowFuncs
+        || query.hasDistinctOn
+        || query.hasSubLinks
+        || !query.cteList.is_null()
+        // SAFETY: the field lists range table entries.
+        || unsafe { members::<RangeTblEntry>(query.rtable) }.any(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY)
+}
+
+pub fn is_worth_lifting(survey: &Survey, settings: &Settings) -> bool {
+    let is_stored = |block: &Block| {
+        block.cte.is_some_and(|cte| {
+            block.references > settings.inline_threshold.min(1)
+                || cte.cterecursive
+                || cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeAlways
+                || block.query.commandType != pg_sys::CmdType::CMD_SELECT
+        })
+    };
+    settings.partition_topn && survey.blocks.iter().any(ranks)
+        || settings.cte_reuse && (survey.blocks.iter().any(is_stored) || may_have_repeats(survey))
+}
+
+fn ranks(block: &Block) -> bool {
+    let is_rank = |call: Node<WindowFunc>| {
+        matches!(call.winfnoid.to_u32(), pg_sys::F_ROW_NUMBER | pg_sys::F_RANK_ | pg_sys::F_DENSE_RANK_)
+    };
+    let mut targets = std::iter::once(block.query)
+        .filter(|query| query.hasWindowFuncs)
+        .flat_map(|query| descendants(query.targets().into_iter().map(Node::erase)));
+    block.query.hasDistinctOn || targets.any(|(node, _)| node.cast().is_some_and(is_rank))
+}
+
+/// Whether two subqueries read the same tables, and then whether they also look alike on a closer look.
+fn may_have_repeats(survey: &Survey) -> bool {
+    let subqueries = || survey.blocks.iter().skip(1).filter(|block| !block.query.rtable.is_null());
+    has_duplicate(subqueries().map(|block| block.signature).collect())
+        && has_duplicate(subqueries().filter_map(likeness).collect())
+}
+
+fn has_duplicate(mut hashes: Vec<u64>) -> bool {
+    hashes.sort_unstable();
+    hashes.windows(2).any(|pair| pair[0] == pair[1])
+}
+
+/// Adds a block's constants and aggregates to its signature, in any order. `None` if it is correlated.
+fn likeness(block: &Block) -> Option<u64> {
+    descendants(expressions_of(block.query)).try_fold(block.signature, |sum, (node, _)| {
+        let constant = node.cast::<Const>().map(constant_hash);
+        let part = constant.or(node.cast::<Aggref>().map(|call| call.aggfnoid.to_u32()));
+        let is_outer = node.cast::<Var>().is_some_and(|column| column.varlevelsup > 0);
+        (!is_outer).then(|| sum.wrapping_add(part.map_or(0, |part| mix(part.into(), 3))))
+    })
+}
