@@ -82,12 +82,12 @@ SELECT count(*) > 0 FROM winnow.explain('SELECT DISTINCT ON (d) id FROM raw WHER
 -- case hidden_rows_past_the_bound: a row that a cut lets through is computed in place of the one at which stock stops
 -- plan: uses PartitionTopN
 CREATE TABLE version (g int, age int, val text);
-INSERT INTO version SELECT g, age, CASE WHEN age = 3 THEN 'junk' ELSE (age % 2)::text END FROM generate_series(1, 2) age, generate_series(1, 9000) g ORDER BY g, age;
-INSERT INTO version SELECT g, 3, 'junk' FROM generate_series(9000, 1, -1) g;
-INSERT INTO version SELECT g, age, (age % 2)::text FROM generate_series(4, 9) age, generate_series(1, 9000) g WHERE g % 2 = 0;
-CREATE TABLE part_1 AS SELECT * FROM version WHERE age <= 2;
+INSERT INTO version SELECT g, age, (age % 2)::text FROM generate_series(1, 3) age, generate_series(1, 9000) g ORDER BY g, age;
+INSERT INTO version SELECT g, 4, 'junk' FROM generate_series(9000, 1, -1) g;
+INSERT INTO version SELECT g, age, (age % 2)::text FROM generate_series(5, 9) age, generate_series(1, 9000) g WHERE g % 2 = 0;
+CREATE TABLE part_1 AS SELECT * FROM version WHERE age <= 3;
 CREATE TABLE part_2 () INHERITS (part_1);
-INSERT INTO part_2 SELECT * FROM version WHERE age > 2;
+INSERT INTO part_2 SELECT * FROM version WHERE age > 3;
 CREATE INDEX ON part_1 (g, age);
 CREATE INDEX ON part_2 (g, age);
 ANALYZE version, part_1, part_2;

@@ -14,16 +14,17 @@ use crate::pg::scan::explain::Explain;
 /// What the planner assumes of a value that it cannot see. People ask for few rows of each group.
 const ASSUMED_VALUE: f64 = 10.0;
 
-/// The limits that `conditions` set on the window function, or one rank more if `one_more`.
+/// The limits that `conditions` set on the window function, or two ranks more if `two_more`.
 pub fn of_run_conditions(
     conditions: &[Node],
-    one_more: bool,
+    two_more: bool,
     is_ranking: impl Fn(Node<WindowFunc>) -> bool,
 ) -> Bound<Node> {
     let limits = conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, &is_ranking));
     let widened = |limit| match limit {
-        Bound::Value { value, strict: true } if one_more => Bound::Value { value, strict: false },
-        Bound::Value { value, .. } if one_more => Bound::Limit { count: value, offset: bigint(1) },
+        Bound::Value { value, strict } if two_more => {
+            Bound::Limit { count: value, offset: bigint(2 - i64::from(strict)) }
+        }
         other => other,
     };
     Bound::Least(limits.map(widened).collect())

@@ -79,12 +79,12 @@ impl Request {
             partition = clause.partition_keys();
             // SAFETY: run conditions are expressions.
             let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
-            // The window computes the first row past its run condition. If that can raise, it must be stock's row.
+            // The window computes up to two rows past its run condition. If that can raise, they must be stock's.
             let given = columns(base(input.cheapest_total_path).pathtarget);
             let mut computed = chain.windows().iter().flat_map(|window| columns(window.path.pathtarget));
-            let one_more =
+            let two_more =
                 computed.any(|it| facts_of(it).any(Facts::CAN_RAISE) && !given.iter().any(|key| key.equals(it)));
-            let limits = bound::of_run_conditions(&conditions, one_more, |function| {
+            let limits = bound::of_run_conditions(&conditions, two_more, |function| {
                 function.winref == clause.winref && rank_function(function) == Some(carried.decision.function)
             });
             bound = bound::resolve(&bound, &limits);
