@@ -92,7 +92,8 @@ pub fn run(filter: &Regex) -> bool {
     let cluster = Cluster::start(&[]);
     let (mut passed, mut failed) = (0, 0);
     let icu = Regex::new(r"\(provider = icu[^)]*\)").expect("a valid pattern");
-    let has_icu = cluster.connect("postgres").run("SELECT FROM pg_collation WHERE collprovider = 'i'").count > 0;
+    let has_icu =
+        cluster.connect("postgres").try_run("CREATE COLLATION probe (provider = icu, locale = 'und')").is_ok();
     if !has_icu {
         println!("this server lacks ICU, so the cases' ICU collations are copies of \"C\"");
     }
