@@ -67,9 +67,11 @@ fn planning(bench: &mut Bench) {
     let chain = each(30, |n| format!("c{n} AS (SELECT a.id, b.amount FROM c{0} a JOIN c{0} b USING (id))", n - 1));
     let ranked =
         "SELECT * FROM (SELECT *, rank() OVER (PARTITION BY store_id ORDER BY amount) FROM orders) t WHERE rank < 4";
+    let keys = each(500, |n| format!("store_id + {n}"));
     for (name, query) in [
         ("One row by its key", "SELECT * FROM orders WHERE id = 1".to_owned()),
         ("Top 3 of each group", ranked.to_owned()),
+        ("The same, with 500 partition keys", ranked.replace("store_id", &keys.join(", "))),
         ("50 CTEs, each read twice", format!("WITH {} {}", ctes.join(", "), readers.join(" UNION ALL "))),
         (
             "30 CTEs that each read the last twice",

@@ -77,6 +77,13 @@ SELECT reads_over(400, 'SELECT DISTINCT ON (b) * FROM m ORDER BY b, ts DESC, id'
 SELECT reads_over(400, 'SELECT DISTINCT ON (b) * FROM m WHERE ts < 100 ORDER BY b, ts DESC, id');
 SELECT reads_over(3, 'SELECT DISTINCT ON (b) * FROM m WHERE b IN (1, 3, 5) ORDER BY b, ts DESC, id');
 
+-- case index_redundant_keys: a key that is constant, repeated or equal to another rules out an index that lacks it
+SET LOCAL winnow.force = on;
+SELECT reads_over(1000, 'SELECT * FROM (SELECT id, row_number() OVER (PARTITION BY a, b ORDER BY b DESC, ts DESC, a, id) AS r FROM m WHERE a = 1) x WHERE r <= 2');
+SELECT reads_over(1000, 'SELECT DISTINCT ON (b, a) * FROM m WHERE a = b ORDER BY b, a, ts DESC, id');
+SELECT id, r FROM (SELECT id, rank() OVER (PARTITION BY a, b ORDER BY b DESC, ts DESC, a) AS r FROM m WHERE a = 1) x WHERE r <= 2;
+SELECT DISTINCT ON (b, a) id FROM m WHERE a = b ORDER BY b, a, ts DESC, id;
+
 -- case index_first_probe_has_no_key: the scan is opened without keys and then with some, and loses its place, NULLs or a rescan
 -- plan: uses PartitionTopN
 CREATE TABLE ends AS SELECT i AS id, nullif(CASE WHEN i > 900 THEN i ELSE i % 3 END, 0) AS g FROM generate_series(1, 1000) i;

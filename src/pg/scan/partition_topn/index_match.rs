@@ -1,16 +1,17 @@
 //! Decides whether a btree lists each partition's rows together and best first, and builds the scan of it.
 
+use std::collections::HashSet;
 use std::ptr;
 
 use pgrx::pg_sys::{
-    self, IndexClause, IndexOptInfo, IndexPath, List, NullTest, Oid, OpExpr, PlannerInfo, RelOptInfo, RelabelType,
-    RestrictInfo, ScalarArrayOpExpr, ScanDirection,
+    self, IndexClause, IndexOptInfo, IndexPath, List, NullTest, Oid, OpExpr, PathKey, PlannerInfo, RelOptInfo,
+    RelabelType, RestrictInfo, ScalarArrayOpExpr, ScanDirection,
 };
 
 use super::request::{PlannedKey, Request};
 use super::spec::{IndexColumn, Key, KeyList};
 use crate::pg::guard::protect;
-use crate::pg::node::{Node, cells, list_of, members};
+use crate::pg::node::{Node, list_of, members};
 
 unsafe extern "C-unwind" {
     /// Both can run a user's estimators.
@@ -38,17 +39,20 @@ pub struct EssentialKeys {
 
 impl EssentialKeys {
     pub fn of(request: &Request) -> Self {
-        let mut clauses = Vec::new();
+        let (root, mut seen) = (request.root, HashSet::new());
         let mut essential = |keys: &[PlannedKey]| {
+            // A constant gets no path key, and keys that are known to be equal share a class.
             let adds_order = |key: &&PlannedKey| {
-                let (root, extended) = (request.root, list_of(clauses.iter().copied().chain([key.clause])));
-                // SAFETY: the clauses belong to the query's target list.
-                let order = unsafe {
-                    cells(pg_sys::make_pathkeys_for_sortclauses(root.as_ptr(), extended, root.processed_tlist))
+                let clause = list_of([key.clause]);
+                // SAFETY: the clause belongs to the query's target list, and the result lists path keys.
+                let mut order = unsafe {
+                    members::<PathKey>(pg_sys::make_pathkeys_for_sortclauses(
+                        root.as_ptr(),
+                        clause,
+                        root.processed_tlist,
+                    ))
                 };
-                let adds = order.len() > clauses.len();
-                clauses.extend(adds.then_some(key.clause));
-                adds
+                order.next().is_some_and(|order| seen.insert(order.pk_eclass))
             };
             keys.iter().filter(adds_order).map(|key| key.key).collect()
         };
