@@ -67,6 +67,28 @@ fn a_rewritten_statement_writes_what_the_original_does() {
 }
 
 #[test]
+fn a_rewritten_query_sorts_by_the_same_columns_when_outputs_take_their_names() {
+    let mut session = Database::with_tables("").connect(Mode::Default);
+    let stored = "WITH c AS (SELECT g, count(*) AS n, max(v) AS top, min(v) AS low FROM heap GROUP BY g)";
+    let pairs = "(SELECT x.g / 2 AS a, 9 - y.g AS b FROM c x JOIN c y USING (g)) pairs";
+    let full = "FROM c x FULL JOIN c y USING (g)";
+    for (query, is_rewritten) in [
+        (format!("SELECT a AS b, b AS a FROM {pairs} ORDER BY 2"), true),
+        (format!("SELECT a AS b FROM {pairs} ORDER BY pairs.b"), true),
+        (format!("SELECT DISTINCT ON (pairs.a) a AS b, b AS a FROM {pairs} ORDER BY 1, 2"), true),
+        (format!("SELECT g, -x.g AS other {full} ORDER BY g"), true),
+        (format!("SELECT g, sum(x.n) {full} GROUP BY 1 ORDER BY 1"), true),
+        (format!("SELECT g AS other, -x.g AS g {full} ORDER BY other"), false),
+        (format!("SELECT g AS other, -sum(x.g) AS g {full} GROUP BY 1 ORDER BY other"), false),
+    ] {
+        let query = format!("{stored} {query}");
+        let sql = session.text(&call("rewrite", &query));
+        assert_eq!(session.run(&sql), session.run(&query), "{sql}");
+        assert_eq!(sql != query, is_rewritten, "{sql}");
+    }
+}
+
+#[test]
 fn bad_sql_gets_postgresql_s_own_error_and_position() {
     let mut session = Database::with_tables("").connect(Mode::Default);
     for (function, query) in

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::ffi::c_char;
 
-use pgrx::pg_sys::{self, CTEMaterialize, NodeTag, Oid, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::{self, CTEMaterialize, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntry};
 
 use super::statement::Statement;
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::BlockId;
-use crate::pg::compat::parse::expanded_view;
+use crate::pg::compat::parse::{aliased_expressions, expanded_view};
 use crate::pg::lower::{Purpose, build};
-use crate::pg::node::{Node, c_string, list_of, rust_string};
+use crate::pg::node::{Node, c_string, list_of, members, rust_string};
 use crate::pg::subtransaction;
 use crate::pg::survey::{Survey, is_live};
 use crate::pg::walk::{descendants, expressions_of};
@@ -47,6 +47,7 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
     spell_out_ctes(query)?;
     name_untouched_views(query, &views_of(statement.query)?)?;
     for block in Survey::of(query)?.blocks {
+        qualify_sort_keys(block.query)?;
         for entry in block.query.range_table().into_iter().filter(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY) {
             // Written out, a view would lose its barrier, and its owner's row policies.
             let has_policies =
@@ -80,6 +81,39 @@ fn restore_assignments(query: Node<Query>, analyzed: Node<Query>) -> Option<()> 
         _ => node.cast::<pg_sys::Param>().is_some_and(|it| it.paramkind == pg_sys::ParamKind::PARAM_MULTIEXPR),
     };
     (!query.hasModifyingCTE && !descendants(expressions_of(query)).any(is_unprintable)).then_some(())
+}
+
+/// `ORDER BY` and `DISTINCT ON` take a bare name for an output's, which PostgreSQL may overlook when it prints a column.
+fn qualify_sort_keys(query: Node<Query>) -> Option<()> {
+    let keys = [query.sort_keys(), query.distinct_keys()].concat();
+    let is_key = |target: &Node<TargetEntry>| keys.iter().any(|key| key.tleSortGroupRef == target.ressortgroupref);
+    let entries = query.range_table();
+    for key in query.targets().into_iter().filter(is_key) {
+        let Some(name) = unqualifiable_name(key.value()?, &entries) else { continue };
+        // SAFETY: the result lists String nodes, as an alias does.
+        let names = unsafe { members::<pg_sys::Node>(build::column_names(query)) };
+        let mut namesakes = query.results().into_iter().zip(names).filter(|(_, own)| own.equals(name));
+        namesakes.all(|(output, _)| output == key).then_some(())?;
+    }
+    // Columns are qualified only if the range table has several entries. This one is not printed.
+    if let ([only], [_, ..]) = (&entries[..], &keys[..]) {
+        let unused = build::from_item("unused", query, |entry| {
+            (entry.rtekind, entry.inFromCl) = (RTEKind::RTE_RESULT, false);
+        });
+        let entries = list_of([*only, unused]);
+        query.edit(|query| query.rtable = entries);
+    }
+    Some(())
+}
+
+/// The name of `value`, if it is a merged column of a join without an alias, as a `FULL JOIN ... USING` makes.
+fn unqualifiable_name(value: Node, entries: &[Node<RangeTblEntry>]) -> Option<Node> {
+    let column = value.cast::<pg_sys::Var>().filter(|column| column.varlevelsup == 0)?;
+    let (entry, index) = (*entries.get(column.varno as usize - 1)?, usize::try_from(column.varattno - 1).ok()?);
+    if entry.rtekind != RTEKind::RTE_JOIN {
+        return unqualifiable_name((*aliased_expressions(entry)?.get(index)?)?, entries);
+    }
+    entry.names()?.columns().get(index).copied().filter(|_| entry.alias.is_null())
 }
 
 /// SQL decides by the readers that it finds and by the nearest name, where our edits have gone by other means.
