@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::mpsc::{Receiver, channel};
 
-use postgres::error::DbError;
+use postgres::error::{DbError, Severity};
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
 use crate::mode::Mode;
@@ -31,6 +31,8 @@ pub enum Failure {
     Error(Box<DbError>),
     /// The connection broke without a word, as it does in a crash.
     Lost,
+    /// The answer may be right, but only because pg_winnow broke and left the statement to PostgreSQL.
+    Fallback(String),
 }
 
 impl Failure {
@@ -38,6 +40,7 @@ impl Failure {
         match self {
             Self::Error(error) => error.code().code(),
             Self::Lost => "lost",
+            Self::Fallback(_) => "fallback",
         }
     }
 }
@@ -47,31 +50,47 @@ impl fmt::Display for Failure {
         match self {
             Self::Error(error) => write!(out, "{} {error}", self.sqlstate()),
             Self::Lost => write!(out, "the connection was lost"),
+            Self::Fallback(report) => write!(out, "{report}"),
         }
     }
 }
 
 pub type Outcome = Result<Answer, Failure>;
 
+/// How pg_winnow's report of an internal failure starts.
+pub const FALLBACK: &str = "pg_winnow fell back";
+
 pub struct Session {
     client: Client,
     notices: Receiver<DbError>,
+    fallbacks: Receiver<DbError>,
 }
 
 impl Session {
     pub(crate) fn connect(host: &str, database: &str) -> Result<Self, postgres::Error> {
-        let (sender, notices) = channel();
+        let ((notice_sender, notices), (fallback_sender, fallbacks)) = (channel(), channel());
+        let sort_message = move |message: DbError| match message.parsed_severity() {
+            _ if message.message().starts_with(FALLBACK) => drop(fallback_sender.send(message)),
+            Some(Severity::Log | Severity::Debug) => {}
+            _ => drop(notice_sender.send(message)),
+        };
         let client = Config::new()
             .host_path(host)
             .user("postgres")
             .dbname(database)
-            .notice_callback(move |notice| drop(sender.send(notice)))
+            // A connection logs its first fallback, and reports the others at this level.
+            .options("-c client_min_messages=debug1")
+            .notice_callback(sort_message)
             .connect(NoTls)?;
-        Ok(Self { client, notices })
+        Ok(Self { client, notices, fallbacks })
     }
 
     pub fn try_run(&mut self, sql: &str) -> Outcome {
-        let messages = self.client.simple_query(sql).map_err(|error| match error.as_db_error() {
+        let messages = self.client.simple_query(sql);
+        if let Some(report) = self.fallbacks.try_iter().last() {
+            return Err(Failure::Fallback(report.to_string()));
+        }
+        let messages = messages.map_err(|error| match error.as_db_error() {
             Some(error) => Failure::Error(Box::new(error.clone())),
             None => Failure::Lost,
         })?;
