@@ -50,6 +50,8 @@ pub struct Value {
     pub sql: String,
     pub class: Class,
     pub role: Role,
+    /// Never NULL or zero, in whatever order joins and conditions run.
+    pub nonzero: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,17 +63,34 @@ pub enum Role {
     Rank,
     /// A partition or grouping key, which joins like to use.
     Key,
-    /// Safe to divide by, because of a filter inside a CTE that stock stores.
-    Nonzero,
+    /// Zero only in rows that no reader may meet: a stored CTE, a security barrier or a row policy removes them.
+    Guarded,
 }
 
 impl Value {
     pub fn new(sql: impl Into<String>, class: Class) -> Self {
-        Self { sql: sql.into(), class, role: Role::Plain }
+        Self { sql: sql.into(), class, role: Role::Plain, nonzero: false }
+    }
+
+    pub fn integer(sql: impl Into<String>) -> Self {
+        Self::new(sql, Class::INTEGER)
+    }
+
+    pub fn rank(sql: impl Into<String>) -> Self {
+        Self::integer(sql).with_role(Role::Rank).nonzero_if(true)
     }
 
     pub fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
+    }
+
+    pub fn nonzero_if(self, nonzero: bool) -> Self {
+        Self { nonzero, ..self }
+    }
+
+    /// The same column where a row may occur several times, as after a join.
+    pub fn repeated(self) -> Self {
+        if self.role == Role::Unique { self.with_role(Role::Plain) } else { self }
     }
 }
 
@@ -82,6 +101,18 @@ pub struct Relation {
     pub columns: Vec<Value>,
     /// A rough count, which keeps joins small.
     pub rows: usize,
+}
+
+impl Relation {
+    pub fn has(&self, role: Role) -> bool {
+        self.columns.iter().any(|column| column.role == role)
+    }
+
+    /// The column of this name, with or without a qualifier.
+    pub fn column(&self, name: &str) -> Value {
+        let found = self.columns.iter().find(|column| column.sql.rsplit('.').next() == Some(name));
+        found.unwrap_or_else(|| panic!("{} has no column {name}", self.sql)).clone()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -114,7 +145,7 @@ pub struct Index {
 }
 
 pub struct Schema {
-    /// The smallest first.
+    /// Those that queries read, the smallest first.
     pub tables: Vec<Relation>,
     pub indexes: Vec<Index>,
     /// Values that occur in the tables.
@@ -125,7 +156,7 @@ impl Schema {
     pub fn load(session: &mut Session) -> Self {
         let mut schema = Self { tables: Vec::new(), indexes: Vec::new(), literals: BTreeMap::new() };
         let tables = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace
-                      AND relkind IN ('r', 'p') AND NOT relispartition ORDER BY reltuples";
+                      AND relkind IN ('r', 'p') AND NOT relispartition AND relname <> 'target' ORDER BY reltuples";
         for table in session.column(tables) {
             let columns = columns_of(session, &table, "attname");
             for Value { sql, class, .. } in &columns {
@@ -141,6 +172,10 @@ impl Schema {
         }
         schema.literals.insert(Class::INTEGER, ["1", "0", "2", "3", "4", "5", "9", "-1"].map(Into::into).to_vec());
         schema
+    }
+
+    pub fn table(&self, name: &str) -> &Relation {
+        self.tables.iter().find(|table| table.sql == name).unwrap_or_else(|| panic!("no table {name}"))
     }
 
     fn load_indexes(&mut self, session: &mut Session, table: &str) {
@@ -165,12 +200,18 @@ impl Schema {
 
 fn columns_of(session: &mut Session, relation: &str, name: &str) -> Vec<Value> {
     let query = format!(
-        "SELECT {name}, typname FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-         WHERE attrelid = '{relation}'::regclass AND attnum > 0 ORDER BY attnum"
+        "SELECT {name}, typname, relrowsecurity
+         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_class c ON c.oid = attrelid
+         WHERE attrelid = '{relation}'::regclass AND attnum > 0 AND attname !~ '^true_' ORDER BY attnum"
     );
     let column = |row: &Vec<Option<String>>| {
-        let [Some(name), Some(type_name)] = &row[..] else { panic!("not a column: {row:?}") };
-        Value::new(name, Class::of(type_name)).with_role(if name == "id" { Role::Unique } else { Role::Plain })
+        let [Some(name), Some(type_name), Some(has_policy)] = &row[..] else { panic!("not a column: {row:?}") };
+        let role = match name.as_str() {
+            "id" => Role::Unique,
+            "p" if has_policy == "t" => Role::Guarded,
+            _ => Role::Plain,
+        };
+        Value::new(name, Class::of(type_name)).with_role(role).nonzero_if(name == "id" || name == "p")
     };
     session.run(&query).rows.iter().map(column).collect()
 }

@@ -7,9 +7,11 @@ CREATE FUNCTION pick(i int, salt int, n int) RETURNS int LANGUAGE sql IMMUTABLE
 CREATE FUNCTION pick(i int, salt int, choices text[]) RETURNS text LANGUAGE sql IMMUTABLE
   AS 'SELECT choices[1 + pick(i, salt, cardinality(choices) + 1)]';
 
--- Every column but id has ties and NULLs. Several have values that are equal and yet print differently.
+-- id is unique. id and p are never NULL or zero in a row that the query may see, so it can divide by them.
+-- Every other column has ties and NULLs. Several have values that are equal and yet print differently.
 CREATE VIEW generated AS
 SELECT i AS id,
+       1 + pick(i, 16, 5) AS p,
        nullif(pick(i, 1, 7), 6) AS g,
        nullif(pick(i, 2, 4), 3)::smallint AS h,
        nullif(pick(i, 3, 14), 13)::bigint - 2 AS v,
@@ -26,17 +28,35 @@ SELECT i AS id,
        pick(i, 14, '{0,1,01,110}'::text[])::varbit AS bits
 FROM generate_series(1, 1000) i;
 
-CREATE TABLE tiny AS SELECT id, g, h, v, s, n, b FROM generated WHERE id <= 7;
+CREATE TABLE tiny AS SELECT id, p, g, h, v, s, n, b FROM generated WHERE id <= 7;
 CREATE TABLE plain AS SELECT * FROM generated WHERE id <= 40;
 CREATE TABLE indexed AS SELECT * FROM generated WHERE id <= 90;
 -- Large enough to outgrow work_mem = 64kB.
 CREATE TABLE padded AS
-SELECT id, g, id / 2 AS h, v, n, repeat(md5(pick(id, 15, 300)::text), 8) AS s FROM generated WHERE id <= 400;
+SELECT id, p, g, id / 2 AS h, v, n, repeat(md5(pick(id, 15, 300)::text), 8) AS s FROM generated WHERE id <= 400;
 CREATE TABLE parted (id int, g int, h smallint, v bigint, s text, ts timestamptz) PARTITION BY RANGE (v);
 CREATE TABLE parted_low PARTITION OF parted FOR VALUES FROM (MINVALUE) TO (3);
 CREATE TABLE parted_rest (ts timestamptz, s text, v bigint, h smallint, g int, id int);
 ALTER TABLE parted ATTACH PARTITION parted_rest DEFAULT;
 INSERT INTO parted SELECT id, g, h, v, s, ts FROM generated WHERE id <= 60;
+
+-- Holds the true results of some window functions, so that a query can raise an error if it computes another.
+CREATE TABLE tallied AS
+SELECT id, p, g, h, v, s,
+       count(*) OVER (PARTITION BY g) AS true_count, sum(id) OVER (PARTITION BY g) AS true_sum,
+       lag(id, 1, 0) OVER w AS true_lag, lead(id, 1, 0) OVER w AS true_lead, sum(id) OVER w AS true_running_sum
+FROM generated WHERE id <= 64 WINDOW w AS (PARTITION BY g ORDER BY v, id) ORDER BY id;
+
+-- Row policies hide the rows whose p is zero. One policy is an index condition, and the other a subquery.
+CREATE TABLE policed AS SELECT id, CASE WHEN v >= 5 THEN p ELSE 0 END AS p, g, h, v, s FROM generated WHERE id <= 100;
+CREATE POLICY high_values ON policed USING (v >= 5);
+ALTER TABLE policed ENABLE ROW LEVEL SECURITY;
+CREATE TABLE listed AS SELECT id, CASE WHEN id <= 40 THEN p ELSE 0 END AS p, g, h, v, s FROM generated WHERE id <= 70;
+CREATE POLICY in_plain ON listed USING (id IN (SELECT id FROM plain));
+ALTER TABLE listed ENABLE ROW LEVEL SECURITY;
+
+-- The only table that statements change or lock.
+CREATE UNLOGGED TABLE target AS SELECT id::bigint - 3 AS id, g::bigint, v FROM generated WHERE id <= 45;
 DROP VIEW generated;
 
 ALTER TABLE tiny ADD PRIMARY KEY (id);
@@ -51,10 +71,28 @@ CREATE INDEX ON indexed (bits, uu, id) WHERE b;
 CREATE INDEX ON indexed ((v % 3), lower(s), id);
 CREATE INDEX ON padded (g, v DESC, id);
 CREATE INDEX ON parted (g, ts, id);
+CREATE INDEX ON tallied (g, v, id);
+CREATE INDEX ON policed (g, v, id);
+CREATE INDEX ON policed (h, v, s);
+CREATE INDEX ON listed (g, v DESC, id);
+CREATE INDEX ON target (id);
 
 -- A guard that the planner runs after any cheaper test beside it.
 CREATE FUNCTION is_nonzero(x bigint) RETURNS boolean LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE COST 50
   AS 'BEGIN RETURN x <> 0; END';
+
+-- Both return x and count the call. In the second, only the default argument is volatile.
+CREATE UNLOGGED SEQUENCE calls;
+CREATE FUNCTION counted(x bigint) RETURNS bigint LANGUAGE plpgsql VOLATILE
+  AS $$ DECLARE call bigint := nextval('calls'); BEGIN RETURN x; END $$;
+CREATE FUNCTION counted_by_default(x bigint, call bigint DEFAULT nextval('calls')) RETURNS bigint
+  LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN x; END';
+
+-- Row policies do not bind a superuser.
+DO 'BEGIN CREATE ROLE fuzz_user; EXCEPTION WHEN duplicate_object THEN END';
+GRANT CREATE ON SCHEMA public TO fuzz_user;
+GRANT SELECT ON ALL TABLES IN SCHEMA public TO fuzz_user;
+GRANT ALL ON target, calls TO fuzz_user;
 
 ANALYZE;
 -- Dead index entries, and statistics that are a little wrong.

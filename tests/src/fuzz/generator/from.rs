@@ -2,6 +2,7 @@
 
 use super::{Generator, Twist, clause, when};
 use crate::fuzz::schema::{Class, Relation, Role, Value};
+use crate::fuzz::trial::Shape;
 
 /// Two inputs whose sizes multiply to more than this are joined on more conditions.
 const JOIN_PAIRS: usize = 9000;
@@ -34,22 +35,41 @@ impl Generator<'_> {
     }
 
     pub(super) fn source(&mut self) -> Relation {
-        self.part("from", |this| match this.weighted(&[4, when(!this.ctes.is_empty(), 14), when(this.depth > 0, 5)]) {
-            0 => {
-                let large = when(this.outer.is_empty(), 1);
-                let weights: Vec<_> = this.schema.tables.iter().map(|t| if t.rows > 100 { large } else { 4 }).collect();
-                let table = this.schema.tables[this.weighted(&weights)].clone();
-                this.aliased(table)
-            }
+        let nests = self.depth > 0;
+        let weights = [8, when(!self.ctes.is_empty(), 28), when(nests, 10), when(nests && self.outer.is_empty(), 1)];
+        self.part("from", |this| match this.weighted(&weights) {
+            0 => this.table(),
             1 => {
                 let position = this.position(this.ctes.len());
                 this.read_cte(position)
             }
-            _ => {
+            2 => {
                 let query = this.below(&[], Self::query);
                 this.derived(query)
             }
+            _ => {
+                let view = this.any_view();
+                this.aliased(view)
+            }
         })
+    }
+
+    pub(super) fn table(&mut self) -> Relation {
+        let weight = |table: &Relation| match table.rows {
+            101.. => when(self.outer.is_empty(), 2),
+            _ if table.has(Role::Guarded) => 1,
+            _ => 8,
+        };
+        let weights: Vec<_> = self.schema.tables.iter().map(weight).collect();
+        let table = self.schema.tables[self.weighted(&weights)].clone();
+        self.note_policy(&table);
+        self.aliased(table)
+    }
+
+    pub(super) fn note_policy(&mut self, table: &Relation) {
+        if table.has(Role::Guarded) {
+            self.note(Shape::RowPolicy);
+        }
     }
 
     pub(super) fn read_cte(&mut self, position: usize) -> Relation {
@@ -61,7 +81,7 @@ impl Generator<'_> {
         self.aliased(Relation { sql: format!("({})", query.sql), ..query })
     }
 
-    fn aliased(&mut self, item: Relation) -> Relation {
+    pub(super) fn aliased(&mut self, item: Relation) -> Relation {
         let alias = self.name("r");
         let qualify = |column: Value| Value { sql: format!("{alias}.{}", column.sql), ..column };
         Relation {
@@ -80,7 +100,10 @@ impl Generator<'_> {
         self.part("join", |this| {
             let (left, right) = if this.chance(30) { (right, left) } else { (left, right) };
             let kind = ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"][this.weighted(&[6, 4, 1, 1])];
-            let columns = joined_columns(&left, &right);
+            let columns = joined_columns(&left, kind, &right);
+            if kind != "JOIN" && columns.iter().any(|column| column.role == Role::Rank) {
+                this.note(Shape::OuterJoinOverRank);
+            }
             let mut conditions = Vec::new();
             let mut rows = left.rows * right.rows;
             // A full join needs an equality that hashes.
@@ -111,14 +134,14 @@ impl Generator<'_> {
         let right = self.derived(query);
         let kind = self.pick(&["JOIN", "LEFT JOIN"]);
         let sql = format!("({} {kind} LATERAL {} ON true)", left.sql, right.sql);
-        Relation { sql, columns: joined_columns(&left, &right), rows: left.rows * right.rows.div_ceil(4) }
+        Relation { sql, columns: joined_columns(&left, kind, &right), rows: left.rows * right.rows.div_ceil(4) }
     }
 }
 
-fn joined_columns(left: &Relation, right: &Relation) -> Vec<Value> {
-    let repeated = |column: &Value| match column.role {
-        Role::Unique => column.clone().with_role(Role::Plain),
-        _ => column.clone(),
+fn joined_columns(left: &Relation, kind: &str, right: &Relation) -> Vec<Value> {
+    let columns_of = |side: &Relation, nullable: bool| -> Vec<_> {
+        side.columns.iter().map(|column| column.clone().repeated().nonzero_if(column.nonzero && !nullable)).collect()
     };
-    left.columns.iter().chain(&right.columns).map(repeated).collect()
+    let nullable = (matches!(kind, "RIGHT JOIN" | "FULL JOIN"), matches!(kind, "LEFT JOIN" | "FULL JOIN"));
+    [columns_of(left, nullable.0), columns_of(right, nullable.1)].concat()
 }

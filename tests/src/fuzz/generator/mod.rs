@@ -1,42 +1,29 @@
-//! Generates queries whose answer SQL determines, and that cannot raise an error on stock.
+//! Generates statements whose result SQL determines, and that raise no error under any of stock's plans.
 //!
 //! Every relation's rows are determined up to equal values: whatever depends on order has its ties broken, or sees
 //! only tied rows that are alike. No expression tells equal values apart, and the outermost SELECT prints them alike.
+//! `raising` and `volatile` say why errors and counts of calls do not depend on the plan either.
 
+mod bounded;
+mod companion;
 mod expression;
 mod from;
+mod grouping;
+mod predicate;
 mod query;
+mod raising;
+mod set_operation;
+mod sharing;
+mod statement;
+mod view;
+mod volatile;
 mod window;
+
+use std::collections::BTreeSet;
 
 use super::choices::{Choices, Chooser};
 use super::schema::{Relation, Schema, SortKey, Value};
-
-/// A generated query with all that is needed to run it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Trial {
-    pub query: String,
-    /// Values for `$1` to `$3`, if the query uses any.
-    pub arguments: Option<String>,
-    pub settings: Vec<&'static str>,
-    /// Whether SQL determines the order of the rows too.
-    pub ordered: bool,
-}
-
-impl Trial {
-    /// The script that runs it, with `prefix` (such as EXPLAIN) before the statement.
-    pub fn script(&self, mode_settings: &[&str], prefix: &str) -> String {
-        let settings: String = self.settings.iter().chain(mode_settings).map(|s| format!("SET LOCAL {s};\n")).collect();
-        let query = &self.query;
-        match &self.arguments {
-            Some(arguments) => {
-                format!(
-                    "{settings}DEALLOCATE ALL;\nPREPARE q (int, bigint, int[]) AS {query};\n{prefix}EXECUTE q ({arguments});"
-                )
-            }
-            None => format!("{settings}{prefix}{query};"),
-        }
-    }
-}
+use super::trial::{Shape, Trial};
 
 pub fn generate(schema: &Schema, chooser: Chooser) -> (Trial, Choices) {
     let mut generator = Generator {
@@ -48,6 +35,10 @@ pub fn generate(schema: &Schema, chooser: Chooser) -> (Trial, Choices) {
         names: 0,
         parameters: false,
         twist: Twist::None,
+        in_view: false,
+        marks_rows: false,
+        views: Vec::new(),
+        shapes: BTreeSet::new(),
     };
     let trial = generator.trial();
     (trial, generator.chooser.into_choices())
@@ -77,6 +68,13 @@ struct Generator<'a> {
     names: usize,
     parameters: bool,
     twist: Twist,
+    /// A view's definition can have no parameters.
+    in_view: bool,
+    /// Whether the statement locks or changes joined rows. It then computes every column of its subqueries.
+    marks_rows: bool,
+    /// The CREATE VIEW statements so far.
+    views: Vec<String>,
+    shapes: BTreeSet<Shape>,
 }
 
 /// Each setting, and its chance in a hundred. Starting workers is slow, so most parallel plans run in the leader.
@@ -95,8 +93,17 @@ const SETTINGS: [(&str, usize); 9] = [
 impl Generator<'_> {
     fn trial(&mut self) -> Trial {
         self.depth = 1 + self.weighted(&[4, 5, 2]);
-        let relation = self.query();
-        let (query, ordered) = self.part("output", |this| this.output(relation));
+        let (statement, ordered) = match self.weighted(&[78, 13, 3, 6]) {
+            1 => (self.modification(), false),
+            kind => {
+                let relation = match kind {
+                    0 => self.query(),
+                    2 => self.locking_query(),
+                    _ => self.counted_query(),
+                };
+                self.part("output", |this| this.output(relation))
+            }
+        };
         let mut settings: Vec<_> = self.part("settings", |this| {
             SETTINGS.into_iter().filter(|(_, chance)| this.chance(*chance)).map(|(setting, _)| setting).collect()
         });
@@ -109,7 +116,8 @@ impl Generator<'_> {
             let list = self.pick(&["'{1,2}'", "'{3,NULL,0,3}'", "'{5}'", "'{}'", "NULL"]);
             format!("{bound}, {key}, {list}")
         });
-        Trial { query, arguments, settings, ordered }
+        let (views, shapes) = (std::mem::take(&mut self.views), std::mem::take(&mut self.shapes));
+        Trial { statement, views, arguments, settings, ordered, shapes }
     }
 
     fn output(&mut self, relation: Relation) -> (String, bool) {
@@ -118,7 +126,9 @@ impl Generator<'_> {
             return (relation.sql, false);
         }
         let from = self.derived(relation);
-        let columns = if self.chance(40) { self.some(&from.columns, 3) } else { from.columns };
+        // What a statement with counted calls leaves unread would change their number.
+        let may_narrow = !self.shapes.contains(&Shape::VolatileCall);
+        let columns = if self.chance(40) && may_narrow { self.some(&from.columns, 3) } else { from.columns };
         let shown = list(&columns, |column| column.class.canonical(&column.sql).unwrap_or_else(|| column.sql.clone()));
         let ordered = self.chance(40);
         let order = if ordered { list(&self.sort_keys(columns), SortKey::sql) } else { String::new() };
@@ -149,6 +159,17 @@ impl Generator<'_> {
         self.outer.truncate(visible);
         self.depth = depth;
         made
+    }
+
+    /// Calls `make` twice with the same choices.
+    fn twice<T>(&mut self, kind: &'static str, make: impl Fn(&mut Self, usize) -> T) -> [T; 2] {
+        let first = self.part(kind, |this| make(this, 0));
+        let again = self.chooser.repeat_last_part();
+        [first, self.choosing(again, |this| this.part(kind, |this| make(this, 1))).0]
+    }
+
+    fn note(&mut self, shape: Shape) {
+        self.shapes.insert(shape);
     }
 
     fn weighted(&mut self, weights: &[usize]) -> usize {
@@ -184,6 +205,15 @@ fn list<T>(items: &[T], sql: impl Fn(&T) -> String) -> String {
 
 fn names(values: &[Value]) -> String {
     list(values, |value| value.sql.clone())
+}
+
+/// Appends the values that are not there yet.
+fn add_new(values: &mut Vec<Value>, more: impl IntoIterator<Item = Value>) {
+    for value in more {
+        if values.iter().all(|other| other.sql != value.sql) {
+            values.push(value);
+        }
+    }
 }
 
 fn clause(keyword: &str, body: &str) -> String {

@@ -1,18 +1,23 @@
 //! Ranking windows and DISTINCT ON.
 
-use super::expression::add_new;
-use super::{Generator, clause, list, names, select, when};
+use super::{Generator, add_new, clause, list, names, select, when};
 use crate::fuzz::schema::{Class, Relation, Role, SortKey, Value};
+use crate::fuzz::trial::Shape;
 
 /// Rows, and the keys by which to group and order them.
-struct Ranking {
+#[derive(Default)]
+pub(super) struct Ranking {
     /// The FROM and WHERE clauses.
-    rest: String,
-    rows: usize,
-    partition: Vec<SortKey>,
-    order: Vec<SortKey>,
+    pub rest: String,
+    pub rows: usize,
+    pub partition: Vec<SortKey>,
+    pub order: Vec<SortKey>,
     /// The only values that the block may show or compute with.
-    carried: Vec<Value>,
+    pub carried: Vec<Value>,
+    /// Whether rows that tie on all keys are alike in all that is carried.
+    pub ties_broken: bool,
+    /// Window functions, each with the column that holds its true result.
+    pub known_results: Vec<(&'static str, &'static str)>,
 }
 
 impl Ranking {
@@ -20,19 +25,30 @@ impl Ranking {
         self.partition.iter().chain(&self.order)
     }
 
-    fn partition_by(&self) -> String {
-        clause("PARTITION BY", &list(&self.partition, |key| key.value.sql.clone()))
+    /// A block that returns `outputs`, in which the window is named `w`.
+    pub fn block(&self, outputs: &[Value]) -> Relation {
+        let rest = format!("{} WINDOW w AS ({})", self.rest, specification(&self.partition, &self.order));
+        select("SELECT", outputs, &rest, self.rows)
     }
 }
 
+/// A window's PARTITION BY and ORDER BY.
+pub(super) fn specification(partition: &[SortKey], order: &[SortKey]) -> String {
+    let partition = clause("PARTITION BY", &list(partition, |key| key.value.sql.clone()));
+    (partition + &clause("ORDER BY", &list(order, SortKey::sql))).trim().into()
+}
+
 impl Generator<'_> {
-    /// With `break_ties`, rows that tie on all keys are alike in all that is carried.
-    fn ranking(&mut self, break_ties: bool, least_partition_keys: usize) -> Ranking {
+    pub(super) fn ranking(&mut self, break_ties: bool, least_partition_keys: usize) -> Ranking {
         self.part("ranking", |this| {
             let indexed = this.chance(if this.ctes.is_empty() { 40 } else { 10 });
             let (mut ranking, columns) =
                 if indexed { this.index_ranking() } else { this.any_ranking(least_partition_keys) };
             let unique = columns.iter().find(|column| column.role == Role::Unique);
+            // A statement can take a value from a joined row only if no other row matches.
+            if this.marks_rows && this.chance(60) {
+                add_new(&mut ranking.carried, unique.cloned());
+            }
             let keys: Vec<_> = ranking.keys().map(|key| key.value.clone()).collect();
             if break_ties && keys.iter().all(|key| key.role != Role::Unique) {
                 if !keys.is_empty() && this.chance(if indexed { 80 } else { 25 }) {
@@ -46,13 +62,14 @@ impl Generator<'_> {
             let mut carried: Vec<_> =
                 ranking.partition.iter().map(|key| key.value.clone().with_role(Role::Key)).collect();
             add_new(&mut carried, ranking.carried);
-            Ranking { carried, ..ranking }
+            Ranking { carried, ties_broken: break_ties, ..ranking }
         })
     }
 
     fn any_ranking(&mut self, least_partition_keys: usize) -> (Ranking, Vec<Value>) {
         let from = self.from();
-        let rest = self.filtered(&from, Vec::new());
+        let (guard, quotient) = self.guarded_quotient(&from.columns).unzip();
+        let rest = self.filtered(&from, guard.into_iter().collect());
         let mut keys = Vec::new();
         for _ in 0..self.weighted(&[1, 7, 3]).max(least_partition_keys) {
             add_new(&mut keys, [self.expression(&from.columns)]);
@@ -61,10 +78,11 @@ impl Generator<'_> {
         for _ in 0..self.weighted(&[1, 6, 3]) {
             add_new(&mut keys, [self.expression(&from.columns)]);
         }
+        let mut carried = self.some(&from.columns, 3);
+        add_new(if self.chance(40) { &mut keys } else { &mut carried }, quotient);
         let mut partition = self.sort_keys(keys);
         let order = partition.split_off(partition_keys);
-        let carried = self.some(&from.columns, 3);
-        (Ranking { rest, rows: from.rows, partition, order, carried }, from.columns)
+        (Ranking { rest, rows: from.rows, partition, order, carried, ..Ranking::default() }, from.columns)
     }
 
     /// Keys that an index supplies, forward or backward, some leading ones perhaps pinned by a filter.
@@ -74,6 +92,10 @@ impl Generator<'_> {
         let table = &schema.tables[index.table];
         let mut keys = index.keys.clone();
         let mut conditions: Vec<_> = index.predicate.iter().cloned().collect();
+        self.note_policy(table);
+        if table.has(Role::Guarded) && self.chance(60) {
+            conditions.push(self.probing_condition(&table.columns));
+        }
         if keys.len() > 2 && self.chance(20) {
             let pinned = keys.remove(0).value;
             conditions.push(format!("{} = {}", pinned.sql, self.literal(pinned.class)));
@@ -105,78 +127,79 @@ impl Generator<'_> {
             false => format!("{}{}", table.sql, clause("WHERE", &conditions.join(" AND "))),
         };
         let carried = self.some(&table.columns, 3);
-        (Ranking { rest, rows: table.rows, partition: keys, order, carried }, table.columns.clone())
+        (
+            Ranking { rest, rows: table.rows, partition: keys, order, carried, ..Ranking::default() },
+            table.columns.clone(),
+        )
+    }
+
+    /// Every row of `tallied`, whose columns tell what some window functions must return.
+    pub(super) fn tallied_ranking(&mut self) -> Ranking {
+        self.part("tallied", |this| {
+            let table = this.schema.table("tallied");
+            let mut carried = vec![table.column("id"), table.column("g").with_role(Role::Key), table.column("p")];
+            add_new(&mut carried, this.some(&table.columns, 2));
+            let mut known_results =
+                vec![("count(*) OVER (PARTITION BY g)", "true_count"), ("sum(id) OVER (PARTITION BY g)", "true_sum")];
+            let order = if this.chance(30) {
+                let mut keys = this.some(&table.columns, 2);
+                add_new(&mut keys, [table.column("id")]);
+                this.sort_keys(keys)
+            } else {
+                known_results.extend([
+                    ("lag(id, 1, 0) OVER w", "true_lag"),
+                    ("lead(id, 1, 0) OVER w", "true_lead"),
+                    ("sum(id) OVER w", "true_running_sum"),
+                ]);
+                ["v", "id"].map(|name| SortKey::ascending(table.column(name))).into()
+            };
+            let (rest, partition) = (table.sql.clone(), vec![SortKey::ascending(table.column("g"))]);
+            Ranking { rest, rows: table.rows, partition, order, carried, ties_broken: true, known_results }
+        })
     }
 
     /// The rank is the last column.
     pub(super) fn window(&mut self) -> Relation {
-        let function = ["row_number", "rank", "dense_rank"][self.weighted(&[3, 1, 1])];
-        let break_ties = function == "row_number" || self.chance(20);
-        let ranking = self.ranking(break_ties, 0);
+        let (ranking, outputs) = self.window_parts();
+        ranking.block(&outputs)
+    }
+
+    pub(super) fn window_parts(&mut self) -> (Ranking, Vec<Value>) {
+        let break_ties = !self.chance(32);
+        let ranking = if self.chance(12) { self.tallied_ranking() } else { self.ranking(break_ties, 0) };
+        let outputs = self.window_outputs(&ranking);
+        (ranking, outputs)
+    }
+
+    pub(super) fn window_outputs(&mut self, ranking: &Ranking) -> Vec<Value> {
         let mut outputs = ranking.carried.clone();
         for _ in 0..self.weighted(&[7, 3, 1]) {
-            outputs.push(self.companion(&ranking, break_ties));
+            outputs.push(self.companion(ranking));
         }
-        outputs.push(Value::new(format!("{function}() OVER w"), Class::INTEGER).with_role(Role::Rank));
-        let window = ranking.partition_by() + &clause("ORDER BY", &list(&ranking.order, SortKey::sql));
-        select("SELECT", &outputs, &format!("{} WINDOW w AS ({})", ranking.rest, window.trim()), ranking.rows)
+        if self.chance(if self.marks_rows { 35 } else { 14 }) {
+            self.note(Shape::SeveralWindows);
+            for _ in 0..=self.weighted(&[1, 3, 2]) {
+                outputs.push(self.sibling_window(ranking));
+            }
+        }
+        if !ranking.known_results.is_empty() && self.chance(80) {
+            outputs.push(self.checked_window_function(ranking));
+        }
+        if self.chance(15) {
+            outputs.extend(self.probe_of_any(&ranking.carried));
+        }
+        outputs.push(self.rank(ranking));
+        outputs
     }
 
-    /// Another window function beside the rank. Many of these need rows past the bound.
-    fn companion(&mut self, ranking: &Ranking, ties_broken: bool) -> Value {
-        self.part("companion", |this| {
-            let aggregate = this.aggregate(&ranking.carried);
-            let Value { sql: x, class, .. } = this.column(&ranking.carried);
-            let (call, partition) = (&aggregate.sql, ranking.partition_by());
-            let by_position = when(ties_broken, 2);
-            match this.weighted(&[4, 2, 2, 1, 1, 1, by_position, by_position, by_position / 2]) {
-                0 => Value::new(format!("count(*) OVER ({partition})"), Class::INTEGER),
-                1 => Value::new(format!("{}() OVER w", this.pick(&["rank", "dense_rank"])), Class::INTEGER)
-                    .with_role(Role::Rank),
-                2 => Value::new(format!("{call} OVER w"), aggregate.class),
-                3 => Value::new(format!("{call} OVER ({})", this.pick(&[&*partition, ""])), aggregate.class),
-                4 => {
-                    Value::new(format!("rank() OVER ({partition} ORDER BY {x})"), Class::INTEGER).with_role(Role::Rank)
-                }
-                5 => Value::new(format!("{}() OVER w", this.pick(&["percent_rank", "cume_dist"])), Class("float8")),
-                6 => Value::new(
-                    format!("{}({x}) OVER w", this.pick(&["lag", "lead", "first_value", "last_value"])),
-                    class,
-                ),
-                7 => {
-                    let end = this.pick(&["CURRENT ROW", "1 PRECEDING", "1 FOLLOWING", "UNBOUNDED FOLLOWING"]);
-                    Value::new(format!("{call} OVER (w ROWS BETWEEN 2 PRECEDING AND {end})"), aggregate.class)
-                }
-                _ => Value::new("ntile(3) OVER w", Class::INTEGER),
-            }
-        })
-    }
-
-    pub(super) fn bounded_window(&mut self) -> Relation {
-        let mut query = self.window();
-        if self.chance(20) {
-            let mut from = self.derived(query);
-            if self.chance(40) {
-                from = self.join_source(from);
-            }
-            query = select("SELECT", &from.columns, &self.filtered(&from, Vec::new()), from.rows);
-        }
-        let mut from = self.derived(query);
-        let mut conditions = vec![self.bound(&from.columns)];
-        from.rows = from.rows.div_ceil(3);
-        match self.weighted(&[12, 6, 1]) {
-            1 => {
-                from = self.join_source(from);
-                conditions.truncate(self.weighted(&[1, 2]));
-            }
-            2 => {
-                let tiny = &self.schema.tables[0];
-                let key = self.equality(&tiny.columns, &from.columns, None);
-                conditions.extend(key.map(|key| format!("EXISTS (SELECT FROM {} WHERE {key})", tiny.sql)));
-            }
-            _ => {}
-        }
-        self.projection(from, conditions)
+    pub(super) fn rank(&mut self, ranking: &Ranking) -> Value {
+        let function = ["row_number", "rank", "dense_rank"][self.weighted(&[when(ranking.ties_broken, 14), 1, 1])];
+        // PostgreSQL numbers the named windows first.
+        let window = match self.chance(20) {
+            true => format!("({})", specification(&ranking.partition, &ranking.order)),
+            false => "w".into(),
+        };
+        Value::rank(format!("{function}() OVER {window}"))
     }
 
     /// LIMIT over a window, directly or through a projection, ordered by the rank or not at all.
