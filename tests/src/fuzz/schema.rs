@@ -65,6 +65,8 @@ pub enum Role {
     Key,
     /// Zero only in rows that no reader may meet: a stored CTE, a security barrier or a row policy removes them.
     Guarded,
+    /// The result of an expression that can raise, which later ones like to read.
+    Probed,
 }
 
 impl Value {

@@ -22,6 +22,7 @@ shapes! {
     Merge,
     Insert,
     Lock,
+    LargeInput,
     Cte,
     RepeatedSubquery,
     View,

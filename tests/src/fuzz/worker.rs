@@ -18,6 +18,11 @@ use crate::session::{Answer, Failure, describe_difference, literal};
 /// Stock gets less time than the others, so that a slow query is skipped and only a hang is a failure.
 const STOCK_TIMEOUT: &str = "250ms";
 const TIMEOUT: &str = "60s";
+/// A longer script or answer takes the time of many others, and shows little that they do not.
+const LONGEST_SCRIPT: usize = 2000;
+const MOST_ROWS: u64 = 1500;
+/// EXPLAIN shows which strategies the run reaches, and a sample is enough for that.
+const EXPLAIN_EVERY: u64 = 3;
 /// Shrinking a crash takes a restart for each step.
 const SHRINK_TIME: Duration = Duration::from_secs(15);
 
@@ -42,6 +47,7 @@ impl Check {
         match self {
             // These differ from the default only in what they do with a CTE.
             Self::In(Mode::Inlined | Mode::Stored) => trial.has_any(&[Shape::Cte]),
+            Self::In(Mode::LowMemory) => trial.has_any(&[Shape::LargeInput]),
             Self::Rewrite => trial.arguments.is_none(),
             Self::In(_) | Self::Explain => true,
         }
@@ -72,7 +78,8 @@ impl Worker<'_> {
         trial.shapes.iter().for_each(|shape| tally.count_shape(*shape, 1));
         drop(tally);
 
-        let checks = Mode::COMPARED.map(Check::In).into_iter().chain([Check::Explain]);
+        let checks = Mode::COMPARED.map(Check::In).into_iter();
+        let checks = checks.chain(seed.is_multiple_of(EXPLAIN_EVERY).then_some(Check::Explain));
         for check in checks.chain(rewrite.then_some(Check::Rewrite)) {
             if let Err(fault) = self.timed(check, |this| this.check(&trial, &expected, check)) {
                 let (smallest, fault) = self.shrink(choices, check, fault);
@@ -89,15 +96,18 @@ impl Worker<'_> {
         result
     }
 
-    /// An empty answer shows little, so a seed has several attempts at one with rows.
+    /// An empty answer shows little, so a seed has several attempts at one with rows, and not too many.
     fn draw(&mut self, seed: u64) -> (Trial, Choices, Result<Observation, Failure>) {
         let mut seeds = fastrand::Rng::with_seed(seed);
         let mut attempts = 0;
         loop {
             let (trial, choices) = generate(self.schema, Chooser::random(seeds.u64(..)));
+            if trial.script(&[], "").len() > LONGEST_SCRIPT {
+                continue;
+            }
             let expected = self.runner.observe(&trial, Mode::Stock, STOCK_TIMEOUT);
             attempts += 1;
-            if attempts == 3 || !expected.as_ref().is_ok_and(|expected| expected.answer.count == 0) {
+            if attempts == 3 || !expected.as_ref().is_ok_and(|it| !(1..=MOST_ROWS).contains(&it.answer.count)) {
                 return (trial, choices, expected);
             }
         }

@@ -3,6 +3,16 @@
 use super::window::{Ranking, specification};
 use super::{Generator, when};
 use crate::fuzz::schema::{Class, Role, Value};
+use crate::fuzz::trial::Shape;
+
+/// How another window differs from the ranking's.
+#[derive(Clone, Copy, PartialEq)]
+enum Difference {
+    Frame,
+    FewerPartitionKeys,
+    PartitionKeys,
+    Order,
+}
 
 impl Generator<'_> {
     /// Another window function beside the rank. Many of these need rows past the bound.
@@ -32,27 +42,39 @@ impl Generator<'_> {
         })
     }
 
-    /// A function over a window that resembles the ranking's: one with fewer or other keys, or with another frame.
+    /// Functions over windows that resemble the ranking's.
     /// From 16 on, PostgreSQL gives each rank a ROWS frame, and then merges the windows that have become equal.
-    pub(super) fn sibling_window(&mut self, ranking: &Ranking) -> Value {
+    pub(super) fn sibling_windows(&mut self, ranking: &Ranking) -> Vec<Value> {
+        use Difference::*;
+        let mut calls = Vec::new();
+        for (difference, chance) in [(FewerPartitionKeys, 75), (Frame, 75), (PartitionKeys, 15), (Order, 15)] {
+            if self.chance(chance) {
+                self.note(Shape::SeveralWindows);
+                calls.push(self.sibling_window(ranking, difference));
+            }
+        }
+        calls
+    }
+
+    fn sibling_window(&mut self, ranking: &Ranking, difference: Difference) -> Value {
         self.part("companion", |this| {
             let (mut partition, mut order) = (ranking.partition.clone(), ranking.order.clone());
             let other_keys = this.some(&ranking.carried, 2);
-            let variation = this.weighted(&[5, 5, 1, 1]);
-            match variation {
-                0 => {}
-                1 => drop(partition.pop()),
-                2 => partition = this.sort_keys(other_keys),
-                _ => order = this.sort_keys(other_keys),
+            match difference {
+                Difference::Frame => {}
+                Difference::FewerPartitionKeys => drop(partition.pop()),
+                Difference::PartitionKeys => partition = this.sort_keys(other_keys),
+                Difference::Order => order = this.sort_keys(other_keys),
             }
-            let same_keys = variation == 0;
+            let same_keys = difference == Difference::Frame;
             let frames = ["", " ROWS UNBOUNDED PRECEDING", " ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"];
             let frame = frames[this.weighted(&[when(!same_keys, 12), 4, 1])];
             let window = format!("({}{frame})", specification(&partition, &order));
             // Under other keys, rows that are alike could come in another order than under the ranking's.
             let by_position =
                 same_keys && ranking.ties_broken || order.iter().any(|key| key.value.role == Role::Unique);
-            match this.weighted(&[4, when(by_position, 1), when(by_position || frame.is_empty(), 3)]) {
+            let ranks = if same_keys { 1 } else { 8 };
+            match this.weighted(&[ranks, when(by_position, 1), when(by_position || frame.is_empty(), 3)]) {
                 0 => Value::rank(format!("{}() OVER {window}", this.pick(&["rank", "dense_rank"]))),
                 1 => Value::rank(format!("row_number() OVER {window}")),
                 _ => {

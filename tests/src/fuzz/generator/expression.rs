@@ -7,6 +7,7 @@ impl Generator<'_> {
     /// Integers and columns with a role are the likeliest, since most rules look for them.
     pub(super) fn column(&mut self, columns: &[Value]) -> Value {
         let weight = |column: &Value| match column.role {
+            Role::Probed => 12,
             Role::Rank | Role::Key | Role::Guarded => 6,
             Role::Plain if column.class == Class::INTEGER => 4,
             Role::Plain | Role::Unique => 1,

@@ -6,6 +6,8 @@ use crate::fuzz::trial::Shape;
 
 /// Two inputs whose sizes multiply to more than this are joined on more conditions.
 const JOIN_PAIRS: usize = 9000;
+/// More rows than this may outgrow the smallest `work_mem`.
+const LARGE_INPUT: usize = 100;
 
 impl Generator<'_> {
     pub(super) fn from(&mut self) -> Relation {
@@ -62,13 +64,20 @@ impl Generator<'_> {
         };
         let weights: Vec<_> = self.schema.tables.iter().map(weight).collect();
         let table = self.schema.tables[self.weighted(&weights)].clone();
-        self.note_policy(&table);
+        self.note_table(&table);
         self.aliased(table)
     }
 
-    pub(super) fn note_policy(&mut self, table: &Relation) {
+    pub(super) fn note_table(&mut self, table: &Relation) {
+        self.note_size(table.rows);
         if table.has(Role::Guarded) {
             self.note(Shape::RowPolicy);
+        }
+    }
+
+    fn note_size(&mut self, rows: usize) {
+        if rows > LARGE_INPUT {
+            self.note(Shape::LargeInput);
         }
     }
 
@@ -82,6 +91,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn aliased(&mut self, item: Relation) -> Relation {
+        self.note_size(item.rows);
         let alias = self.name("r");
         let qualify = |column: Value| Value { sql: format!("{alias}.{}", column.sql), ..column };
         Relation {
@@ -120,6 +130,7 @@ impl Generator<'_> {
                 conditions.push(this.predicate(&columns));
             }
             let rows = rows.max(left.rows).max(right.rows);
+            this.note_size(rows);
             let commute = kind == "JOIN" && this.twist == Twist::CommuteJoins;
             let (first, second) = if commute { (right.sql, left.sql) } else { (left.sql, right.sql) };
             Relation { sql: format!("({first} {kind} {second} ON {})", conditions.join(" AND ")), columns, rows }

@@ -26,7 +26,7 @@ impl Generator<'_> {
             outputs.push(self.aggregate(&from.columns));
         }
         outputs.extend(quotient.map(|quotient| Value::integer(format!("sum({}::int)", quotient.sql))));
-        if self.chance(if from.has(Role::Rank) { 50 } else { 8 }) {
+        if self.chance(if from.has(Role::Rank) { 70 } else { 8 }) {
             outputs.extend(self.probing_aggregate(&from.columns));
         }
         if !keys.is_empty() && !has_sets && self.chance(10) {

@@ -49,10 +49,8 @@ impl Generator<'_> {
     /// A test of a rank column. Most forms limit it from above; some only look as if they did.
     pub(super) fn bound(&mut self, columns: &[Value]) -> String {
         self.part("bound", |this| {
-            let Some(rank) = this.column_where(columns, |column| column.role == Role::Rank) else {
-                return "true".into();
-            };
-            let cast = ["", "::int", "::numeric", "::float8", "::real"][this.weighted(&[20, 2, 1, 1, 1])];
+            let Some(rank) = this.rank_column(columns) else { return "true".into() };
+            let cast = ["", "::int", "::numeric", "::float8", "::real"][this.weighted(&[20, 4, 1, 1, 1])];
             let (x, k) = (format!("{}{cast}", rank.sql), this.limit_value(columns));
             match this.weighted(&[10, 4, 3, 2, 2, 2, 1, 1, 1, 1, 1, 2, 2, 1, 1]) {
                 0 => format!("{x} <= {k}"),
@@ -80,6 +78,16 @@ impl Generator<'_> {
                 _ => format!("{x} {} {k}", this.pick(&[">", ">=", "<>"])),
             }
         })
+    }
+
+    /// Most often the last, which is that of the block's main window.
+    pub(super) fn rank_column(&mut self, columns: &[Value]) -> Option<Value> {
+        let is_rank = |column: &Value| column.role == Role::Rank;
+        if self.chance(50) {
+            self.column_where(columns, is_rank)
+        } else {
+            columns.iter().rfind(|it| is_rank(it)).cloned()
+        }
     }
 
     fn limit_value(&mut self, columns: &[Value]) -> String {

@@ -19,15 +19,24 @@ impl Generator<'_> {
     pub(super) fn probe(&mut self, input: &Value) -> Value {
         self.note_probe(input);
         let x = &input.sql;
-        let sql = match self.weighted(&[3, 3, 1, 1, 1]) {
+        let sql = match self.weighted(&[3, 4, 1, 1]) {
             0 => format!("(abs(12 / {x}) + 1)"),
             1 => format!("(abs(12 / coalesce({x}, 0)) + 1)"),
             2 => format!("(CASE WHEN {x} <> 0 THEN '1' ELSE 'none' END)::int"),
-            3 => format!("CASE WHEN {} THEN {x} END", truncation(&format!("{x} <> 0"))),
-            // Harmless here, it makes a NULL fatal to a strict probe further up.
-            _ => format!("coalesce({x}, 0)"),
+            _ => format!("CASE WHEN {} THEN {x} END", truncation(&format!("{x} <> 0"))),
         };
-        Value::integer(sql).nonzero_if(true)
+        probed(sql)
+    }
+
+    /// `from` with one more column, a probe in two blocks: each tolerates a NULL, and together they do not.
+    pub(super) fn with_probe_in_two_steps(&mut self, mut from: Relation) -> Relation {
+        let Some(input) = self.column_where(&from.columns, |column| column.nonzero) else { return from };
+        self.note_probe(&input);
+        from.columns.push(Value::integer(format!("coalesce({}, 0)", input.sql)));
+        let mut from = self.derived(select("SELECT", &from.columns, &from.sql, from.rows));
+        let last = from.columns.last_mut().expect("the new column");
+        *last = probed(format!("(abs(12 / {}) + 1)", last.sql));
+        from
     }
 
     pub(super) fn probe_of_any(&mut self, columns: &[Value]) -> Option<Value> {
@@ -51,11 +60,12 @@ impl Generator<'_> {
     pub(super) fn probing_aggregate(&mut self, columns: &[Value]) -> Option<Value> {
         let input = self.column_where(columns, |column| column.nonzero && column.role != Role::Rank)?;
         self.note_probe(&input);
-        Some(Value::integer(match self.chance(50) {
+        let sql = match self.chance(50) {
             // A key must not be NULL.
             true => format!("length(jsonb_object_agg({}, 1)::text)", input.sql),
             false => format!("max({})", self.probe(&input).sql),
-        }))
+        };
+        Some(Value::integer(sql).with_role(Role::Probed))
     }
 
     fn note_probe(&mut self, input: &Value) {
@@ -66,7 +76,7 @@ impl Generator<'_> {
     pub(super) fn checked_window_function(&mut self, ranking: &Ranking) -> Value {
         self.note(Shape::ProbeOfWindowFunction);
         let (call, truth) = self.pick(&ranking.known_results);
-        Value::integer(format!("(12 / ({call} = {truth})::int)")).nonzero_if(true)
+        probed(format!("(12 / ({call} = {truth})::int)"))
     }
 
     /// An integer to guard against zero. One that cannot be zero would leave the guard nothing to do.
@@ -131,6 +141,10 @@ impl Generator<'_> {
         query.columns.pop();
         query
     }
+}
+
+fn probed(sql: String) -> Value {
+    Value::integer(sql).with_role(Role::Probed).nonzero_if(true)
 }
 
 /// True if `test` is, and otherwise an error, from a function that looks as if it could raise none.

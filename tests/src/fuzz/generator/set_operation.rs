@@ -21,16 +21,21 @@ impl Generator<'_> {
 
     /// The same columns of two FROM items that are alike.
     pub(super) fn set_operation_of_alike(&mut self, items: [Relation; 2]) -> Relation {
+        let items = match self.chance(30) {
+            true => self.twice("probe", |this, side| this.with_probe_in_two_steps(items[side].clone())),
+            false => items,
+        };
         let [first, mut second] = self.twice("branch", |this, side| {
             let mut outputs = this.some(&items[side].columns, 4);
-            outputs.extend(items[side].columns.iter().filter(|column| column.role != Role::Plain).take(3).cloned());
+            outputs
+                .extend(items[side].columns.iter().filter(|column| column.role != Role::Plain).rev().take(3).cloned());
             if this.chance(30) {
                 outputs.extend(this.probe_of_any(&items[side].columns));
             }
             outputs
         });
         if let Some(column) = second.iter_mut().find(|column| column.class == Class::INTEGER)
-            && self.chance(40)
+            && self.chance(50)
         {
             self.note(Shape::BranchesOfDifferentTypes);
             column.sql += self.pick(&["::bigint", "::int"]);

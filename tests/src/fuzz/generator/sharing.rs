@@ -74,7 +74,8 @@ impl Generator<'_> {
                 (select("SELECT", &outputs, &rest, from.rows), true)
             }
             _ => {
-                let from = self.below(&[], Self::ranked_item);
+                let item = if self.chance(35) { Self::outer_join_that_always_matches } else { Self::ranked_item };
+                let from = self.below(&[], item);
                 (select("SELECT", &from.columns, &from.sql, from.rows), false)
             }
         }
@@ -84,7 +85,7 @@ impl Generator<'_> {
     pub(super) fn read_both(&mut self, first: Relation, second: Relation) -> Relation {
         let kinds = |item: &Relation| item.columns.iter().map(|it| (it.class, it.role, it.nonzero)).collect::<Vec<_>>();
         let alike = kinds(&first) == kinds(&second);
-        let weights = [8, 3, when(first.rows * second.rows < 20_000, 6), when(alike, 3)];
+        let weights = [8, 3, when(first.rows * second.rows < 20_000, 6), when(alike, 4)];
         self.part("both", |this| match this.weighted(&weights) {
             0 => {
                 let filters = this.filters_on_both([&first, &second]);
@@ -113,10 +114,12 @@ impl Generator<'_> {
     pub(super) fn filters_on_both(&mut self, items: [&Relation; 2]) -> Vec<String> {
         // Whatever the join turns out to be, it may put either item on its nullable side.
         let columns = items.map(|item| item.columns.iter().map(|it| it.clone().nonzero_if(false)).collect::<Vec<_>>());
-        if self.chance(30) {
-            return self.twice("filter", |this, side| this.predicate(&columns[side])).into();
+        match self.weighted(&[5, 2, when(items.iter().all(|item| item.has(Role::Rank)), 4)]) {
+            1 => return self.twice("predicate", |this, side| this.predicate(&columns[side])).into(),
+            2 => return self.twice("bound", |this, side| this.bound(&columns[side])).into(),
+            _ => {}
         }
-        columns.iter().filter_map(|columns| self.chance(60).then(|| self.predicate(columns))).collect()
+        columns.map(|columns| self.chance(60).then(|| self.predicate(&columns))).into_iter().flatten().collect()
     }
 
     /// One subquery written twice: alike, with its inner joins the other way round, or nearly alike.

@@ -2,7 +2,6 @@
 
 use super::{Generator, add_new, clause, list, names, select, when};
 use crate::fuzz::schema::{Class, Relation, Role, SortKey, Value};
-use crate::fuzz::trial::Shape;
 
 /// Rows, and the keys by which to group and order them.
 #[derive(Default)]
@@ -92,7 +91,7 @@ impl Generator<'_> {
         let table = &schema.tables[index.table];
         let mut keys = index.keys.clone();
         let mut conditions: Vec<_> = index.predicate.iter().cloned().collect();
-        self.note_policy(table);
+        self.note_table(table);
         if table.has(Role::Guarded) && self.chance(60) {
             conditions.push(self.probing_condition(&table.columns));
         }
@@ -176,16 +175,13 @@ impl Generator<'_> {
         for _ in 0..self.weighted(&[7, 3, 1]) {
             outputs.push(self.companion(ranking));
         }
-        if self.chance(if self.marks_rows { 35 } else { 14 }) {
-            self.note(Shape::SeveralWindows);
-            for _ in 0..=self.weighted(&[1, 3, 2]) {
-                outputs.push(self.sibling_window(ranking));
-            }
+        if self.chance(if self.marks_rows { 45 } else { 15 }) {
+            outputs.extend(self.sibling_windows(ranking));
         }
         if !ranking.known_results.is_empty() && self.chance(80) {
             outputs.push(self.checked_window_function(ranking));
         }
-        if self.chance(15) {
+        if self.chance(20) {
             outputs.extend(self.probe_of_any(&ranking.carried));
         }
         outputs.push(self.rank(ranking));
