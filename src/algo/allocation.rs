@@ -1,12 +1,33 @@
-//! Allocations whose size the data decides. Rust aborts when one fails, and that would restart the whole server.
+//! Allocations whose size the data decides, and that may be far too large for the allocator's reserve.
+
+use std::cell::Cell;
 
 /// What a failed allocation unwinds with.
 pub struct OutOfMemory;
 
+thread_local! {
+    static IS_OPTIONAL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes a `try_reserve` call, and returns whether it succeeded. Outside this function the allocator cannot know that
+/// its caller is ready for a failure, and raises an error instead.
+#[inline]
+pub fn optional<E>(try_reserve: impl FnOnce() -> Result<(), E>) -> bool {
+    IS_OPTIONAL.set(true);
+    let is_reserved = try_reserve().is_ok();
+    IS_OPTIONAL.set(false);
+    is_reserved
+}
+
+/// Whether the allocation under way was asked for through [`optional`].
+pub fn is_optional() -> bool {
+    IS_OPTIONAL.get()
+}
+
 /// Makes room for `total` items, and no more than that.
 #[inline]
 pub fn reserve<T>(items: &mut Vec<T>, total: usize) {
-    if total > items.capacity() && items.try_reserve_exact(total - items.len()).is_err() {
+    if total > items.capacity() && !optional(|| items.try_reserve_exact(total - items.len())) {
         std::panic::resume_unwind(Box::new(OutOfMemory));
     }
 }

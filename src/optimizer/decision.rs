@@ -98,6 +98,17 @@ pub enum Strategy {
     Index,
 }
 
+/// What a cut must do so that no expression raises an error on a value that PostgreSQL alone never shows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Hazards {
+    /// No row past the bound may reach the windows. Its `lag` or rank could be wrong, and PostgreSQL's run condition
+    /// may never let it get that far.
+    pub needs_exact_cut: bool,
+    /// The names of window functions that the cut gives wrong values. The result does not use them, but something that
+    /// can raise does, so the cut is legal only if the planner has dropped them.
+    pub spoiled_functions: Vec<String>,
+}
+
 /// Rows that cannot rank within the bound may be dropped below a window or DISTINCT ON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopNDecision {
@@ -109,6 +120,9 @@ pub struct TopNDecision {
     pub bound: Bound<usize>,
     /// Windows whose functions are all whole-partition row counts. They must sum the rows that kept rows stand for.
     pub counting_windows: Vec<u32>,
+    pub hazards: Hazards,
+    /// Whether computing the input calls a volatile function, so that a rescan must read it again.
+    pub has_volatile_input: bool,
     /// The legal strategies. Cost chooses among them and the stock plan.
     pub strategies: Vec<Strategy>,
 }

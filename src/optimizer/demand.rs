@@ -1,11 +1,16 @@
 //! What the rest of a query needs from each part of it: which rows, which columns, and for what.
+//!
+//! A rewrite may drop some of the rows that fail the demand's conditions, and keep others. Most operators then simply
+//! pass on fewer rows, but some make rows that PostgreSQL alone never does: an outer join null-extends a row whose
+//! partner is gone, and a group that has lost rows gets another sum. Such a row fails the conditions too, so it never
+//! reaches the result, yet an expression could raise an error on it first. Where one could, the conditions stop.
 
 use std::collections::{BTreeMap, HashMap};
 
 use super::facts::Facts;
 use super::plan::{
     Column, Compare, Comparison, CteId, CteKind, Join, JoinKind, Key, Logical, Meaning, Origin, Plan, Scalar, Source,
-    Use, lineage,
+    UnionKind, Use, lineage,
 };
 use super::predicate::{implied, implied_where, takes_whole_groups, tidy, with_equal_columns};
 
@@ -15,6 +20,10 @@ pub struct Demand {
     /// A row that fails these conditions has no effect on the result, whether it is produced or not.
     pub rows: Vec<Scalar>,
     pub volatile: Option<Volatile>,
+    /// An expression that can raise stands between here and the place where one of `rows` is tested.
+    raises_before_test: bool,
+    /// PostgreSQL may push conditions down to here that `rows` leaves out.
+    pub has_unlisted_conditions: bool,
 }
 
 /// Why rows that the result does not use must be produced all the same.
@@ -45,6 +54,15 @@ impl Demand {
         self.columns.values().any(|&usage| usage >= least)
     }
 
+    /// Whether a row that fails `rows` may meet an expression that can raise before it is rejected.
+    pub fn may_raise_on_unwanted_row(&self) -> bool {
+        self.raises_before_test || self.has_use(Use::Risked)
+    }
+
+    fn withhold_conditions(&mut self) {
+        self.has_unlisted_conditions |= !std::mem::take(&mut self.rows).is_empty();
+    }
+
     fn add(&mut self, column: Column, usage: Use) {
         self.columns.entry(column).and_modify(|old| *old = usage.max(*old)).or_insert(usage);
     }
@@ -70,7 +88,7 @@ impl Demand {
     /// The same demand in terms of other columns. It leaves out those that have no counterpart.
     fn renamed(&self, rename: impl Fn(Column) -> Option<Column>) -> Self {
         let rows = implied(&self.rows, &|test| test.substitute(&|column| rename(column).map(Scalar::Column)));
-        let mut renamed = Self { rows, volatile: self.volatile, ..Self::default() };
+        let mut renamed = Self { rows, columns: BTreeMap::new(), ..*self };
         for (&column, &usage) in &self.columns {
             rename(column).into_iter().for_each(|column| renamed.add(column, usage));
         }
@@ -84,6 +102,7 @@ impl Demand {
 
     /// Keeps the conditions that take or drop whole groups of every one of these key lists.
     fn keep_whole_groups<'a>(&mut self, lists: impl Iterator<Item = &'a Vec<Key>> + Clone) {
+        self.has_unlisted_conditions |= self.rows.iter().any(|test| test.facts().any(Facts::TELLS_EQUALS_APART));
         self.rows = implied_where(&self.rows, |test| lists.clone().all(|keys| takes_whole_groups(test, keys)));
     }
 
@@ -98,8 +117,9 @@ impl Demand {
         for definition in operator.definitions() {
             let value = &definition.value;
             let usage = below.columns.remove(&definition.column);
-            // PostgreSQL does not always drop an unused expression, which must then not meet a pruned column.
-            let is_harmless = || !value.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) && value.tolerates_nulls();
+            // PostgreSQL computes an unused expression under a row mark, or in a set operation that it does not flatten.
+            // We do not predict where: any that could fail or be noticed keeps its true inputs.
+            let is_harmless = || !value.facts().any(Facts::VOLATILE | Facts::RETURNS_SET | Facts::CAN_RAISE);
             match usage {
                 Some(usage) if is_project => below.add_value(value, usage),
                 None if is_harmless() => {}
@@ -109,9 +129,17 @@ impl Demand {
         }
         operator.keys().into_iter().for_each(|key| below.add_value(&key.value, Use::Read));
         operator.conditions().iter().for_each(|condition| below.add_value(condition, Use::Tested));
-        if operator.facts().any(Facts::VOLATILE) {
+        let is_condition = matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_));
+        let facts = operator.facts();
+        // A condition that can raise has marked the columns that it reads instead.
+        below.raises_before_test |= facts.any(Facts::CAN_RAISE) && !is_condition && !self.rows.is_empty();
+        // A built-in aggregate that succeeds on a group does so on any part of it. A user's, which is costly, may not.
+        let may_raise_itself = facts.any(Facts::CAN_RAISE) && facts.any(Facts::COSTLY);
+        if combines_rows(operator) && (self.may_raise_on_unwanted_row() || may_raise_itself) {
+            below.withhold_conditions();
+        }
+        if facts.any(Facts::VOLATILE) {
             below.rows.clear();
-            let is_condition = matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_));
             below.volatile =
                 if is_condition { Some(Volatile::Condition) } else { self.volatile.or(Some(Volatile::Column)) };
         }
@@ -123,14 +151,19 @@ impl Demand {
         let Some(operator) = plan.logical() else { return vec![self.clone(); plan.children().len()] };
         let mut below = self.below_expressions(operator);
         match operator {
-            Logical::Join(join) => return below.on_join_inputs(join, plan),
+            Logical::Join(join) => return below.on_join_inputs(self, join, plan),
             Logical::Apply(apply) => {
                 apply.hidden.iter().for_each(|value| below.add_value(value, Use::Risked));
                 let sublinks = plan.children().iter().skip(1).zip(&apply.sublinks);
                 let sublinks = sublinks.map(|(sublink, &usage)| Self::everything(sublink, usage));
                 return std::iter::once(below).chain(sublinks).collect();
             }
-            Logical::Subquery(subquery) => below = below.on_source(subquery.source),
+            Logical::Subquery(subquery) => {
+                below = below.on_source(subquery.source);
+                if subquery.security_barrier {
+                    below.rows = implied_where(&below.rows, |test| !test.facts().any(Facts::LEAKS));
+                }
+            }
             Logical::Output(output) => below = below.renamed(|column| output.columns.get(column.index()?).copied()),
             Logical::Filter(filter) => below.rows = below.rows_with(&filter.conditions, below.rows.clone()),
             Logical::Project(definitions) => {
@@ -151,6 +184,7 @@ impl Demand {
                 below = Self { columns: below.columns, ..Self::default() };
             }
             Logical::Union(union) => {
+                below.has_unlisted_conditions |= !union.only_appends() && !below.rows.is_empty();
                 below.rows = implied_where(&below.rows, |test| {
                     (union.only_appends() || !test.facts().any(Facts::TELLS_EQUALS_APART))
                         && test.reads_only(&|column| union.passes_unchanged(column))
@@ -167,14 +201,16 @@ impl Demand {
             Logical::CteProducer(producer) => {
                 below.rows.clear();
                 let stored = producer.columns().filter(|column| !producer.pruned.contains(column));
-                let usage = if matches!(producer.kind, CteKind::Inlined { .. }) { Use::Spare } else { Use::Read };
-                stored.for_each(|column| below.add(column, usage));
+                let is_inlined = matches!(producer.kind, CteKind::Inlined { .. });
+                below.has_unlisted_conditions = is_inlined;
+                stored.for_each(|column| below.add(column, if is_inlined { Use::Spare } else { Use::Read }));
             }
             Logical::Sort(_) | Logical::PartitionTopN(_) | Logical::CteAnchor(_) => {}
             Logical::Opaque(opaque) => {
                 below.rows.clear();
                 opaque.arguments.iter().for_each(|value| below.add_value(value, Use::Read));
             }
+            Logical::Aggregate(aggregate) if aggregate.grouping_sets.is_some() => below.withhold_conditions(),
             Logical::Aggregate(_) | Logical::Scan(_) | Logical::CteConsumer(_) => below.rows.clear(),
         }
         vec![below; plan.children().len()]
@@ -187,7 +223,8 @@ impl Demand {
         with_equal_columns([conditions.to_vec(), others].concat())
     }
 
-    fn on_join_inputs(&self, join: &Join, plan: &Plan) -> Vec<Demand> {
+    /// `above` is the demand on the join's result. `self` adds what the join's own conditions read.
+    fn on_join_inputs(&self, above: &Self, join: &Join, plan: &Plan) -> Vec<Demand> {
         let about = |conditions: &[Scalar], input: &Plan| {
             let sources = input.sources();
             implied_where(conditions, |test| test.reads_only(&|column| sources.contains(&column.source)))
@@ -195,7 +232,11 @@ impl Demand {
         let on_input = |(index, input): (usize, &Plan)| {
             let (is_padded, is_preserved) = (join.kind.pads(index), join.kind.pads(1 - index.min(1)));
             let mut demand = self.clone();
-            let mut rows = if join.kind == JoinKind::Inner { self.rows.clone() } else { about(&self.rows, input) };
+            if is_padded && input.sources().into_iter().any(|item| above.on_source(item).may_raise_on_unwanted_row()) {
+                demand.withhold_conditions();
+            }
+            let wanted = std::mem::take(&mut demand.rows);
+            let mut rows = if join.kind == JoinKind::Inner { wanted.clone() } else { about(&wanted, input) };
             if is_padded {
                 // Dropping a row here can turn its partner into a padded row, which the condition must reject too.
                 rows.retain(Scalar::rejects_nulls);
@@ -205,13 +246,23 @@ impl Demand {
             }
             if !is_preserved {
                 let partner = plan.children().get(1 - index.min(1)).filter(|_| is_padded);
-                rows.extend(partner.into_iter().flat_map(|partner| about(&self.rows, partner)));
+                rows.extend(partner.into_iter().flat_map(|partner| about(&wanted, partner)));
                 rows = with_known_values(self.rows_with(&join.conditions, rows), plan);
             }
             demand.rows = about(&rows, input);
             demand
         };
         plan.children().iter().enumerate().map(on_input).collect()
+    }
+}
+
+/// Whether one row of the operator's result depends on several rows of its input.
+fn combines_rows(operator: &Logical) -> bool {
+    match operator {
+        Logical::Aggregate(_) | Logical::Window(_) => true,
+        Logical::Distinct(distinct) => distinct.first_by.is_some(),
+        Logical::Union(union) => union.kind == UnionKind::Except,
+        _ => false,
     }
 }
 
@@ -264,6 +315,7 @@ impl Walk<'_> {
                 readers = self.readers.remove(&producer.cte).unwrap_or_default();
                 let uses = readers.iter().flat_map(|reader| &reader.demand.columns);
                 uses.for_each(|(&column, &usage)| merged.add(column, usage));
+                merged.raises_before_test = readers.iter().any(|reader| reader.demand.raises_before_test);
                 &merged
             }
             Some(Logical::CteConsumer(consumer)) => {

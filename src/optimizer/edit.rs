@@ -19,7 +19,6 @@ pub enum Edit {
     Share(Vec<BlockId>),
     PassKeys(KeyPass),
     CutEarly(EarlyCut),
-    Shield(Shield),
     RewriteProducer {
         cte: BlockId,
         filter: Vec<Scalar>,
@@ -36,21 +35,24 @@ pub enum Edit {
 }
 
 impl Edit {
+    /// What the edit does, for the report of one that could not be applied.
+    pub fn action(&self) -> &'static str {
+        match self {
+            Self::Inline { .. } => "inline a CTE",
+            Self::Store(_) => "store a CTE",
+            Self::Share(_) => "share a subquery",
+            Self::PassKeys(_) => "pass join keys into a window",
+            Self::CutEarly(_) => "cut a table below its join",
+            Self::RewriteProducer { .. } => "filter or prune a CTE",
+            Self::TopN { .. } => "mark a cut",
+            Self::SharedRead { .. } => "mark a reader of a CTE",
+        }
+    }
+
     /// Whether it has no use on a server without the extension.
     pub fn is_for_our_nodes(&self) -> bool {
-        matches!(self, Self::TopN { .. } | Self::Shield(_) | Self::SharedRead { .. })
+        matches!(self, Self::TopN { .. } | Self::SharedRead { .. })
     }
-}
-
-/// Makes some result columns of a block NULL for the rows that rank past the bound.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Shield {
-    pub block: BlockId,
-    pub ranking: TopNClause,
-    pub function: RankFunction,
-    pub bound: Bound<Scalar>,
-    /// Their positions, from 1.
-    pub columns: Vec<usize>,
 }
 
 /// Ranks a table's rows below its joins, and keeps those within the bound.

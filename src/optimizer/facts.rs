@@ -25,6 +25,8 @@ impl Facts {
     pub const RETURNS_SET: Self = Self(1 << 7);
     /// May leave an argument unevaluated, as CASE does.
     pub const SKIPS_ARGUMENTS: Self = Self(1 << 8);
+    /// Not leakproof, so it must never see a row that a security barrier or a row policy hides.
+    pub const LEAKS: Self = Self(1 << 9);
 
     /// Whether any of `others` holds.
     pub fn any(self, others: Self) -> bool {

@@ -1,8 +1,8 @@
 //! Which conditions of a shared CTE's reader may serve as lookup keys.
 //!
 //! PostgreSQL tests a row against each condition in turn, and stops at the first that fails. So an earlier condition
-//! can shield a later one from a row on which it would raise an error, and it decides how often a volatile one runs.
-//! A lookup tests filters and keys ahead of their turn, which is allowed only where neither effect can show.
+//! can shield a later one from a row on which it would raise an error.
+//! A lookup tests filters and keys ahead of their turn, which is allowed only where that cannot show.
 
 use super::facts::Facts;
 
@@ -44,14 +44,12 @@ pub enum Role {
     Recheck,
 }
 
-/// The role of each condition, given in the order of evaluation.
+/// The role of each condition, given in the order of evaluation. None may be volatile.
 pub fn assign_roles(conditions: &[Condition]) -> Vec<Role> {
     // While only filters come before it, a condition sees the very rows that it would have seen anyway.
     let mut leading = true;
-    let mut after_volatile = false;
     let role = |condition: &Condition| {
-        after_volatile |= condition.facts.any(Facts::VOLATILE);
-        let movable = !after_volatile && (leading || condition.is_harmless());
+        let movable = leading || condition.is_harmless();
         let role = match condition.shape {
             // Behind a key, a costly condition sees only matches. Those may be far fewer than all rows.
             Shape::Constant if movable && (leading || !condition.facts.any(Facts::COSTLY)) => Role::Filter,
@@ -115,13 +113,6 @@ mod tests {
     #[test]
     fn an_operator_that_can_raise_does_not_stop_a_key() {
         assert_eq!(assign_roles(&[OTHER, Condition { facts: Facts::CAN_RAISE, ..EQUALITY }]), [Recheck, Key]);
-    }
-
-    #[test]
-    fn nothing_moves_ahead_of_a_volatile_condition() {
-        let volatile = Condition { facts: Facts::VOLATILE, ..CONSTANT };
-        assert_eq!(assign_roles(&[EQUALITY, volatile, CONSTANT, EQUALITY]), [Key, Recheck, Recheck, Recheck]);
-        assert_eq!(assign_roles(&[equality(Facts::VOLATILE)]), [Recheck]);
     }
 
     #[test]

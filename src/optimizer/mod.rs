@@ -20,7 +20,6 @@ pub mod predicate;
 pub mod report;
 pub mod rules;
 pub mod search;
-mod shield;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -63,10 +62,12 @@ pub struct Session<'a> {
     /// Called in every loop and recursion. It may unwind, to cancel the run.
     pub checkpoint: &'a dyn Fn(),
     pub report: report::Report,
+    /// Whether rules that are switched off are tried all the same, to tell a user that they would have fired.
+    pub explains: bool,
 }
 
 impl<'a> Session<'a> {
     pub fn new(settings: &'a Settings, checkpoint: &'a dyn Fn()) -> Self {
-        Self { settings, checkpoint, report: report::Report::default() }
+        Self { settings, checkpoint, report: report::Report::default(), explains: false }
     }
 }

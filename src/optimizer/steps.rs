@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
+use super::Session;
 use super::decision::{SharedReadDecision, TopNDecision};
 use super::demand::{self, Place};
 use super::edit::Edit;
+use super::facts::Facts;
 use super::memo::{Memo, Occurrences};
 use super::plan::{CteId, CteKind, Filter, FilterKind, Logical, Origin, PartitionTopN, Physical, Plan, Scalar};
 use super::predicate::weakest;
 use super::report::{Decline, Subject};
 use super::rules::ctes::Ctes;
 use super::rules::{self, Context, Phase, filter_into_producer, inline_cte};
-use super::{Session, shield};
 
 /// Inlines or stores CTEs by their reference counts. Run it again after its edits, until there are none.
 pub fn settle_ctes(plan: &Plan, session: &mut Session) -> Vec<Edit> {
@@ -48,14 +49,11 @@ pub(super) fn sort_inner_copies_first(edits: &mut [Edit], ctes: &Ctes) {
 /// Moves bounds, filters and column needs down, and chooses physical operators. Returns the new plan and its edits.
 pub fn push_down(plan: &Plan, session: &mut Session) -> (Plan, Vec<Edit>) {
     let ctes = Ctes::of(plan);
-    let (mut reads, mut demands) = (HashMap::new(), HashMap::new());
+    let mut reads = HashMap::new();
     let rewritten = demand::walk(plan, &mut |plan, place| {
         let context = Context { settings: session.settings, ctes: &ctes, place: Some(place), group: None };
         if matches!(plan.logical(), Some(Logical::Window(_))) {
             return rewrite_window(plan, place, &context, session);
-        }
-        if matches!(plan.logical(), Some(Logical::Output(_))) {
-            demands.insert(plan.origin().block, place.demand.clone());
         }
         let result = rules::rewrite(Phase::PushDown, plan, &context, session);
         reads.extend(reads_of_filtered_producer(&result, place, &ctes));
@@ -66,8 +64,7 @@ pub fn push_down(plan: &Plan, session: &mut Session) -> (Plan, Vec<Edit>) {
     memo.copy_in(&rewritten);
     let fired = memo.apply_rules(Phase::Implement, &ctes, &Occurrences::new(), session);
     session.report.fired.extend(fired.into_iter().map(|rule| (rule, plan.origin())));
-    let mut edits: Vec<_> = rewritten.descendants().filter_map(|plan| edit_for(plan, &memo, &mut reads)).collect();
-    edits.extend(rewritten.descendants().filter_map(|plan| shield::edit_for(plan, demands.get(&plan.origin().block)?)));
+    let edits = rewritten.descendants().filter_map(|plan| edit_for(plan, &memo, &mut reads)).collect();
     (rewritten, edits)
 }
 
@@ -140,6 +137,8 @@ fn topn_edit(plan: &Plan, cut: &PartitionTopN, memo: &Memo) -> Option<Edit> {
             values.len() - 1
         }),
         counting_windows: cut.counting_windows.clone(),
+        hazards: cut.hazards.clone(),
+        has_volatile_input: plan.facts().any(Facts::VOLATILE),
         strategies: strategies.collect(),
     };
     (!decision.strategies.is_empty()).then_some(Edit::TopN { decision, values })

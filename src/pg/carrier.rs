@@ -1,9 +1,11 @@
 //! Carries decisions from the planner hook to the path hooks inside the Query itself.
 //!
-//! The planner copies subqueries and can be re-entered, so a decision cannot live in a global. A top-N decision
-//! rides in a WINDOW clause that no function uses: its name holds the JSON, and its frame offset holds the bound's
-//! expressions, which the planner then folds and binds like any others. A reader's decision rides in a field of its
-//! range table entry that only named tuplestores use.
+//! The planner copies subqueries and can be re-entered, so a decision cannot live in a global. It rides, as JSON, in a
+//! field that neither the planner nor a deparser reads, so the Query still prints as ordinary SQL for another server:
+//!
+//! - for a top N, in `refname` of an unnamed window that no function uses. That window's frame offset holds the
+//!   bound's expressions, which the planner then folds and binds like any others;
+//! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use.
 
 use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
 use serde::{Serialize, de::DeserializeOwned};
@@ -40,7 +42,7 @@ pub fn attach_topn(query: Node<Query>, carried: CarriedTopN) {
     // A filter reaches the input of a query's windows only if every WINDOW clause partitions by its columns, so
     // the carrier for DISTINCT ON lists the DISTINCT keys, which restrict that in the same way.
     windows.push(Node::make(|window: &mut WindowClause| {
-        window.name = encode(&carried.decision);
+        window.refname = encode(&carried.decision);
         window.partitionClause = list_of(carried.partition.iter().map(|key| key.deep_copy()));
         window.orderClause = list_of(carried.order.iter().map(|key| key.deep_copy()));
         window.startOffset = list_of(carried.values).cast();
@@ -51,11 +53,19 @@ pub fn attach_topn(query: Node<Query>, carried: CarriedTopN) {
     query.edit(|query| query.windowClause = list_of(windows));
 }
 
+fn decision_in(window: Node<WindowClause>) -> Option<TopNDecision> {
+    // SAFETY: the field is null or a C string.
+    unsafe { decode(window.refname) }
+}
+
+pub fn has_topn(query: Node<Query>) -> bool {
+    query.windows().into_iter().any(|window| decision_in(window).is_some())
+}
+
 /// The decision for the query's windows, or for its DISTINCT ON.
 pub fn find_topn(query: Node<Query>, distinct_on: bool) -> Option<CarriedTopN> {
     query.windows().into_iter().find_map(|window| {
-        // SAFETY: a window's name is null or a C string.
-        let decision: TopNDecision = unsafe { decode(window.name) }?;
+        let decision = decision_in(window)?;
         ((decision.clause == TopNClause::DistinctOn) == distinct_on).then(|| CarriedTopN {
             decision,
             // SAFETY: `attach_topn` put a list of expressions here, and preprocessing keeps it one.

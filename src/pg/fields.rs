@@ -1,6 +1,6 @@
 //! Safe access to the children of parse-tree nodes.
 
-use pgrx::pg_sys::{Alias, CommonTableExpr, Query, TargetEntry};
+use pgrx::pg_sys::{Alias, CommonTableExpr, PlannerInfo, Query, TargetEntry};
 
 use super::node::{Node, accessors, rust_string};
 use super::types::ValueType;
@@ -47,7 +47,7 @@ accessors!(OpExpr { arguments: list(args) -> Node });
 accessors!(ScalarArrayOpExpr { arguments: list(args) -> Node });
 accessors!(WindowFunc { arguments: list(args) -> Node, filter: node(aggfilter) -> Node });
 accessors!(RelabelType { argument: node(arg) -> Node });
-accessors!(PlannerInfo { query: node(parse) -> Query });
+accessors!(PlannerInfo { query: node(parse) -> Query, enclosing_query: node(parent_root) -> PlannerInfo });
 accessors!(RelOptInfo {
     paths: list(pathlist) -> Path,
     partial_paths: list(partial_pathlist) -> Path,
@@ -66,6 +66,23 @@ impl Node<Query> {
 
     pub fn result_types(self) -> Vec<ValueType> {
         self.results().into_iter().filter_map(Node::<TargetEntry>::value).map(ValueType::of).collect()
+    }
+}
+
+impl Node<PlannerInfo> {
+    /// The queries around this one, from the nearest.
+    pub fn enclosing_queries(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(self.enclosing_query(), |outer| outer.enclosing_query())
+    }
+
+    /// Whether the subquery that is being planned inside this query reads values of its rows.
+    pub fn passes_values(self) -> bool {
+        !self.plan_params.is_null()
+    }
+
+    /// Whether enclosing queries pass in values. It tells only while this query is being planned.
+    pub fn is_correlated(self) -> bool {
+        self.enclosing_queries().any(Self::passes_values)
     }
 }
 

@@ -6,13 +6,19 @@
 //!
 //! - inside [`protect`], when Rust frames with destructors lie between it and the nearest [`boundary`];
 //! - bare, on the per-row path, when none does. The error then jumps straight over our frames.
+//!
+//! Either jump also crosses a `catch_unwind`, which Rust does not promise to allow. It keeps no state at run time on
+//! Linux, and `tests/server/errors.rs` checks the outcome: run that on every new compiler and target.
 
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use pgrx::pg_sys::{self, ErrorData, panic::pgrx_extern_c_guard};
-use pgrx::{PgSqlErrorCode, ereport};
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
+use pgrx::pg_sys::{self, ErrorData};
 
+use super::allocator;
+use super::node::rust_string;
 use crate::algo::allocation::OutOfMemory;
 
 unsafe extern "C-unwind" {
@@ -21,16 +27,23 @@ unsafe extern "C-unwind" {
     fn check_stack_depth();
 }
 
-/// A server error, copied whole into the memory context that was current when the failing call began.
+/// A server error, copied whole. Use it before the next but one is caught: see [`super::error_copies`].
 pub struct ServerError(*mut ErrorData);
 
 // SAFETY: a backend has one thread. The bound exists only because unwinding payloads require it.
 unsafe impl Send for ServerError {}
 
 impl ServerError {
-    pub fn sqlstate(&self) -> i32 {
-        // SAFETY: `CopyErrorData` made the pointer, and its context outlives the unwinding.
-        unsafe { (*self.0).sqlerrcode }
+    pub fn sqlstate(&self) -> String {
+        // SAFETY: `CopyErrorData` made the pointer, and the type's rule keeps it live.
+        let code = unsafe { (*self.0).sqlerrcode };
+        // The code holds six bits for each character, the first one lowest.
+        (0..5).map(|place| char::from(b'0' + (code >> (6 * place) & 0x3F) as u8)).collect()
+    }
+
+    pub fn message(&self) -> String {
+        // SAFETY: as in `sqlstate`, and the field is null or a C string.
+        unsafe { rust_string((*self.0).message) }.unwrap_or_default()
     }
 
     /// Unwinds to the nearest [`boundary`], which raises the error again.
@@ -52,18 +65,24 @@ pub fn boundary<R>(body: impl FnOnce() -> R) -> R {
 fn raise(payload: Box<dyn std::any::Any + Send>) -> ! {
     let error = match payload.downcast::<ServerError>() {
         Ok(error) => error.0,
-        // SAFETY: the caller is a function called by PostgreSQL, and holds nothing that needs dropping.
-        Err(other) => unsafe {
-            pgrx_extern_c_guard(|| {
-                if other.is::<OutOfMemory>() {
-                    ereport!(ERROR, PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "out of memory");
-                }
-                resume_unwind(other)
-            })
-        },
+        Err(other) if is_out_of_memory(&*other) => {
+            drop(other);
+            // SAFETY: the caller is a function called by PostgreSQL, and holds nothing that needs dropping.
+            unsafe { allocator::raise_out_of_memory() }
+        }
+        // SAFETY: as above.
+        Err(other) => unsafe { pgrx_extern_c_guard(|| resume_unwind(other)) },
     };
     // SAFETY: as above, and the error data is a complete copy.
     unsafe { ReThrowError(error) }
+}
+
+/// pgrx would need memory to raise such an error again.
+fn is_out_of_memory(payload: &(dyn std::any::Any + Send)) -> bool {
+    match payload.downcast_ref() {
+        Some(CaughtError::PostgresError(error)) => error.sql_error_code() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY,
+        _ => payload.is::<OutOfMemory>(),
+    }
 }
 
 /// Makes a raw server call, and returns its error if it raises one. The caller must resume it or roll back.
@@ -103,9 +122,10 @@ pub unsafe fn protect<R>(call: impl FnOnce() -> R) -> R {
     unsafe { try_protect(call) }.unwrap_or_else(|error| error.resume())
 }
 
-/// `CHECK_FOR_INTERRUPTS()`. Cheap enough for every row.
+/// `CHECK_FOR_INTERRUPTS()`, and the place where a lack of memory becomes an error. Cheap enough for every row.
 #[inline]
 pub fn check_interrupts() {
+    allocator::check_exhaustion();
     // SAFETY: a signal handler sets the flag, hence the volatile read. The closure holds nothing.
     unsafe {
         if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {

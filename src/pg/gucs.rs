@@ -81,6 +81,14 @@ pub fn define() {
     unsafe { pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
 }
 
+/// Changes a setting until the current subtransaction or GUC nest level ends, as a function's SET clause does.
+pub fn set_for_nest_level(name: &CStr, value: &CStr) {
+    let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+    let action = pg_sys::GucAction::GUC_ACTION_SAVE;
+    // SAFETY: both are C strings, which the server copies.
+    unsafe { pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, true, 0, false) };
+}
+
 fn rule_names(list: &str) -> impl Iterator<Item = String> {
     list.split(',').map(|name| name.trim().trim_matches('"').to_lowercase()).filter(|name| !name.is_empty())
 }

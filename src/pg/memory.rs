@@ -4,6 +4,16 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, MemoryContext};
 
+/// Runs `body` with `context` as the current one. If it unwinds, the error handler that ends that switches back.
+pub fn in_context<R>(context: MemoryContext, body: impl FnOnce() -> R) -> R {
+    // SAFETY: the backend's only thread swaps the global.
+    let switch_to = |context| unsafe { (&raw mut pg_sys::CurrentMemoryContext).replace(context) };
+    let outer = switch_to(context);
+    let result = body();
+    switch_to(outer);
+    result
+}
+
 /// An empty context of the default sizes, below the current one.
 pub fn new_context(name: &'static CStr) -> MemoryContext {
     let (least, first_block, largest_block) = (0, 8 << 10, 8 << 20);

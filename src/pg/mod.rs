@@ -1,9 +1,12 @@
 //! Everything that touches PostgreSQL, and so all unsafe code.
 
+mod allocator;
 mod carrier;
 mod compat;
 mod counters;
+mod cursor;
 mod deparse;
+mod error_copies;
 mod estimates;
 mod expr_facts;
 mod fields;
@@ -14,13 +17,16 @@ mod hooks;
 mod lift;
 mod lower;
 mod memory;
+mod next_planner;
 mod node;
 mod pipeline;
 mod plan_cost;
+mod plan_tree;
 mod planner;
 mod precheck;
 mod relation;
 mod scan;
+mod setback;
 mod subtransaction;
 mod survey;
 mod temp_file;
@@ -36,6 +42,8 @@ mod walk;
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn _PG_init() {
     guard::boundary(|| {
+        error_copies::set_memory_aside();
+        allocator::show_as_memory_context();
         functions::status::note_how_loaded();
         gucs::define();
         scan::register_nodes();

@@ -204,12 +204,13 @@ macro_rules! tagged {
 tagged! {
     // Parse trees
     Aggref T_Aggref, Alias T_Alias, ArrayCoerceExpr T_ArrayCoerceExpr, ArrayExpr T_ArrayExpr, BoolExpr T_BoolExpr,
-    BooleanTest T_BooleanTest, CaseExpr T_CaseExpr, CaseWhen T_CaseWhen, CoalesceExpr T_CoalesceExpr, CoerceViaIO T_CoerceViaIO,
+    BooleanTest T_BooleanTest, CaseExpr T_CaseExpr, CoalesceExpr T_CoalesceExpr, CoerceViaIO T_CoerceViaIO,
     CollateExpr T_CollateExpr, CommonTableExpr T_CommonTableExpr, Const T_Const, FromExpr T_FromExpr,
     FuncExpr T_FuncExpr, GroupingFunc T_GroupingFunc, JoinExpr T_JoinExpr, List T_List, MinMaxExpr T_MinMaxExpr,
     NullTest T_NullTest, OpExpr T_OpExpr, Param T_Param, Query T_Query, RangeTblEntry T_RangeTblEntry,
     RangeTblRef T_RangeTblRef, RelabelType T_RelabelType, ScalarArrayOpExpr T_ScalarArrayOpExpr,
     SetOperationStmt T_SetOperationStmt, SortGroupClause T_SortGroupClause, SubLink T_SubLink,
+    SubscriptingRef T_SubscriptingRef,
     TargetEntry T_TargetEntry, Var T_Var, WindowClause T_WindowClause, WindowFunc T_WindowFunc,
     // Paths
     AppendPath T_AppendPath, CustomPath T_CustomPath, GatherMergePath T_GatherMergePath, GatherPath T_GatherPath,

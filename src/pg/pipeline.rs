@@ -7,11 +7,13 @@ use pgrx::pg_sys::Query;
 use super::counters::joins_considered;
 use super::guard::check_recursion;
 use super::lift::{Lifted, lift};
-use super::lower::{Purpose, edited};
+use super::lower::{Purpose, edited, spell_out_ctes};
+use super::next_planner::Request;
 use super::node::Node;
+use super::setback::Setback;
 use super::survey::Survey;
 use super::templates::Templates;
-use super::trial::{Request, TrialPlan};
+use super::trial::TrialPlan;
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::Plan;
 use crate::optimizer::report::Report;
@@ -40,6 +42,15 @@ pub struct Finished {
     source: Node<Query>,
 }
 
+impl Finished {
+    /// A new copy of the query after the step, as it is handed on.
+    fn query(&self, templates: &Templates, purpose: Purpose) -> Result<Node<Query>, Setback> {
+        let query = edited(self.source, &self.step.edits, templates, purpose)?;
+        spell_out_ctes(query, purpose)?;
+        Ok(query)
+    }
+}
+
 pub struct Optimized {
     /// All but the last.
     pub steps: Vec<Step>,
@@ -55,30 +66,29 @@ impl Optimized {
     }
 
     /// A new copy of the final query.
-    pub fn query(&self, purpose: Purpose) -> Option<Node<Query>> {
-        edited(self.finished.source, &self.finished.step.edits, &self.templates, purpose)
+    pub fn query(&self, purpose: Purpose) -> Result<Node<Query>, Setback> {
+        self.finished.query(&self.templates, purpose)
     }
 }
 
-/// `None` if the statement is too large, or holds something that we do not understand.
 pub fn optimize(
     query: Node<Query>,
     survey: Survey,
     settings: &Settings,
     request: Request,
     purpose: Purpose,
-) -> Option<Optimized> {
+) -> Result<Optimized, Setback> {
     let mut templates = Templates::default();
     let (mut query, mut lifted) = (query, Rc::new(lift(survey, &mut templates)?));
     let mut steps = Vec::new();
     for _ in 0..SETTLING_ROUNDS {
-        let mut session = Session::new(settings, &check_recursion);
+        let mut session = new_session(settings, request);
         let edits = settle_ctes(&lifted.plan, &mut session);
         let step = Step { lifted: lifted.clone(), report: session.report, edits };
         let is_settled = step.edits.is_empty();
         if !is_settled {
             query = edited(query, &step.edits, &templates, purpose)?;
-            lifted = Rc::new(lift(Survey::of(query)?, &mut templates)?);
+            lifted = lift_again(query, &mut templates)?;
         }
         steps.push(step);
         if is_settled {
@@ -86,24 +96,37 @@ pub fn optimize(
         }
     }
 
+    let (tried, effort, broken) = (Vec::new(), 0.0, None);
     let mut oracle =
-        Oracle { query, lifted: lifted.clone(), templates, settings, request, purpose, tried: Vec::new(), effort: 0.0 };
-    let mut session = Session::new(settings, &check_recursion);
+        Oracle { query, lifted: lifted.clone(), templates, settings, request, purpose, tried, effort, broken };
+    let mut session = new_session(settings, request);
     let has_choices = lifted.survey.blocks.len() > 1;
     let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
     let (mut finished, mut plan) = oracle.conclude(&edits)?;
     steps.push(Step { lifted, report: session.report, edits });
 
-    let mut session = Session::new(settings, &check_recursion);
+    let mut session = new_session(settings, request);
     let offers = early_cuts::offers(&finished.plan, &mut session);
     if !offers.is_empty() {
-        plan.into_iter().for_each(TrialPlan::discard);
+        drop(plan);
         (oracle.query, oracle.lifted) = (finished.source, finished.step.lifted);
         let edits = early_cuts::choose(offers, &mut oracle, &mut session);
         (finished, plan) = oracle.conclude(&edits)?;
         steps.push(Step { lifted: oracle.lifted, report: session.report, edits });
     }
-    Some(Optimized { steps, finished, templates: oracle.templates, plan })
+    Ok(Optimized { steps, finished, templates: oracle.templates, plan })
+}
+
+fn new_session(settings: &Settings, request: Request) -> Session<'_> {
+    Session { explains: request.is_traced, ..Session::new(settings, &check_recursion) }
+}
+
+/// Edits may make a query too large, but never put anything into it that we do not model.
+fn lift_again(edited: Node<Query>, templates: &mut Templates) -> Result<Rc<Lifted>, Setback> {
+    match lift(Survey::of(edited).ok_or(Setback::TooLarge)?, templates) {
+        Err(Setback::Unsupported(what)) => Err(Setback::Broken(format!("an edit made {what}"))),
+        lifted => lifted.map(Rc::new),
+    }
 }
 
 /// Prices edits by planning the query with them.
@@ -118,48 +141,54 @@ struct Oracle<'a> {
     /// The trials that could still win. The first is the query as it is.
     tried: Vec<(Vec<Edit>, Finished, TrialPlan)>,
     effort: f64,
+    /// The first internal failure of a trial. The search only learns that the trial has no cost.
+    broken: Option<Setback>,
 }
 
 impl Oracle<'_> {
     /// The query with the chosen edits, and its plan if a trial has made it. The other trials are freed.
-    fn conclude(&mut self, chosen: &[Edit]) -> Option<(Finished, Option<TrialPlan>)> {
-        let winner =
-            self.tried.iter().position(|(tried, ..)| tried == chosen).map(|index| self.tried.swap_remove(index));
-        self.tried.drain(..).for_each(|(.., plan)| plan.discard());
+    fn conclude(&mut self, chosen: &[Edit]) -> Result<(Finished, Option<TrialPlan>), Setback> {
+        self.broken.take().map_or(Ok(()), Err)?;
+        let winner = self.tried.drain(..).find(|(tried, ..)| tried == chosen);
         match winner {
-            Some((_, finished, plan)) => Some((finished, Some(plan))),
-            None => Some((self.finish(chosen)?, None)),
+            Some((_, finished, plan)) => Ok((finished, Some(plan))),
+            None => Ok((self.finish(chosen)?, None)),
         }
     }
 
-    fn finish(&mut self, choices: &[Edit]) -> Option<Finished> {
+    fn finish(&mut self, choices: &[Edit]) -> Result<Finished, Setback> {
         let (mut source, mut lifted) = (self.query, self.lifted.clone());
         if !choices.is_empty() {
             source = edited(source, choices, &self.templates, self.purpose)?;
-            lifted = Rc::new(lift(Survey::of(source)?, &mut self.templates)?);
+            lifted = lift_again(source, &mut self.templates)?;
         }
-        let mut session = Session::new(self.settings, &check_recursion);
+        let mut session = new_session(self.settings, self.request);
         let (plan, edits) = push_down(&lifted.plan, &mut session);
-        Some(Finished { step: Step { lifted, report: session.report, edits }, plan, source })
+        Ok(Finished { step: Step { lifted, report: session.report, edits }, plan, source })
+    }
+
+    fn try_edits(&mut self, edits: &[Edit]) -> Result<f64, Setback> {
+        let finished = self.finish(edits)?;
+        let joins_before = joins_considered();
+        let plan = TrialPlan::new(self.request, || finished.query(&self.templates, self.purpose))?;
+        self.effort = self.effort.max((joins_considered() - joins_before) as f64 * JOIN_EFFORT);
+        let cost = plan.cost;
+        if self.tried.first().is_none_or(|(.., first)| cost < first.cost) {
+            self.tried.push((edits.to_vec(), finished, plan));
+        }
+        Ok(cost)
     }
 }
 
 impl CostOracle for Oracle<'_> {
     fn cost(&mut self, edits: &[Edit]) -> Option<f64> {
-        if self.lifted.folds_user_function {
-            return None;
+        match self.try_edits(edits) {
+            Err(broken @ Setback::Broken(_)) => {
+                self.broken.get_or_insert(broken);
+                None
+            }
+            cost => cost.ok(),
         }
-        let finished = self.finish(edits)?;
-        let joins_before = joins_considered();
-        let plan =
-            self.request.try_plan(|| edited(finished.source, &finished.step.edits, &self.templates, self.purpose))?;
-        self.effort = self.effort.max((joins_considered() - joins_before) as f64 * JOIN_EFFORT);
-        let cost = plan.cost;
-        match self.tried.first() {
-            Some((.., first)) if cost >= first.cost => plan.discard(),
-            _ => self.tried.push((edits.to_vec(), finished, plan)),
-        }
-        Some(cost)
     }
 
     fn effort(&self) -> f64 {

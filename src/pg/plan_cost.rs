@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, RangeTblEntry, TargetEntry};
+use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, TargetEntry};
 
 use super::compat::parse::total_cost;
 use super::node::{Node, cells, members};
+use super::plan_tree::{children, scanned_table};
 
 /// A stored row's header and length.
 const ROW_OVERHEAD_BYTES: f64 = 24.0;
@@ -18,9 +19,10 @@ const UNFORESEEN_LOOPS: f64 = 3.0;
 
 /// PostgreSQL's own, corrected for what favours a stored CTE over copies. It charges nothing for writing and reading a
 /// CTE that does not fit in memory, and charges each scan of a table as if it were the first.
-pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
-    // SAFETY: a finished statement has a tree, and lists subplans or nulls.
-    let (top, subplans) = unsafe { (Node::from_ptr(statement.planTree)?, cells(statement.subplans)) };
+pub fn of(statement: Node<PlannedStmt>) -> f64 {
+    let Some(top) = statement.top() else { return 0.0 };
+    // SAFETY: a finished statement lists subplans or nulls.
+    let subplans = unsafe { cells(statement.subplans) };
     // SAFETY: as above.
     let subplan = |index: usize| unsafe { Node::<Plan>::from_ptr(subplans.get(index)?.ptr_value.cast()) };
     let mut pending: Vec<_> = (0..subplans.len()).filter_map(subplan).chain([top]).collect();
@@ -28,7 +30,8 @@ pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
     let (mut scanned, mut saved, mut at_risk) = (HashSet::new(), 0.0, 0.0);
     while let Some(plan) = pending.pop() {
         at_risk += repeated_work(plan).unwrap_or(0.0);
-        if let Some(table) = scanned_table(statement, plan).filter(|&table| !scanned.insert(table)) {
+        let table = scanned_table(statement, plan).filter(|_| plan.is::<pg_sys::SeqScan>());
+        if let Some(table) = table.filter(|&table| !scanned.insert(table)) {
             saved += saving_on_second_scan(table);
         }
         if let Some(reader) = plan.cast::<pg_sys::CteScan>() {
@@ -37,7 +40,7 @@ pub fn of(statement: Node<PlannedStmt>) -> Option<f64> {
         pending.extend(children(plan));
     }
     let spills = readers.into_iter().filter_map(|(cte, readers)| Some(spill_cost(subplan(cte)?) * (1.0 + readers)));
-    Some(total_cost(top) + spills.sum::<f64>() + at_risk - saved.min(MOST_SAVED * top.total_cost))
+    total_cost(top) + spills.sum::<f64>() + at_risk - saved.min(MOST_SAVED * top.total_cost)
 }
 
 /// What a loop that computes its whole inner side for each outer row would add, were its few outer rows a few more.
@@ -46,12 +49,6 @@ fn repeated_work(plan: Node<Plan>) -> Option<f64> {
     // SAFETY: a join has both sides.
     let inner = unsafe { Node::from_ptr(join.join.plan.righttree) }?;
     (inner.type_ != NodeTag::T_Material).then_some(UNFORESEEN_LOOPS * inner.total_cost)
-}
-
-fn scanned_table(statement: Node<PlannedStmt>, plan: Node<Plan>) -> Option<Oid> {
-    let index = plan.cast::<pg_sys::SeqScan>()?.scan.scanrelid as usize - 1;
-    // SAFETY: the list holds range table entries.
-    unsafe { Some(Node::<RangeTblEntry>::from_ptr(cells(statement.rtable).get(index)?.ptr_value.cast())?.relid) }
 }
 
 fn saving_on_second_scan(table: Oid) -> f64 {
@@ -73,19 +70,5 @@ fn spill_cost(producer: Node<Plan>) -> f64 {
         let bytes = producer.plan_rows * (f64::from((producer.plan_width - unused).max(0)) + ROW_OVERHEAD_BYTES);
         let spills = bytes > f64::from(pg_sys::work_mem) * 1024.0;
         if spills { bytes / f64::from(pg_sys::BLCKSZ) * pg_sys::seq_page_cost } else { 0.0 }
-    }
-}
-
-fn children(plan: Node<Plan>) -> Vec<Node<Plan>> {
-    // SAFETY: each arm reads the type that the tag names. All of these fields hold plans or nulls.
-    unsafe {
-        let (others, single) = match plan.type_ {
-            NodeTag::T_Append => ((*plan.as_ptr::<pg_sys::Append>()).appendplans, plan.lefttree),
-            NodeTag::T_MergeAppend => ((*plan.as_ptr::<pg_sys::MergeAppend>()).mergeplans, plan.lefttree),
-            NodeTag::T_CustomScan => ((*plan.as_ptr::<pg_sys::CustomScan>()).custom_plans, plan.lefttree),
-            NodeTag::T_SubqueryScan => (std::ptr::null_mut(), (*plan.as_ptr::<pg_sys::SubqueryScan>()).subplan),
-            _ => (std::ptr::null_mut(), plan.lefttree),
-        };
-        members(others).chain(Node::from_ptr(single)).chain(Node::from_ptr(plan.righttree)).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, Aggref, Const, Query, RTEKind, RangeTblEntry, Var, WindowFunc};
 
+use super::carrier;
 use super::node::{Node, members};
 use super::survey::{Block, Survey, mix};
 use super::templates::constant_hash;
@@ -27,8 +28,10 @@ pub fn is_worth_lifting(survey: &Survey, settings: &Settings) -> bool {
                 || block.query.commandType != pg_sys::CmdType::CMD_SELECT
         })
     };
-    settings.partition_topn && survey.blocks.iter().any(ranks)
-        || settings.cte_reuse && (survey.blocks.iter().any(is_stored) || may_have_repeats(survey))
+    let has_candidate = settings.partition_topn && survey.blocks.iter().any(ranks)
+        || settings.cte_reuse && (survey.blocks.iter().any(is_stored) || may_have_repeats(survey));
+    // A later hook may plan parts of our query through us again. New edits would not respect the old decisions.
+    has_candidate && !survey.blocks.iter().any(|block| carrier::has_topn(block.query))
 }
 
 fn ranks(block: &Block) -> bool {

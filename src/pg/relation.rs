@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
-use super::compat::parse::has_valid_not_null;
+use super::compat::parse::{has_valid_not_null, lists_virtual_column};
 use super::guard::protect;
 use super::node::{Node, cells};
 
@@ -55,6 +55,11 @@ pub fn is_virtual(table: Node<RangeTblEntry>, column: i16) -> bool {
     table.rtekind == RTEKind::RTE_RELATION
         && column > 0
         && unsafe { pg_sys::get_attgenerated(table.relid, column) } as u8 == b'v'
+}
+
+pub fn has_virtual_columns(table: Oid) -> bool {
+    // SAFETY: the table is locked, and its descriptor is read before it is closed.
+    unsafe { lists_virtual_column((*pgrx::PgRelation::open(table)).rd_att) }
 }
 
 /// Whether a constraint keeps NULL out of the column, in every table that the entry reads.

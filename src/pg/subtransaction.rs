@@ -2,32 +2,39 @@
 
 use pgrx::pg_sys;
 
-use super::guard::try_protect;
+use super::guard::{ServerError, boundary, try_protect};
 
 /// Errors of these classes are about the session and not about the call: a rollback, resources, a lock that could not
 /// be had, a cancel, the system.
-const FATEFUL_CLASSES: [&[u8; 2]; 5] = [b"40", b"53", b"55", b"57", b"58"];
+const SESSION_ERROR_CLASSES: [&str; 5] = ["40", "53", "55", "57", "58"];
 
-/// Whether [`attempt`] can run anything. A parallel operation cannot start a subtransaction.
+/// Whether a subtransaction can start. In a parallel operation it cannot.
 pub fn is_possible() -> bool {
     // SAFETY: it only reads the transaction's state.
     !unsafe { pg_sys::IsInParallelMode() }
 }
 
-/// The result of `call`, or `None` if it raised an error or could not be tried. It runs in the current memory context.
+/// The result of `call`, or `None` if it raised an error or could not be tried.
 ///
 /// # Safety
 /// As for [`try_protect`].
 pub unsafe fn attempt<R>(call: impl FnOnce() -> R) -> Option<R> {
-    if !is_possible() {
-        return None;
-    }
+    // SAFETY: the caller's promise.
+    is_possible().then(|| unsafe { run(&[], call) }.ok()).flatten()
+}
+
+/// Runs `call` in a subtransaction and in the current memory context, and returns its error. An error about the
+/// session is passed on instead, unless its SQLSTATE is `tolerated`.
+///
+/// # Safety
+/// As for [`try_protect`].
+pub unsafe fn run<R>(tolerated: &[&str], call: impl FnOnce() -> R) -> Result<R, ServerError> {
     // SAFETY: the subtransaction is ended on both ways out, and the caller's context and owner are put back.
     let outcome = unsafe {
         let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = memory;
-        let outcome = try_protect(call);
+        let outcome = try_protect(|| boundary(call));
         match outcome {
             Ok(_) => pg_sys::ReleaseCurrentSubTransaction(),
             Err(_) => pg_sys::RollbackAndReleaseCurrentSubTransaction(),
@@ -35,10 +42,9 @@ pub unsafe fn attempt<R>(call: impl FnOnce() -> R) -> Option<R> {
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);
         outcome
     };
-    // An SQLSTATE holds six bits for each character, the first one lowest.
-    let class = |code: i32| [0, 6].map(|shift| b'0' + ((code >> shift) & 0x3F) as u8);
-    match outcome {
-        Err(error) if FATEFUL_CLASSES.contains(&&class(error.sqlstate())) => error.resume(),
-        _ => outcome.ok(),
-    }
+    outcome.map_err(|error| {
+        let sqlstate = error.sqlstate();
+        let is_about_session = SESSION_ERROR_CLASSES.iter().any(|class| sqlstate.starts_with(class));
+        if is_about_session && !tolerated.contains(&sqlstate.as_str()) { error.resume() } else { error }
+    })
 }

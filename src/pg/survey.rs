@@ -119,8 +119,4 @@ impl Survey {
     pub fn has_several_items(&self) -> bool {
         self.blocks.len() > 1 || self.blocks.iter().any(|block| block.query.range_table().len() > 1)
     }
-
-    pub fn has_stored_ctes(&self) -> bool {
-        self.blocks.iter().any(|block| block.references > 1)
-    }
 }

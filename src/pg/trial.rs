@@ -1,75 +1,108 @@
-//! Trial plans: made by PostgreSQL's own planner, unseen by other hooks, and harmless if they fail.
+//! Trial plans. One is harmless if it fails, waits for no lock, and leaves none behind unless it is the plan that runs.
 
-use std::ffi::{c_char, c_int};
+use std::mem::ManuallyDrop;
 
-use pgrx::pg_sys::{self, MemoryContext, ParamListInfo, PlannedStmt, Query};
+use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query, ResourceOwner, ResourceReleasePhase};
 
-use super::memory::new_context;
+use super::guard::check_interrupts;
+use super::memory::{in_context, new_context};
+use super::next_planner::Request;
 use super::node::Node;
+use super::setback::Setback;
 use super::trace::{self, TopNNote};
-use super::{plan_cost, subtransaction};
+use super::{gucs, plan_cost, subtransaction};
 
-unsafe extern "C-unwind" {
-    pub fn standard_planner(
-        query: *mut Query,
-        text: *const c_char,
-        options: c_int,
-        values: ParamListInfo,
-    ) -> *mut PlannedStmt;
-}
+/// `lock_not_available` and `deadlock_detected`. A trial may reach partitions that the final plan never needs.
+const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
 
-/// The planner's arguments, apart from the query. They stay valid while the statement is planned.
-#[derive(Clone, Copy)]
-pub struct Request {
-    pub text: *const c_char,
-    pub options: c_int,
-    pub values: ParamListInfo,
-    /// Whether trials record what the path hooks did.
-    pub is_traced: bool,
-}
-
-/// A plan in a memory context of its own, below the one that was current.
+/// A plan with a memory context and a resource owner of its own, below those that were current. Dropping it frees the
+/// plan and releases the locks that planning took.
 pub struct TrialPlan {
-    pub statement: Node<PlannedStmt>,
+    statement: Node<PlannedStmt>,
     pub cost: f64,
     pub notes: Vec<TopNNote>,
     memory: MemoryContext,
+    locks: ResourceOwner,
 }
 
-impl Request {
-    /// Plans the query that `make` returns, or gives `None` if that raises an error. `make` runs in the plan's context.
-    pub fn try_plan(self, make: impl FnOnce() -> Option<Node<Query>>) -> Option<TrialPlan> {
-        // SAFETY: the new context is current only until it is switched back below. If unwinding skips that, the error
-        // handler that ends it switches to a context of its own. The closure given to `attempt` holds nothing.
-        unsafe {
-            let (outer, memory) = (pg_sys::CurrentMemoryContext, new_context(c"pg_winnow trial plan"));
-            pg_sys::CurrentMemoryContext = memory;
-            let (statement, notes) = trace::with_notes(self.is_traced, || {
-                let query = make()?;
-                Node::from_ptr(subtransaction::attempt(|| {
-                    standard_planner(query.as_ptr(), self.text, self.options, self.values)
-                })?)
-            });
-            pg_sys::CurrentMemoryContext = outer;
-            let plan = statement
-                .and_then(|statement| Some(TrialPlan { statement, cost: plan_cost::of(statement)?, notes, memory }));
-            if plan.is_none() {
-                pg_sys::MemoryContextDelete(memory);
+impl TrialPlan {
+    /// Plans the query that `make` returns. `make` runs in the plan's memory context.
+    pub fn new(request: Request, make: impl FnOnce() -> Result<Node<Query>, Setback>) -> Result<Self, Setback> {
+        if !subtransaction::is_possible() {
+            return Err(Setback::Unsupported("a choice to make during a parallel operation"));
+        }
+        let memory = new_context(c"pg_winnow trial plan");
+        let (planned, notes) =
+            trace::with_notes(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
+        match planned {
+            Ok((statement, locks)) => Ok(Self { statement, cost: plan_cost::of(statement), notes, memory, locks }),
+            Err(setback) => {
+                // SAFETY: a setback owns its text, and nothing else outside the context points into it.
+                unsafe { pg_sys::MemoryContextDelete(memory) };
+                Err(setback)
             }
-            plan
+        }
+    }
+
+    /// Looks at the plan, which must not be kept.
+    pub fn inspect<R>(&self, look: impl FnOnce(Node<PlannedStmt>) -> R) -> R {
+        look(self.statement)
+    }
+
+    /// Makes it the plan of `query`, whose transaction keeps its locks.
+    pub fn adopt(mut self, query: Node<Query>) -> Node<PlannedStmt> {
+        self.notes = Vec::new();
+        let plan = ManuallyDrop::new(self);
+        plan.end_owner(true);
+        plan.statement.edit(|statement| statement.queryId = query.queryId);
+        plan.statement
+    }
+
+    /// Passes the locks to the owner's parent, or releases them. Call it once.
+    fn end_owner(&self, keeps_locks: bool) {
+        use ResourceReleasePhase::{
+            RESOURCE_RELEASE_AFTER_LOCKS, RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS,
+        };
+        // SAFETY: the owner is live and not current, and it is released in the three phases before it is deleted.
+        unsafe {
+            for phase in [RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS, RESOURCE_RELEASE_AFTER_LOCKS] {
+                pg_sys::ResourceOwnerRelease(self.locks, phase, keeps_locks, false);
+            }
+            pg_sys::ResourceOwnerDelete(self.locks);
         }
     }
 }
 
-impl TrialPlan {
-    pub fn can_run_backward(&self) -> bool {
-        // SAFETY: the plan is finished and alive.
-        unsafe { pg_sys::ExecSupportsBackwardScan(self.statement.planTree) }
+impl Drop for TrialPlan {
+    fn drop(&mut self) {
+        // After an error, the abort frees both along with their parents.
+        if !std::thread::panicking() {
+            self.end_owner(false);
+            // SAFETY: nothing outside the context points into it.
+            unsafe { pg_sys::MemoryContextDelete(self.memory) };
+        }
     }
+}
 
-    /// Frees the plan. One that is dropped instead lives as long as the context that it was made under.
-    pub fn discard(self) {
-        // SAFETY: nothing outside the context points into it.
-        unsafe { pg_sys::MemoryContextDelete(self.memory) }
+/// The plan, and the resource owner that holds its locks.
+fn plan_without_waiting(request: Request, query: Node<Query>) -> Result<(Node<PlannedStmt>, ResourceOwner), Setback> {
+    // pg_stat_statements counts no planning of a query without an id.
+    query.edit(|query| query.queryId = 0);
+    // SAFETY: the closure makes no raw call. The new owner starts as a child of the subtransaction's, whose abort
+    // releases it, and moves to the caller's only once nothing can fail. The end of the subtransaction restores the
+    // current owner and the setting.
+    unsafe {
+        let caller = pg_sys::CurrentResourceOwner;
+        Ok(subtransaction::run(LOCK_ERRORS, || {
+            let locks = pg_sys::ResourceOwnerCreate(pg_sys::CurrentResourceOwner, c"pg_winnow trial plan".as_ptr());
+            pg_sys::CurrentResourceOwner = locks;
+            // The shortest that there is: zero would mean no limit.
+            gucs::set_for_nest_level(c"lock_timeout", c"1ms");
+            let statement = request.plan(query);
+            // The timeout may have fired just as a lock was granted.
+            check_interrupts();
+            pg_sys::ResourceOwnerNewParent(locks, caller);
+            (statement, locks)
+        })?)
     }
 }

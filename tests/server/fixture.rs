@@ -63,13 +63,14 @@ impl Database {
 }
 
 /// One way of running each of our nodes under `winnow.force`.
-pub const NODES: [Feature; 3] = [Feature::HashTopN, Feature::IndexTopN, Feature::KeyedScan];
+pub const NODES: [Feature; 4] = [Feature::HashTopN, Feature::IndexTopN, Feature::KeyedScan, Feature::SortedTopN];
 
 /// A query that uses `node`, with `condition` tested below it.
 pub fn query_using(node: Feature, condition: &str) -> String {
     match node {
         Feature::HashTopN | Feature::PartialTopN => top_two(&format!("heap WHERE {condition}")),
         Feature::IndexTopN => top_two(&format!("sorted WHERE {condition}")),
+        Feature::SortedTopN => top_two(&format!("heap WHERE {condition}")).replace("SELECT id,", "SELECT 10 / id, id,"),
         Feature::SharedScan | Feature::KeyedScan => format!(
             "WITH c AS MATERIALIZED (SELECT id, g, v, note FROM heap WHERE {condition})
              SELECT a.id, (SELECT max(b.note) FROM c b WHERE b.v = a.id) AS found FROM c a WHERE a.id <= 20"

@@ -1,17 +1,15 @@
 //! Living with other extensions and other parts of PostgreSQL.
 
-use winnow_tests::cluster::{Cluster, compile_module};
+use winnow_tests::cluster::Cluster;
 use winnow_tests::mode::Mode;
 use winnow_tests::plan::{Feature, Plan};
-use winnow_tests::project_path;
 
 use crate::fixture::*;
-use crate::loading::NOT_PRELOADED;
 
 /// Costly enough for trial plans, one of which wins: the reader with the filter can use the index.
-const TRIED: &str =
+pub const TRIED: &str =
     "WITH c AS (SELECT * FROM sorted) SELECT count(*) FROM c a JOIN c b USING (g, v) WHERE a.g = 1 AND a.v = 5";
-const ROWS_FOR_TRIALS: usize = 100_000;
+pub const ROWS_FOR_TRIALS: usize = 100_000;
 
 #[test]
 fn pg_stat_statements_keeps_one_entry_and_counts_no_trial_plan() {
@@ -35,32 +33,13 @@ fn pg_stat_statements_keeps_one_entry_and_counts_no_trial_plan() {
 }
 
 #[test]
-fn another_planner_hook_runs_whether_loaded_before_or_after() {
-    let library = format!("{}/other_hooks.so", NOT_PRELOADED.host);
-    compile_module(&project_path("tests/server/other_hooks.c"), library.as_ref());
-    NOT_PRELOADED.create_plain_database("other_hooks").run(&tables(ROWS_FOR_TRIALS));
-    for [first, second] in [[&*library, "pg_winnow"], ["pg_winnow", &*library]] {
-        let mut session = NOT_PRELOADED.connect("other_hooks");
-        session.run(&format!("LOAD '{first}'; LOAD '{second}'"));
-        for query in ["SELECT count(*) FROM heap", TRIED, &top_two("heap")] {
-            session.run(query);
-            let notices = session.notices();
-            let calls = |hook| notices.iter().filter(|notice| notice.message() == hook).count();
-            assert_eq!(calls("planner"), 1, "{first} first: {query}");
-            assert!(calls("rel paths") > 0 && calls("upper paths") > 0, "{first} first: {query}");
-        }
-        assert_nodes_work(&mut session);
-    }
-}
-
-#[test]
 fn auto_explain_logs_each_query_once_with_our_nodes() {
     let mut session = Database::with_tables("").connect(Mode::Forced);
     session.run("LOAD 'auto_explain'");
     for setting in ["level = notice", "min_duration = 0", "analyze = on", "verbose = on", "nested_statements = on"] {
         session.run(&format!("SET auto_explain.log_{setting}"));
     }
-    for (node, name) in NODES.into_iter().zip(["PartitionTopN", "PartitionTopN", "SharedCteScan"]) {
+    for (node, name) in NODES.into_iter().zip(["PartitionTopN", "PartitionTopN", "SharedCteScan", "PartitionTopN"]) {
         session.run(&query_using(node, "true"));
         let notices = session.notices();
         assert!(matches!(&notices[..], [plan] if plan.message().contains(name)), "{notices:?}");

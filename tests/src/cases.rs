@@ -14,6 +14,8 @@ struct Case {
     name: String,
     statements: Vec<String>,
     ordered: bool,
+    /// The oldest major version that can run it.
+    needs: u32,
     /// Each node, and whether the plan must use it or must avoid it.
     marks: Vec<(String, bool)>,
 }
@@ -33,6 +35,7 @@ impl Case {
             name: title.split(':').next().unwrap_or(title).to_owned(),
             statements: STATEMENT_END.split(&body).map(str::trim).filter(|s| !s.is_empty()).map(Into::into).collect(),
             ordered: comments.iter().any(|comment| comment.starts_with("-- compare: ordered")),
+            needs: comments.iter().find_map(|comment| comment.strip_prefix("-- needs: ")?.parse().ok()).unwrap_or(0),
             marks: comments.iter().filter_map(mark).collect(),
         }
     }
@@ -94,13 +97,15 @@ pub fn run(filter: &Regex) -> bool {
     let icu = Regex::new(r"\(provider = icu[^)]*\)").expect("a valid pattern");
     let has_icu =
         cluster.connect("postgres").try_run("CREATE COLLATION probe (provider = icu, locale = 'und')").is_ok();
+    let major = cluster.connect("postgres").text("SELECT current_setting('server_version_num')::int / 10000");
+    let major: u32 = major.parse().expect("a number");
     if !has_icu {
         println!("this server lacks ICU, so the cases' ICU collations are copies of \"C\"");
     }
     for (file, text) in sql_files("tests/cases") {
         let text = if has_icu { text } else { icu.replace_all(&text, "FROM \"C\"").into_owned() };
         let (setup, mut cases) = parse(&text);
-        cases.retain(|case| filter.is_match(&format!("{file}/{}", case.name)));
+        cases.retain(|case| case.needs <= major && filter.is_match(&format!("{file}/{}", case.name)));
         if !cases.is_empty() {
             cluster.create_database(&file, setup);
         }
@@ -125,13 +130,14 @@ mod tests {
 
     #[test]
     fn a_file_splits_into_setup_and_marked_cases() {
-        let (setup, cases) =
-            parse("SETUP;\n-- case one: why\n-- plan: avoids Node\n-- compare: ordered\nSELECT ';', 1;\nSELECT\n2; \n");
+        let (setup, cases) = parse(
+            "SETUP;\n-- case one: why\n-- plan: avoids Node\n-- compare: ordered\n-- needs: 17\nSELECT ';', 1;\nSELECT\n2; \n",
+        );
         assert_eq!(setup, "SETUP;");
         let statements = vec!["SELECT ';', 1".to_owned(), "SELECT\n2".to_owned()];
         assert_eq!(
             cases,
-            [Case { name: "one".into(), statements, ordered: true, marks: vec![("Node".into(), false)] }]
+            [Case { name: "one".into(), statements, ordered: true, needs: 17, marks: vec![("Node".into(), false)] }]
         );
     }
 }

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::project_path;
-use crate::session::Session;
+use crate::session::{FALLBACK, Session};
 
 /// `pgrx-config/with-cluster` keeps the cluster until its input closes, so it goes away however this process ends.
 pub struct Cluster {
@@ -78,10 +78,11 @@ impl Cluster {
         String::from_utf8_lossy(&log).into_owned()
     }
 
-    /// Prints what the log says of crashes, failed assertions and panics, and tells whether there were none.
+    /// Prints what the log says of crashes, failed assertions, panics and fallbacks, and tells whether there were none.
     #[must_use]
     pub fn report_crashes(&self) -> bool {
-        let signs = ["was terminated by signal", "Failed process was running", "TRAP:", "PANIC:", "panicked at"];
+        let signs =
+            ["was terminated by signal", "Failed process was running", "TRAP:", "PANIC:", "panicked at", FALLBACK];
         let log = self.log().replace("\n\t", " ");
         let lines = log.lines().filter(|line| signs.iter().any(|sign| line.contains(sign)));
         lines.take(12).inspect(|line| println!("{line}")).count() == 0

@@ -10,12 +10,14 @@ pub enum Feature {
     HashTopN,
     PartialTopN,
     IndexTopN,
+    SortedTopN,
     SharedScan,
     KeyedScan,
 }
 
 impl Feature {
-    pub const ALL: [Self; 5] = [Self::HashTopN, Self::PartialTopN, Self::IndexTopN, Self::SharedScan, Self::KeyedScan];
+    pub const ALL: [Self; 6] =
+        [Self::HashTopN, Self::PartialTopN, Self::IndexTopN, Self::SortedTopN, Self::SharedScan, Self::KeyedScan];
 
     pub fn is_shown_by(self, node: &Value) -> bool {
         let has = |label: &str, value: &str| node[label].as_str().is_some_and(|text| text.eq_ignore_ascii_case(value));
@@ -24,6 +26,7 @@ impl Feature {
             Self::HashTopN => provider("PartitionTopN") && has("Strategy", "hash"),
             Self::PartialTopN => provider("PartitionTopN") && has("Phase", "partial"),
             Self::IndexTopN => provider("PartitionTopN") && has("Strategy", "index"),
+            Self::SortedTopN => provider("PartitionTopN") && has("Strategy", "sorted"),
             Self::SharedScan => provider("SharedCteScan"),
             Self::KeyedScan => provider("SharedCteScan") && !node["Lookup Key"].is_null(),
         }

@@ -1,5 +1,7 @@
 //! A Bloom filter of the hashes on disk, which spares most lookups of absent keys their reads.
 
+use crate::algo::allocation;
+
 /// Until it is allocated, it may contain anything.
 #[derive(Default)]
 pub struct HashFilter(Vec<u64>);
@@ -8,7 +10,7 @@ impl HashFilter {
     /// An empty filter, or an unallocated one if the system lacks the memory.
     pub fn new(bytes: usize) -> Self {
         let (mut words, count) = (Vec::new(), bytes / size_of::<u64>());
-        if words.try_reserve_exact(count).is_ok() {
+        if allocation::optional(|| words.try_reserve_exact(count)) {
             words.resize(count, 0);
         }
         Self(words)

@@ -65,11 +65,11 @@ impl MemoryIndex {
         if needed > self.arena.capacity() {
             // Small steps leave room for the table to double.
             let wanted = (needed + needed / 4).max(SMALLEST_ARENA).min(available);
-            if self.arena.try_reserve_exact(wanted - self.arena.len()).is_err() {
+            if !allocation::optional(|| self.arena.try_reserve_exact(wanted - self.arena.len())) {
                 return false;
             }
         }
-        self.chains.try_reserve(1, |chain| table_hash(chain.hash)).is_ok()
+        !table_is_full || allocation::optional(|| self.chains.try_reserve(1, |chain| table_hash(chain.hash)))
     }
 
     /// Makes room for a row, whatever the limit.

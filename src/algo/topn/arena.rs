@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU32;
 
+use crate::algo::allocation;
+
 const OFFSET_BITS: u32 = 13;
 const CHUNK_WORDS: usize = 1 << OFFSET_BITS;
 const FIRST_CHUNK_WORDS: usize = 128;
@@ -125,7 +127,7 @@ impl Arena {
     fn add_chunk(&mut self, words: usize, budget: &mut Budget) -> Option<usize> {
         let mut chunk = Vec::new();
         let has_place = !self.vacant.is_empty() || self.chunks.len() < MOST_CHUNKS;
-        budget.spend(chunk_bytes(words), || has_place && chunk.try_reserve_exact(words).is_ok())?;
+        budget.spend(chunk_bytes(words), || has_place && allocation::optional(|| chunk.try_reserve_exact(words)))?;
         chunk.resize(words, 0);
         let place = self.vacant.pop().unwrap_or_else(|| {
             self.chunks.push(Box::default());

@@ -8,6 +8,7 @@ pub mod estimate;
 mod governor;
 pub mod numeric;
 mod pruner;
+pub mod ranker;
 pub mod skipper;
 mod table;
 #[cfg(test)]

@@ -180,7 +180,7 @@ impl Table {
             // The old buckets live until the new ones are filled.
             let old = self.partitions.allocation_size();
             let expected = 2 * old.max(64);
-            self.store.budget.spend(expected, || self.partitions.try_reserve(1, rehash).is_ok())?;
+            self.store.budget.spend(expected, || allocation::optional(|| self.partitions.try_reserve(1, rehash)))?;
             self.store.budget.refund(old + expected.saturating_sub(self.partitions.allocation_size()));
         }
         // Its place in a cursor is paid for in advance.
@@ -362,7 +362,7 @@ impl Store {
             let rings = self.rings.len();
             if rings == self.rings.capacity() {
                 let bytes = rings * size_of::<VecDeque<Block>>();
-                self.budget.spend(2 * bytes, || self.rings.try_reserve_exact(rings).is_ok())?;
+                self.budget.spend(2 * bytes, || allocation::optional(|| self.rings.try_reserve_exact(rings)))?;
                 self.budget.refund(bytes);
             }
             self.budget.spend(RING_OVERHEAD, || true)?;
@@ -372,7 +372,7 @@ impl Store {
         let ring = &mut self.rings[partition.ring as usize];
         if ring.len() == ring.capacity() {
             let more = ring.len().max(4);
-            self.budget.spend(more * size_of::<Block>(), || ring.try_reserve_exact(more).is_ok())?;
+            self.budget.spend(more * size_of::<Block>(), || allocation::optional(|| ring.try_reserve_exact(more)))?;
         }
         Some(())
     }

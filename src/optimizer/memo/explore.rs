@@ -28,10 +28,12 @@ impl Memo {
         session: &mut Session,
     ) -> Vec<&'static str> {
         let budget = (self.expressions.len() + 16) * MOST_GROWTH;
+        let rules: Vec<_> = rules::of_phase(phase, session).collect();
         let mut fired = Vec::new();
         let mut index = 0;
         while index < self.expressions.len().min(budget) {
-            for rule in rules::of_phase(phase) {
+            (session.checkpoint)();
+            for &rule in &rules {
                 let group = self.find(self.expressions[index].group);
                 let demands = occurrences.get(&group).map_or([].as_slice(), Vec::as_slice);
                 let context = Context { settings: session.settings, ctes, place: None, group: Some((group, demands)) };

@@ -3,7 +3,7 @@
 use super::scalar::{Column, Handle, Scalar, Source};
 use super::window::Window;
 use super::{BlockId, GroupId};
-use crate::optimizer::decision::{Bound, RankFunction, Strategy, TopNClause};
+use crate::optimizer::decision::{Bound, Hazards, RankFunction, Strategy, TopNClause};
 use crate::optimizer::facts::Facts;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +62,8 @@ pub struct Scan {
     pub policies: Vec<Scalar>,
     /// The columns that are keys of an index.
     pub indexed: Vec<i32>,
+    /// Whether reading a row may compute a generated column, which can raise.
+    pub has_virtual_columns: bool,
     pub facts: Facts,
 }
 
@@ -71,7 +73,8 @@ pub struct Subquery {
     /// The privileges checked on a view.
     pub view: Option<Handle>,
     pub security_barrier: bool,
-    /// It may be made LATERAL: its block is a plain SELECT in which no FROM item refers to another.
+    /// It may be made LATERAL: its block is a plain SELECT in which no FROM item refers to another, and no JOIN has an
+    /// alias that hides the names of its tables.
     pub may_become_lateral: bool,
     pub inlined_from: Option<CteId>,
 }
@@ -124,7 +127,7 @@ pub struct Join {
 /// How a column is used further up, from the most harmless use to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Use {
-    /// Only by something unused, which PostgreSQL may or may not drop.
+    /// Only by something unused that can raise or is volatile, and that PostgreSQL may compute all the same.
     Spare,
     /// Perhaps from only some of the rows, as under a CASE or a LIMIT.
     Guarded,
@@ -252,6 +255,7 @@ pub struct PartitionTopN {
     pub order: Vec<Key>,
     pub bound: Bound<Scalar>,
     pub counting_windows: Vec<u32>,
+    pub hazards: Hazards,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -243,19 +243,4 @@ impl Scalar {
             _ => self.is_null_without_rows(),
         }
     }
-
-    /// Whether putting NULL in place of a column's value cannot make the expression raise.
-    pub fn tolerates_nulls(&self) -> bool {
-        !self.facts().any(Facts::CAN_RAISE) || self.is_strict_throughout()
-    }
-
-    fn is_strict_throughout(&self) -> bool {
-        match self {
-            Self::And(_) | Self::Or(_) => false,
-            Self::Call(call) if !call.arguments.is_empty() => {
-                call.strict && call.arguments.iter().all(Self::is_strict_throughout)
-            }
-            _ => true,
-        }
-    }
 }

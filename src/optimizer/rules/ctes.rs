@@ -3,6 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
+use crate::optimizer::Settings;
 use crate::optimizer::demand::{Demand, Reader};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::lineage::{self, Lineage};
@@ -12,11 +13,15 @@ use crate::optimizer::plan::{
 use crate::optimizer::predicate::implied_where;
 use crate::optimizer::report::Decline;
 
-use super::Context;
+use super::{Context, prune_producer_columns};
 
-/// In an order in which each comes after those that it reads.
 #[derive(Default)]
-pub struct Ctes(Vec<Cte>);
+pub struct Ctes {
+    /// In an order in which each comes after those that it reads.
+    all: Vec<Cte>,
+    /// Whether the way that readers are scanned and joined can change how often a volatile function runs.
+    pub have_volatile_neighbours: bool,
+}
 
 pub struct Cte {
     pub producer: CteProducer,
@@ -27,7 +32,7 @@ pub struct Cte {
 
 impl Ctes {
     pub fn of(plan: &Plan) -> Self {
-        let mut ctes = Self::default();
+        let mut ctes = Self { all: Vec::new(), have_volatile_neighbours: has_volatile_condition(plan) };
         ctes.collect(plan);
         ctes
     }
@@ -35,20 +40,20 @@ impl Ctes {
     fn collect(&mut self, plan: &Plan) {
         plan.children().iter().for_each(|child| self.collect(child));
         if let (Some(Logical::CteProducer(producer)), Some(body)) = (plan.logical(), plan.input()) {
-            self.0.push(Cte { producer: producer.clone(), body: Body::new(body), size_of_copy: OnceCell::new() });
+            self.all.push(Cte { producer: producer.clone(), body: Body::new(body), size_of_copy: OnceCell::new() });
         }
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Cte> {
-        self.0.iter()
+        self.all.iter()
     }
 
     pub fn position(&self, id: CteId) -> Option<usize> {
-        self.0.iter().position(|cte| cte.producer.cte == id)
+        self.iter().position(|cte| cte.producer.cte == id)
     }
 
     pub fn get(&self, id: CteId) -> Result<&Cte, Decline> {
-        self.0.iter().find(|cte| cte.producer.cte == id).ok_or(Decline::NotApplicable)
+        self.iter().find(|cte| cte.producer.cte == id).ok_or(Decline::NotApplicable)
     }
 
     /// The number of operators that `plan` would have with some readers inlined.
@@ -63,10 +68,26 @@ impl Ctes {
             });
             copies.fold(plan.size(), usize::saturating_add)
         };
-        for cte in &self.0 {
+        for cte in &self.all {
             copy_sizes.insert(cte.producer.cte, (cte, size_of(&cte.body.plan, &copy_sizes)));
         }
         size_of(plan, &copy_sizes)
+    }
+}
+
+/// Whether a condition or a sublink is volatile. The planner merges blocks, so one from anywhere may end up beside a
+/// reader, unless it is in a stored CTE that reads no other.
+fn has_volatile_condition(plan: &Plan) -> bool {
+    let is_volatile = |plan: &Plan| plan.facts().any(Facts::VOLATILE);
+    let reads_cte = || plan.operators().any(|operator| matches!(operator, Logical::CteConsumer(_)));
+    match plan.logical().filter(|_| is_volatile(plan)) {
+        None => false,
+        Some(Logical::CteProducer(producer)) if producer.kind == CteKind::SideEffects && !reads_cte() => false,
+        Some(Logical::Apply(_)) if plan.children().iter().skip(1).any(is_volatile) => true,
+        Some(operator) => {
+            operator.conditions().iter().any(|condition| condition.facts().any(Facts::VOLATILE))
+                || plan.children().iter().any(has_volatile_condition)
+        }
     }
 }
 
@@ -166,17 +187,26 @@ impl Body {
     }
 
     /// Whether storing the rows once evaluates nothing that can raise beyond what separate copies would.
-    pub fn is_safe_to_store<'a>(&self, demands: impl Iterator<Item = &'a Demand> + Clone) -> Result<(), Decline> {
+    pub fn is_safe_to_store<'a>(
+        &self,
+        demands: impl Iterator<Item = &'a Demand> + Clone,
+        settings: &Settings,
+    ) -> Result<(), Decline> {
+        if self.plan.facts().any(Facts::VOLATILE) {
+            return Err(Decline::SideEffects);
+        }
         let is_used = |column: Column, least| demands.clone().any(|demand| demand.uses(column, least));
         // Other unused columns are pruned. These would be planned, and their tables checked.
         let keeps_unused = self.columns_with(Facts::SUBLINK).into_iter().any(|column| !is_used(column, Use::Guarded));
         let mut risky = self.columns_with(Facts::CAN_RAISE);
-        risky.retain(|&column| is_used(column, Use::Spare));
+        let prunes = prune_producer_columns::RULE.allowed(settings).is_ok();
+        risky.retain(|&column| !prunes || is_used(column, Use::Spare));
         let can_raise = !risky.is_empty() || lineage::unavoidable_facts(&self.plan).any(Facts::CAN_RAISE);
         // Once a block is merged into its parent, any join can narrow it, and a column is computed where it is used.
         let is_merged = !self.is_planned_apart();
         let reads_all = |demand: &Demand| {
             demand.rows.iter().all(|test| self.only_follows_aggregates(test))
+                && !demand.has_unlisted_conditions
                 && demand.volatile.is_none()
                 && !(is_merged && demand.has_use(Use::Tested))
                 && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))

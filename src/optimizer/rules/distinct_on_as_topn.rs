@@ -10,7 +10,7 @@
 use super::pattern::operator;
 use super::ranking::is_already_cut;
 use super::{Context, Family, Outcome, Phase, Rule};
-use crate::optimizer::decision::{Bound, RankFunction, TopNClause};
+use crate::optimizer::decision::{Bound, Hazards, RankFunction, TopNClause};
 use crate::optimizer::plan::{Distinct, Logical, PartitionTopN, Plan};
 use crate::optimizer::report::Decline;
 
@@ -32,6 +32,7 @@ fn apply(plan: &Plan, _: &Context) -> Outcome {
                 order: order.clone(),
                 bound: Bound::One,
                 counting_windows: Vec::new(),
+                hazards: Hazards::default(),
             }))))
         }
         _ => Err(Decline::NotApplicable),

@@ -12,7 +12,7 @@ use super::ranking::{Cut, cut_below, ranks_of};
 use super::{Context, Family, Outcome, Phase, Rule, bound};
 use crate::optimizer::decision::Bound;
 use crate::optimizer::facts::Facts;
-use crate::optimizer::plan::{Logical, Plan};
+use crate::optimizer::plan::{Logical, Plan, Use};
 use crate::optimizer::report::Decline;
 
 pub const RULE: Rule = Rule {
@@ -37,6 +37,8 @@ fn apply(plan: &Plan, context: &Context) -> Outcome {
     // PostgreSQL may not derive a run condition, so a bound that we deliver ourselves comes first.
     cuts.sort_by_key(|cut| cut.bound == Bound::RunCondition);
     let tested: Vec<_> = filter.conditions().iter().flat_map(|condition| condition.columns()).collect();
-    let needed = |column| tested.contains(&column) || context.place.is_none_or(|place| place.demand.needs(column));
-    Ok(plan.with_input(cut_below(input, cuts, needed)?))
+    let demand = context.place.ok_or(Decline::NotApplicable)?.demand;
+    let usage =
+        |column| if tested.contains(&column) { Some(Use::Tested) } else { demand.columns.get(&column).copied() };
+    Ok(plan.with_input(cut_below(input, cuts, usage, demand.may_raise_on_unwanted_row())?))
 }

@@ -51,6 +51,9 @@ fn shared_cte_scan(plan: &Plan, context: &Context) -> Outcome {
     {
         return Err(Decline::NotApplicable);
     }
+    if context.ctes.have_volatile_neighbours {
+        return Err(Decline::Volatile);
+    }
     Ok(plan.implemented(Physical::SharedCteScan(consumer.clone())))
 }
 

@@ -40,6 +40,8 @@ fn qualifies(cte: &Cte, settings: &Settings) -> Result<(), Decline> {
         CteKind::Inlined { explicitly: true } => Ok(()),
         _ if cte.producer.references > settings.inline_threshold => Err(Decline::NotApplicable),
         CteKind::Inlined { .. } => Ok(()),
+        // PostgreSQL also counts a reference from a CTE that nothing reads, so it has seen two or more.
+        CteKind::Stored if settings.inline_threshold < 2 => Err(Decline::NotApplicable),
         _ if !settings.cte_reuse => Err(CTE_REUSE_IS_OFF),
         _ => cte.is_inlinable(),
     }

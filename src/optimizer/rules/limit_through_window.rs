@@ -8,9 +8,9 @@
 //! ten rows are among the first ten of their partitions.
 
 use super::pattern::operator;
-use super::ranking::{Cut, at_window, cut_below, only_projects, ranks_of};
+use super::ranking::{Cut, at_window, can_raise_above_window, cut_below, only_projects, ranks_of};
 use super::{Context, Family, Outcome, Pattern, Phase, Rule, bound};
-use crate::optimizer::plan::{Logical, Plan, Window};
+use crate::optimizer::plan::{Logical, Plan, Use, Window};
 use crate::optimizer::report::Decline;
 
 pub const DIRECTLY: Rule = Rule {
@@ -43,7 +43,7 @@ fn apply(plan: &Plan, _: &Context) -> Outcome {
             return Err(Decline::OtherWindow(function.name.clone()));
         }
         let cuts = ranks.into_iter().map(|(window, function, _)| Cut { window, function, bound: bound.clone() });
-        cut_below(ranked, cuts, |_| true)
+        cut_below(ranked, cuts, |_| Some(Use::Read), can_raise_above_window(plan))
     })
 }
 

@@ -124,13 +124,15 @@ impl Rule {
     }
 }
 
-pub fn of_phase(phase: Phase) -> impl Iterator<Item = &'static Rule> {
-    RULES.iter().filter(move |rule| rule.phase == phase)
+/// The rules to try. No code of one that is switched off runs, unless the session only explains.
+pub fn of_phase<'a>(phase: Phase, session: &Session<'a>) -> impl Iterator<Item = &'static Rule> + use<'a> {
+    let (settings, explains) = (session.settings, session.explains);
+    RULES.iter().filter(move |rule| rule.phase == phase && (explains || rule.allowed(settings).is_ok()))
 }
 
 /// Tries each rule of the phase once at the top of `plan`, each on the result of the one before.
 pub fn rewrite(phase: Phase, plan: &Plan, context: &Context, session: &mut Session) -> Plan {
-    of_phase(phase).fold(plan.clone(), |plan, rule| {
+    of_phase(phase, session).fold(plan.clone(), |plan, rule| {
         let Some(result) = rule.pattern.matches(&plan).then(|| rule.attempt(&plan, context, session)).flatten() else {
             return plan;
         };

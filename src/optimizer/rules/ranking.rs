@@ -1,9 +1,11 @@
 //! When rows may be cut below a window. Every window rule ends here.
 
 use super::Outcome;
-use crate::optimizer::decision::{Bound, RankFunction, TopNClause};
+use crate::optimizer::decision::{Bound, Hazards, RankFunction, TopNClause};
 use crate::optimizer::facts::Facts;
-use crate::optimizer::plan::{BlockId, Column, Logical, PartitionTopN, Plan, Reach, Scalar, Window};
+use crate::optimizer::plan::{
+    BlockId, Column, Logical, PartitionTopN, Plan, Reach, Scalar, Use, Window, WindowFunction, lineage,
+};
 use crate::optimizer::report::{Decline, Subject};
 
 /// A bound on one ranking function of one window.
@@ -29,9 +31,14 @@ pub fn ranks_of(plan: &Plan) -> Vec<(&Window, RankFunction, Column)> {
     ranks.collect()
 }
 
-/// Puts a PartitionTopN below the Window operator `plan`, for the first cut that is legal.
-/// Functions whose column is not `needed` may get any value.
-pub fn cut_below<'a>(plan: &Plan, cuts: impl IntoIterator<Item = Cut<'a>>, needed: impl Fn(Column) -> bool) -> Outcome {
+/// Puts a PartitionTopN below the Window operator `plan`, for the first cut that is legal. `usage` tells how a
+/// function's column is used further up, and `raises_above` whether a row past the bound could raise an error there.
+pub fn cut_below<'a>(
+    plan: &Plan,
+    cuts: impl IntoIterator<Item = Cut<'a>>,
+    usage: impl Fn(Column) -> Option<Use>,
+    raises_above: bool,
+) -> Outcome {
     let (Some(operator @ Logical::Window(windows)), Some(input)) = (plan.logical(), plan.input()) else {
         return Err(Decline::NotApplicable);
     };
@@ -40,8 +47,9 @@ pub fn cut_below<'a>(plan: &Plan, cuts: impl IntoIterator<Item = Cut<'a>>, neede
         if operator.facts().any(Facts::VOLATILE) {
             return Err(Decline::Volatile);
         }
-        match counting_windows(&cut, windows, &needed) {
-            Ok(counting_windows) => {
+        match effect_on_functions(&cut, windows, &usage) {
+            Ok(Effect { counting_windows, spoiled_functions }) => {
+                let needs_exact_cut = raises_above || operator.facts().any(Facts::CAN_RAISE);
                 return Ok(plan.with_input(input.under(Logical::PartitionTopN(PartitionTopN {
                     clause: TopNClause::Window(cut.window.number),
                     function: cut.function,
@@ -49,6 +57,7 @@ pub fn cut_below<'a>(plan: &Plan, cuts: impl IntoIterator<Item = Cut<'a>>, neede
                     order: cut.window.order.clone(),
                     bound: cut.bound,
                     counting_windows,
+                    hazards: Hazards { needs_exact_cut, spoiled_functions },
                 }))));
             }
             Err(declined) => reason = declined,
@@ -57,37 +66,65 @@ pub fn cut_below<'a>(plan: &Plan, cuts: impl IntoIterator<Item = Cut<'a>>, neede
     Err(reason)
 }
 
-/// Checks that every function gives its true value on the kept rows, and lists the windows that need weights for it.
-fn counting_windows(cut: &Cut, windows: &[Window], needed: &impl Fn(Column) -> bool) -> Result<Vec<u32>, Decline> {
-    let keeps_peers = cut.function != RankFunction::RowNumber;
+/// What a cut does to the functions that would not get their true values from the kept rows alone.
+#[derive(Default)]
+struct Effect {
+    counting_windows: Vec<u32>,
+    spoiled_functions: Vec<String>,
+}
+
+/// Declines if the cut would change a value that the result uses.
+fn effect_on_functions(
+    cut: &Cut,
+    windows: &[Window],
+    usage: &impl Fn(Column) -> Option<Use>,
+) -> Result<Effect, Decline> {
     match (cut.window.partition.is_empty(), cut.window.order.is_empty()) {
-        (_, true) if keeps_peers => return Err(Decline::AllRowsTie),
+        (_, true) if cut.function != RankFunction::RowNumber => return Err(Decline::AllRowsTie),
         (true, true) => return Err(Decline::NothingToSort),
         _ => {}
     }
-    let mut counting = Vec::new();
+    let mut effect = Effect::default();
     for window in windows {
-        let mut functions = window.functions.iter().filter(|function| needed(function.definition.column)).peekable();
+        let usage_of = |function: &WindowFunction| {
+            let can_raise = function.definition.value.facts().any(Facts::CAN_RAISE);
+            usage(function.definition.column).or(can_raise.then_some(Use::Spare))
+        };
+        let mut functions = window.functions.iter().filter_map(|it| Some((it, usage_of(it)?))).peekable();
         let only_counts = window.functions.iter().all(|function| function.reach == Reach::PartitionCount);
         if functions.peek().is_some() && only_counts && cut.window.partitions_within(window) {
-            counting.push(window.number);
+            effect.counting_windows.push(window.number);
             continue;
         }
-        // In either case the kept rows come first in this window's order too, or may be taken to.
-        let is_coarser = cut.window.order.starts_with(&window.order);
-        let is_finer = keeps_peers && window.order.starts_with(&cut.window.order);
-        for function in functions {
-            match function.reach {
-                Reach::Later | Reach::PartitionCount => return Err(Decline::NeedsLaterRows(function.name.clone())),
-                _ if !window.partitions_within(cut.window) || !(is_coarser || is_finer) => {
-                    return Err(Decline::OtherWindow(function.name.clone()));
-                }
-                Reach::Peers if !is_finer => return Err(Decline::NeedsLaterRows(function.name.clone())),
-                Reach::Rank(_) | Reach::Earlier | Reach::Peers => {}
+        for (function, usage) in functions {
+            match keeps_its_value(cut, window, function) {
+                Err(_) if usage == Use::Spare => effect.spoiled_functions.push(function.name.clone()),
+                verdict => verdict?,
             }
         }
     }
-    Ok(counting)
+    Ok(effect)
+}
+
+/// Checks that a function of `window` gives its true value on the rows within the bound.
+fn keeps_its_value(cut: &Cut, window: &Window, function: &WindowFunction) -> Result<(), Decline> {
+    // In either case the kept rows come first in this window's order too, or may be taken to.
+    let is_coarser = cut.window.order.starts_with(&window.order);
+    let is_finer = cut.function != RankFunction::RowNumber && window.order.starts_with(&cut.window.order);
+    match function.reach {
+        Reach::Later | Reach::PartitionCount => Err(Decline::NeedsLaterRows(function.name.clone())),
+        _ if !window.partitions_within(cut.window) || !(is_coarser || is_finer) => {
+            Err(Decline::OtherWindow(function.name.clone()))
+        }
+        Reach::Peers if !is_finer => Err(Decline::NeedsLaterRows(function.name.clone())),
+        Reach::Rank(_) | Reach::Earlier | Reach::Peers => Ok(()),
+    }
+}
+
+/// Whether an operator between the LIMIT `plan` and the first Window among its inputs can raise.
+pub fn can_raise_above_window(plan: &Plan) -> bool {
+    let mut between = lineage::spine(plan).skip(1).take_while(|operator| !matches!(operator, Logical::Window(_)));
+    between.any(|operator| operator.facts().any(Facts::CAN_RAISE))
 }
 
 /// Whether the operator passes on each row of its input once and in order, with no side effect.

@@ -18,7 +18,7 @@ fn apply(plan: &Plan, context: &Context) -> Outcome {
                 && producer.references > context.settings.inline_threshold =>
         {
             let body = &context.ctes.get(producer.cte)?.body;
-            body.is_safe_to_store(place.readers.iter().map(|reader| &reader.demand))?;
+            body.is_safe_to_store(place.readers.iter().map(|reader| &reader.demand), context.settings)?;
             Ok(plan.replaced(Logical::CteProducer(CteProducer { kind: CteKind::Stored, ..producer.clone() })))
         }
         _ => Err(Decline::NotApplicable),

@@ -30,10 +30,7 @@ fn apply(plan: &Plan, context: &Context) -> Outcome {
     if !output.self_contained || !is_worth_storing(plan) {
         return Err(Decline::NotApplicable);
     }
-    if plan.facts().any(Facts::VOLATILE) {
-        return Err(Decline::SideEffects);
-    }
-    Body::new(plan).is_safe_to_store(demands.iter())?;
+    Body::new(plan).is_safe_to_store(demands.iter(), context.settings)?;
     let consumer = CteConsumer { source: Source::OUTPUT, cte: CteId::Repeated(group), facts: Facts::NONE };
     Ok(Plan::new(Logical::CteConsumer(consumer), Vec::new(), plan.origin()))
 }

@@ -12,6 +12,7 @@
 use super::bound::as_filter;
 use super::pattern::operator;
 use super::{Context, Family, Outcome, Phase, Rule};
+use crate::optimizer::decision::Hazards;
 use crate::optimizer::edit::EarlyCut;
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
@@ -51,7 +52,9 @@ fn with_table_cut(plan: &Plan, cut: &EarlyCut, inner: &PartitionTopN) -> Plan {
 /// The cut of one table that follows from the PartitionTopN `plan`.
 pub fn early_cut(plan: &Plan) -> Option<EarlyCut> {
     let Logical::PartitionTopN(outer) = plan.logical()? else { return None };
-    if !outer.counting_windows.is_empty() || plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) {
+    // The table's cut stays even if the planner drops the outer one, which alone could attend to these.
+    let needs_outer_cut = !outer.counting_windows.is_empty() || outer.hazards != Hazards::default();
+    if needs_outer_cut || plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) {
         return None;
     }
     let (definitions, rows) = match plan.input()?.logical()? {
@@ -109,7 +112,7 @@ struct Found<'a> {
 /// Finds the table below `plan`. Each condition on the way that reads it moves below the cut, or adds partition keys.
 fn trace<'a>(plan: &'a Plan, source: Source, cut: &mut EarlyCut) -> Option<Found<'a>> {
     let (found, filters_table) = match plan.logical()? {
-        Logical::Scan(scan) if scan.source == source && scan.policies.is_empty() => {
+        Logical::Scan(scan) if scan.source == source && scan.policies.is_empty() && !scan.has_virtual_columns => {
             cut.table = plan.origin();
             return Some(Found { indexed: &scan.indexed, is_joined: false, is_padded: false });
         }

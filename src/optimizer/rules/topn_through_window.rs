@@ -10,10 +10,10 @@
 //! A filter in between must take or drop whole partitions.
 
 use super::pattern::operator;
-use super::ranking::{Cut, at_window, cut_below, only_projects, ranks_of};
+use super::ranking::{Cut, at_window, can_raise_above_window, cut_below, only_projects, ranks_of};
 use super::{Context, Family, Outcome, Pattern, Phase, Rule, bound};
 use crate::optimizer::decision::RankFunction;
-use crate::optimizer::plan::{Key, Logical, Plan, Scalar, Source, Window};
+use crate::optimizer::plan::{Key, Logical, Plan, Scalar, Source, Use, Window};
 use crate::optimizer::predicate::takes_whole_groups;
 use crate::optimizer::report::Decline;
 
@@ -56,7 +56,8 @@ fn apply(plan: &Plan, _: &Context) -> Outcome {
             (!order.is_empty() && wanted.starts_with(&order)).then_some((window, RankFunction::Rank))
         });
         let cuts = cuts.map(|(window, function)| Ok(Cut { window, function, bound: bound::of_limit(limit)? }));
-        cut_below(ranked, cuts.collect::<Result<Vec<_>, _>>()?, |_| true)
+        let cuts = cuts.collect::<Result<Vec<_>, _>>()?;
+        cut_below(ranked, cuts, |_| Some(Use::Read), can_raise_above_window(plan))
     })
 }
 

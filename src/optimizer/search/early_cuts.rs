@@ -6,11 +6,13 @@ use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::Plan;
 use crate::optimizer::report::Trial;
 use crate::optimizer::rules::ctes::Ctes;
-use crate::optimizer::rules::{Context, topn_below_join};
+use crate::optimizer::rules::{self, Context, Phase, topn_below_join};
 
 /// The edits that `topn_below_join` offers.
 pub fn offers(plan: &Plan, session: &mut Session) -> Vec<Edit> {
-    let (rule, ctes) = (&topn_below_join::RULE, Ctes::default());
+    let (Some(rule), ctes) = (rules::of_phase(Phase::OfferCut, session).next(), Ctes::default()) else {
+        return Vec::new();
+    };
     let context = Context { settings: session.settings, ctes: &ctes, place: None, group: None };
     let cuts = plan.descendants().filter(|plan| rule.pattern.matches(plan));
     let allowed = cuts.filter(|plan| rule.attempt(plan, &context, session).is_some());

@@ -45,6 +45,7 @@ cases! {
             ignores("SELECT DISTINCT ON (u.k) t.v, t.id + u.id AS s FROM u JOIN t ON t.g = u.k ORDER BY u.k, t.v, s");
         volatile_join: ignores(top_three("u JOIN t ON t.g = volatile(u.k)"));
         counted_rows: ignores(top_three("u JOIN t ON t.g = u.k").replace("t.id,", "count(*) OVER (PARTITION BY u.k),"));
+        rows_past_the_bound_could_raise: ignores(top_three("u JOIN t ON t.g = u.k").replace("t.id,", "1 / t.id,"));
         grouped_rows: ignores(top_three("u JOIN t ON t.g = u.k GROUP BY t.id, t.v, u.k"));
     }
 }

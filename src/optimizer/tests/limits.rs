@@ -38,7 +38,7 @@ cases! {
     }
 
     limit_through_project_and_window {
-        projection: fires(beside("v + 1", "LIMIT 10"), ["cut main: rank to 10"]);
+        projection: fires(beside("v + 1", "LIMIT 10"), ["cut main: rank to 10, exactly"]);
         subquery: fires(outside("LIMIT 10 OFFSET 5"), ["cut x: rank to 10 + 5"]);
         filter_drops_rows: declines(outside("WHERE id > 0 LIMIT 10"), NoBound);
         join_drops_rows: declines(outside("JOIN u ON u.id = x.id LIMIT 10"), NoBound);
@@ -66,9 +66,9 @@ cases! {
     }
 
     topn_through_project_and_window {
-        projection: fires(beside("v + 1", "ORDER BY r LIMIT 10"), ["cut main: rank to 10"]);
+        projection: fires(beside("v + 1", "ORDER BY r LIMIT 10"), ["cut main: rank to 10, exactly"]);
         subquery: fires(outside("ORDER BY r LIMIT 10"), ["cut x: rank to 10"]);
-        cast_of_the_rank: fires(outside("ORDER BY r::int LIMIT 10"), ["cut x: rank to 10"]);
+        cast_of_the_rank: fires(outside("ORDER BY r::int LIMIT 10"), ["cut x: rank to 10, exactly"]);
         sort_between:
             fires(format!("SELECT * FROM ({}) x ORDER BY r LIMIT 10", ranked("ORDER BY id")), ["cut x: rank to 10"]);
         function_of_the_rank: declines(outside("ORDER BY harmless(r) LIMIT 10"), NoBound);

@@ -47,6 +47,16 @@ cases! {
             ["filter c: g = 1", "filter d: g = 1"],
         );
 
+        leakproof_through_a_barrier: fires(
+            "SELECT * FROM (WITH c AS (SELECT g FROM t) SELECT a.g FROM c a JOIN c b ON a.g = b.g) barrier WHERE g = 1",
+            ["filter c: g = 1"],
+        );
+
+        leaky_behind_a_barrier: declines(
+            "SELECT * FROM (WITH c AS (SELECT g FROM t) SELECT a.g FROM c a JOIN c b ON a.g = b.g) barrier
+             WHERE leaks(g) = 1",
+            UnfilteredReader,
+        );
         unfiltered_reader: declines(read_twice(TABLE, "a.g = 1"), UnfilteredReader);
         unfiltered_reader_in_a_limit:
             declines(with(TABLE, "SELECT * FROM c WHERE g = 1 LIMIT (SELECT max(v) FROM c)"), UnfilteredReader);
@@ -88,7 +98,7 @@ cases! {
 
     bounds_into_producer {
         tests_that_cannot_move:
-            fires(read_twice(RANKED, "a.rn::int = 1 AND b.rn::int <= 5"), ["cut c: row_number to greatest(1, 5)"]);
+            fires(read_twice(RANKED, "a.rn::int = 1 AND b.rn::int <= 5"), ["cut c: row_number to greatest(1, 5), exactly"]);
         unbounded_reader: ignores(read_twice(RANKED, "a.rn = 1 AND b.g = 2"));
         no_rank: ignores(read_twice(TABLE, "a.g = 1 AND b.g = 2"));
         materialized: declines(
@@ -107,6 +117,10 @@ cases! {
             with("SELECT g, v, (SELECT max(k) FROM u) AS secret FROM t", "SELECT a.g FROM c a, c b"),
             ["prune c: v"],
         );
+        an_unused_expression_that_can_raise_keeps_its_input: fires(
+            with(TABLE, "SELECT a.g FROM c a, (SELECT 1 / y FROM (SELECT coalesce(v, 0) AS y FROM c) x) b"),
+            ["prune c: id"],
+        );
         all_are_used: ignores(with(TABLE, "SELECT a.id, a.g, b.v FROM c a, c b"));
         distinct_uses_all: ignores(with(TABLE, "SELECT a.g FROM c a, (SELECT DISTINCT * FROM c) b"));
         union_uses_all: ignores(with(TABLE, "SELECT g FROM (SELECT * FROM c UNION SELECT * FROM c) x"));
@@ -119,6 +133,10 @@ cases! {
         each_reader: fires(read_twice(TABLE, "a.id = b.id"), ["read a", "read b"]);
         materialized: fires("WITH c AS MATERIALIZED (SELECT g FROM t) SELECT * FROM c", ["read c"]);
         volatile_body: fires(with("SELECT g, volatile() FROM t", "SELECT * FROM c"), ["read c"]);
+        volatile_condition_in_a_body:
+            fires(with("SELECT g FROM t WHERE volatile() > 0", "SELECT * FROM c"), ["read c"]);
+        beside_a_volatile_condition: ignores(read_twice(TABLE, "a.id = b.id AND volatile(b.g) > 0"));
+        beside_a_volatile_sublink: ignores(with(TABLE, "SELECT (SELECT volatile(a.g)) FROM c a, c b"));
         read_once: ignores(with(TABLE, "SELECT * FROM c"));
         not_materialized: ignores("WITH c AS NOT MATERIALIZED (SELECT g FROM t) SELECT * FROM c a, c b");
     }

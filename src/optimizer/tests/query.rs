@@ -14,6 +14,7 @@ pub struct Query {
     pub labels: Labels,
     pub settings: Settings,
     pub effort: f64,
+    pub explains: bool,
 }
 
 /// What one step did.
@@ -84,11 +85,11 @@ impl Query {
                 _ => panic!("{statement}"),
             }
         }
-        Self { plan, labels, settings, effort: 0.0 }
+        Self { plan, labels, settings, effort: 0.0, explains: true }
     }
 
     pub fn session(&self) -> Session<'_> {
-        Session::new(&self.settings, &|| {})
+        Session { explains: self.explains, ..Session::new(&self.settings, &|| {}) }
     }
 
     fn run(&self, step: impl FnOnce(&mut Session) -> Vec<Edit>) -> Run {
@@ -142,7 +143,6 @@ impl Query {
                 let bound = describe_bound(&cut.bound.map(&mut |value| list(vec![value.clone()])));
                 format!("keep {bound} by [{partition}] on [{order}] where [{}]", list(cut.filter.clone()))
             }
-            Edit::Shield(shield) => format!("shield {}: {:?}", name(&shield.block), shield.columns),
             Edit::SharedRead { reader, .. } => format!("read {}", self.labels.alias(*reader)),
             Edit::RewriteProducer { cte, filter, pruned } => {
                 let pruned: Vec<_> = pruned.iter().copied().map(Scalar::Column).collect();
@@ -178,7 +178,11 @@ impl Query {
         let bound = describe_bound(&decision.bound.map(&mut |&index| self.list(block, &values[index..=index], "")));
         let counting = if decision.counting_windows.is_empty() { "" } else { ", counting" };
         let strategies = decision.strategies.iter().map(|strategy| format!("strategy of {name}: {strategy:?}"));
-        std::iter::once(format!("cut {name}: {function} to {bound}{counting}")).chain(strategies).collect()
+        let exact = if decision.hazards.needs_exact_cut { ", exactly" } else { "" };
+        let unless: String = decision.hazards.spoiled_functions.iter().map(|name| format!(", unless {name}")).collect();
+        std::iter::once(format!("cut {name}: {function} to {bound}{counting}{exact}{unless}"))
+            .chain(strategies)
+            .collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::query::{Query, eager};
 use crate::optimizer::report::Decline;
+use crate::optimizer::rules::{self, Phase};
 
 const TOP_N: &str = "SELECT DISTINCT ON (g) * FROM t ORDER BY g, v";
 const RANKED: &str = "(SELECT g, rank() OVER (PARTITION BY g ORDER BY v) AS place FROM t)";
@@ -39,6 +40,25 @@ fn the_reason_names_the_setting() {
         reasons("disabled_rules = filter_through_window", &format!("SELECT * FROM {RANKED} r WHERE place = 1")),
         [Decline::RuleDisabled("filter_through_window")]
     );
+}
+
+#[test]
+fn a_disabled_rule_is_not_tried_while_planning() {
+    let mut query = Query::new(format!("SET disabled_rules = distinct_on_as_topn; {TOP_N}"));
+    assert_eq!(query.push_down().reasons(), [Decline::RuleDisabled("distinct_on_as_topn")]);
+    query.explains = false;
+    let tried: Vec<_> = rules::of_phase(Phase::PushDown, &query.session()).map(|rule| rule.name).collect();
+    assert!(tried.contains(&"filter_through_window") && !tried.contains(&"distinct_on_as_topn"), "{tried:?}");
+    assert_eq!(query.push_down().reasons(), []);
+}
+
+#[test]
+fn sharing_does_not_count_on_a_disabled_rule_to_prune_a_column_that_can_raise() {
+    let twice = "SELECT a.top, b.top FROM (SELECT max(v) AS top, max(1 / v) FROM t) a,
+                                          (SELECT max(v) AS top, max(1 / v) FROM t) b";
+    let effects = |setting: &str| Query::new(format!("{setting} {twice}")).choose(eager).effects;
+    assert_eq!(effects(""), ["share a, b"]);
+    assert_eq!(effects("SET disabled_rules = prune_producer_columns;"), [""; 0]);
 }
 
 #[test]

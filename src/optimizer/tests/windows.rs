@@ -7,6 +7,7 @@ const OVER: &str = "OVER (PARTITION BY g ORDER BY v)";
 const RANKED: &str = "(SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS rn FROM t) x";
 const ONE: [&str; 1] = ["cut main: row_number to 1"];
 const THREE: [&str; 1] = ["cut x: row_number to 3"];
+const EXACTLY_THREE: [&str; 1] = ["cut x: row_number to 3, exactly"];
 
 fn filtered(condition: &str) -> String {
     format!("SELECT * FROM {RANKED} WHERE {condition}")
@@ -37,15 +38,15 @@ cases! {
         negated: fires(filtered("NOT (rn > 3)"), THREE);
         negated_or: fires(filtered("NOT (rn > 3 OR v = 0)"), THREE);
         is_true: fires(filtered("(rn <= 3) IS TRUE"), THREE);
-        cast_to_a_number: fires(filtered("rn::int <= 3"), THREE);
+        cast_to_a_number: fires(filtered("rn::int <= 3"), EXACTLY_THREE);
         parameter: fires(filtered("rn <= $1"), ["cut x: row_number to $1"]);
         list: fires(filtered("rn IN (1, 3)"), ["cut x: row_number to [1, 3]"]);
         among_other_conditions: fires(filtered("v > 0 AND rn >= 2 AND rn <= 3"), THREE);
         two_bounds: fires(filtered("rn <= 3 AND rn <= $1"), ["cut x: row_number to least(3, $1)"]);
         a_bound_in_each_arm: fires(filtered("rn = 1 OR rn = 5 AND v > 0"), ["cut x: row_number to greatest(1, 5)"]);
         bound_from_a_subquery:
-            fires(filtered("rn <= (SELECT max(k) FROM u)"), ["cut x: row_number to the run condition"]);
-        bound_that_can_raise: fires(filtered("rn <= 10 / $1"), ["cut x: row_number to the run condition"]);
+            fires(filtered("rn <= (SELECT max(k) FROM u)"), ["cut x: row_number to the run condition, exactly"]);
+        bound_that_can_raise: fires(filtered("rn <= 10 / $1"), ["cut x: row_number to the run condition, exactly"]);
         rank: fires(top_three(&format!("rank() {OVER}")), ["cut x: rank to 3"]);
         dense_rank: fires(top_three(&format!("dense_rank() {OVER}")), ["cut x: dense_rank to 3"]);
         no_partition: fires(top_three("row_number() OVER (ORDER BY v)"), THREE);
@@ -100,6 +101,19 @@ cases! {
             NeedsLaterRows("lead".into()),
         );
 
+        a_column_that_can_raise: fires(beside("row_number", "1 / v"), EXACTLY_THREE);
+        an_argument_that_can_raise: fires(beside("row_number", &format!("lag(1 / v) {OVER}")), EXACTLY_THREE);
+        another_condition_that_can_raise: fires(filtered("rn <= 3 AND raises(v) > 0"), EXACTLY_THREE);
+        raising_between_the_window_and_the_filter: fires(above("SELECT rn, 1 / v FROM ranked"), EXACTLY_THREE);
+        raising_only_after_the_filter: fires(format!("SELECT 1 / v FROM {RANKED} WHERE rn <= 3"), THREE);
+        an_unused_column_that_can_raise_on_a_spoiled_value: fires(
+            format!("SELECT id FROM (SELECT id, 1 / lead(v) {OVER}, row_number() {OVER} AS rn FROM t) x WHERE rn <= 3"),
+            ["cut x: row_number to 3, exactly, unless lead"],
+        );
+        a_null_extended_row_could_raise:
+            declines(above("SELECT rn, 1 / coalesce(v, 0) FROM u LEFT JOIN ranked ON x.g = u.k"), NoBound);
+        a_partial_group_could_raise: declines(above("SELECT rn, 1 / sum(v) FROM ranked GROUP BY rn"), NoBound);
+
         on_of_an_inner_join: fires(joined("u JOIN ranked ON x.g = u.k AND rn <= 3"), THREE);
         on_restricts_the_padded_side: fires(joined("u LEFT JOIN ranked ON x.g = u.k AND rn <= 3"), THREE);
         where_restricts_the_preserved_side: fires(joined("ranked LEFT JOIN u ON x.g = u.k WHERE rn <= 3"), THREE);
@@ -153,17 +167,4 @@ cases! {
 fn a_bounded_window_without_a_strategy_gives_the_strategys_reason() {
     let functions = "count(*) OVER (PARTITION BY bits), rank() OVER (PARTITION BY bits ORDER BY v)";
     declines("hash_topn", top_three(functions), Unhashable);
-}
-
-#[test]
-fn only_columns_that_can_raise_are_shielded_from_rows_past_the_bound() {
-    let shields = |read: &str, condition: &str| {
-        let ranked = "SELECT id, 1 / v AS a, 1 / g AS b, rank() OVER (PARTITION BY g ORDER BY v) AS rn FROM t";
-        let run = super::query::Query::new(format!("SELECT {read} FROM ({ranked}) x WHERE {condition}")).push_down();
-        run.effects.into_iter().filter(|effect| effect.starts_with("shield")).collect::<String>()
-    };
-    assert_eq!(shields("*", "rn <= 3"), "shield x: [2, 3]");
-    assert_eq!(shields("id, b", "rn <= 3"), "shield x: [3]");
-    assert_eq!(shields("*", "rn <= 3 AND 1 / a > 0"), "shield x: [3]");
-    assert_eq!(shields("*", "rn > 3"), "");
 }

@@ -119,6 +119,30 @@ pub unsafe fn has_valid_not_null(columns: pg_sys::TupleDesc, index: usize) -> bo
     }
 }
 
+/// From 18 a generated column may be computed each time that it is read.
+///
+/// # Safety
+/// `columns` is an open table's.
+pub unsafe fn lists_virtual_column(_columns: pg_sys::TupleDesc) -> bool {
+    #[cfg(feature = "pg18")]
+    // SAFETY: the caller's promise. A descriptor's constraints are null or live.
+    return unsafe { (*_columns).constr.as_ref() }.is_some_and(|constraints| constraints.has_generated_virtual);
+    #[cfg(not(feature = "pg18"))]
+    return false;
+}
+
+/// Whether the node reads the row that the statement is changing, without a Var to show it: `merge_action()` from 17,
+/// and from 18 a view's OLD or NEW column that is an expression.
+pub fn reads_changed_row(node: Node) -> bool {
+    match node.tag() {
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        pg_sys::NodeTag::T_MergeSupportFunc => true,
+        #[cfg(feature = "pg18")]
+        pg_sys::NodeTag::T_ReturningExpr => true,
+        _ => false,
+    }
+}
+
 /// Keeps the check of `entry`, a copy of one of `query`'s, now that it is the only entry of `target`.
 pub fn move_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, target: Node<Query>) {
     #[cfg(feature = "pg15")]

@@ -18,31 +18,74 @@ unsafe extern "C-unwind" {
     fn evaluate_expr(expression: *mut pg_sys::Expr, of_type: Oid, modifier: i32, collation: Oid) -> *mut pg_sys::Expr;
 }
 
-/// Whether something like `2000 + 1` or `now() - interval '1 day'` evaluates without error. It finds out by trying.
+/// The stable functions that only read the clock or the time zone, and the date arithmetic that may stand above them.
+/// They fail only if a result is out of range.
+const CLOCK_FUNCTIONS: &[&str] = &[
+    "now",
+    "statement_timestamp",
+    "transaction_timestamp",
+    "date",
+    "timestamp",
+    "timestamptz",
+    "date_trunc",
+    "date_pli",
+    "date_mii",
+    "integer_pl_date",
+    "date_pl_interval",
+    "date_mi_interval",
+    "timestamp_pl_interval",
+    "timestamp_mi_interval",
+    "timestamptz_pl_interval",
+    "timestamptz_mi_interval",
+];
+
+/// A moment this near the year 2000 is millennia away from the ends of its type's range.
+const NEAR_DAYS: u64 = 3000 * 365;
+
+/// Whether an expression such as `2000 + 1` or `now() - interval '1 day'` succeeds whenever a plan may run.
 pub fn always_succeeds(expression: Node) -> bool {
-    if !descendants([expression]).all(|(node, _)| is_cheap_and_settled(node)) {
-        return false;
-    }
-    let result = ValueType::of(expression);
-    let evaluate = || {
-        // SAFETY: the expression reads no row and no parameter, and planning it first makes it executable.
-        unsafe { evaluate_expr(expression_planner(expression.as_ptr()), result.oid, result.modifier, result.collation) }
-    };
-    // SAFETY: the closure holds nothing.
-    unsafe { subtransaction::attempt(evaluate) }.is_some()
+    if is_immutable_constant(expression) { evaluated(expression).is_some() } else { is_near_the_present(expression) }
 }
 
-/// Whether the node has no side effect, and succeeds later if it does now.
-fn is_cheap_and_settled(node: Node) -> bool {
-    let Some(call) = Invocation::of(node) else {
-        return matches!(
-            node.tag(),
-            NodeTag::T_Const | NodeTag::T_RelabelType | NodeTag::T_ArrayExpr | NodeTag::T_SQLValueFunction
-        );
+/// Such an expression has one outcome for ever, so trying it once tells.
+fn is_immutable_constant(expression: Node) -> bool {
+    descendants([expression]).all(|(node, _)| match Invocation::of(node) {
+        Some(call) => {
+            is_built_in(call.function.oid)
+                && call.function.is_immutable()
+                && !facts_of_node(node).any(Facts::VOLATILE | Facts::COSTLY | Facts::RETURNS_SET)
+        }
+        None => matches!(node.tag(), NodeTag::T_Const | NodeTag::T_RelabelType | NodeTag::T_ArrayExpr),
+    })
+}
+
+/// Whether the expression is the clock moved by constants, and each step of it is far from overflowing. Another day or
+/// time zone shifts each step by too little to change that.
+fn is_near_the_present(expression: Node) -> bool {
+    let Some(call) = Invocation::of(expression) else {
+        return expression.tag() == NodeTag::T_SQLValueFunction && ValueType::of(expression).is_moment();
     };
-    is_built_in(call.function.oid)
-        && !facts_of_node(node).any(Facts::VOLATILE | Facts::COSTLY | Facts::RETURNS_SET)
-        && (call.function.is_immutable() || call.function.is_date_arithmetic(ValueType::of(node)))
+    let of_type = ValueType::of(expression);
+    let is_near = |moment: Node<Const>| {
+        let bits = moment.constvalue.value();
+        let days = if of_type.oid == pg_sys::DATEOID { i64::from(bits as i32) } else { bits as i64 / 86_400_000_000 };
+        days.unsigned_abs() < NEAR_DAYS
+    };
+    of_type.is_moment()
+        && CLOCK_FUNCTIONS.contains(&call.function.built_in_name())
+        && call.arguments.iter().all(|&argument| is_immutable_constant(argument) || is_near_the_present(argument))
+        && evaluated(expression).is_some_and(is_near)
+}
+
+/// The value of an expression that reads no row and no parameter, or `None` if it raises an error.
+fn evaluated(expression: Node) -> Option<Node<Const>> {
+    let result = ValueType::of(expression);
+    // SAFETY: planning the expression makes it executable, the result is a Const, and the closure holds nothing.
+    unsafe {
+        let evaluate =
+            || evaluate_expr(expression_planner(expression.as_ptr()), result.oid, result.modifier, result.collation);
+        Node::from_ptr(subtransaction::attempt(evaluate)?.cast())
+    }
 }
 
 fn constant(expression: Node) -> Option<Node<Const>> {

@@ -7,8 +7,9 @@ use pgrx::pg_sys::{self, Oid};
 use super::Invocation;
 use super::constant::{integer_constant, text_constant};
 use crate::optimizer::facts::Facts;
-use crate::pg::node::{Node, rust_string};
+use crate::pg::node::{Node, list_of, members, rust_string};
 use crate::pg::types::{ValueType, is_built_in, is_deterministic, unlabelled};
+use crate::pg::walk::children;
 
 const SQL_LANGUAGE: Oid = Oid::from_u32(14);
 
@@ -64,10 +65,26 @@ impl Function {
         unsafe { pg_sys::get_func_leakproof(self.oid) }
     }
 
-    /// Stable only because it reads the clock or the time zone.
-    pub fn is_date_arithmetic(&self, result: ValueType) -> bool {
-        let name = self.built_in_name();
-        result.is_moment() && (name == "now" || name.starts_with("date") || name.starts_with("timestamp"))
+    /// The default arguments of a call that gives only `written`. The planner adds them, so a parse tree lacks them.
+    pub fn default_arguments(&self, written: &[Node], result: ValueType) -> Vec<Node> {
+        // SAFETY: the catalog row is read before it is released, and the arguments are those of a valid call.
+        unsafe {
+            let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::PROCOID as i32, self.oid.into());
+            if row.is_null() {
+                return Vec::new();
+            }
+            let declared = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(row)).pronargs as usize;
+            let mut all = std::ptr::null_mut();
+            if written.len() < declared {
+                all = pg_sys::expand_function_arguments(list_of(written.iter().copied()), false, result.oid, row);
+            }
+            pg_sys::ReleaseSysCache(row);
+            let is_written = |argument: &Node| {
+                let is_named = |it: Node| it.tag() == pg_sys::NodeTag::T_NamedArgExpr && children(it) == [*argument];
+                written.iter().any(|&given| given == *argument || is_named(given))
+            };
+            members(all).filter(|argument| !is_written(argument)).collect()
+        }
     }
 }
 
@@ -87,8 +104,18 @@ const PLAIN_TEXT_FUNCTIONS: &[&str] = &[
     "upper",
 ];
 /// As cheap, but they can raise.
-const CHEAP_FUNCTIONS: &[&str] =
-    &["bpchar", "concat", "date_part", "date_trunc", "extract", "substr", "substring", "timezone", "varchar"];
+const CHEAP_FUNCTIONS: &[&str] = &[
+    "bpchar",
+    "concat",
+    "date_part",
+    "date_trunc",
+    "extract",
+    "starts_with",
+    "substr",
+    "substring",
+    "timezone",
+    "varchar",
+];
 const LIKE_FUNCTIONS: &[&str] = &["textlike", "textnlike", "texticlike", "texticnlike", "bpcharlike", "bpcharnlike"];
 /// Valid for dates and for timestamps.
 const CALENDAR_UNITS: &[&str] = &["year", "quarter", "month", "week", "day"];
@@ -101,10 +128,8 @@ pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
         && types.iter().any(|argument| !argument.is_number() && unsafe { pg_sys::type_is_collatable(argument.oid) });
     let always = Facts::VOLATILE.when(function.volatility() == pg_sys::PROVOLATILE_VOLATILE)
         | Facts::RETURNS_SET.when(call.returns_set)
+        | Facts::LEAKS.when(!types.is_empty() && !function.is_leakproof())
         | Facts::CAN_RAISE.when(lacks_collation);
-    if function.is_leakproof() {
-        return always | Facts::COSTLY.when(!is_built_in(function.oid) || function.name() == "md5");
-    }
     if cannot_raise(call, &types) {
         return always;
     }
@@ -115,18 +140,34 @@ pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
     always | Facts::CAN_RAISE | Facts::COSTLY.when(!is_cheap)
 }
 
-/// Leakproof is a start, but leaves out much that people filter by.
+/// The leakproof functions that are comparisons, and casts that widen or that truncate silently. Leakproof alone is no
+/// proof: it allows an error that does not depend on the arguments, as `md5` raises under FIPS.
+fn is_total_and_leakproof(function: &Function) -> bool {
+    let name = function.built_in_name();
+    let compares = ["eq", "ne", "lt", "le", "gt", "ge"]
+        .iter()
+        .any(|test| name.ends_with(test) || name == format!("name{test}text") || name == format!("text{test}name"));
+    let casts =
+        matches!(name, "bool" | "int4" | "int8" | "float4" | "float8" | "numeric" | "name" | "text" | "varchar");
+    (compares || casts) && function.is_leakproof()
+}
+
+/// The functions that succeed on every value of these arguments, short of a result too large to store.
 fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
     let name = call.function.built_in_name();
     let words: Vec<_> = name.split('_').collect();
     let is_text = |argument: &ValueType| matches!(argument.oid, pg_sys::TEXTOID | pg_sys::BPCHAROID | pg_sys::INT4OID);
     let integer = |index: usize| call.arguments.get(index).copied().and_then(integer_constant);
     match (words.as_slice(), call.arguments.as_slice()) {
+        _ if is_total_and_leakproof(&call.function) => true,
+        // Between two types, a value that the other type cannot hold compares as beyond its range.
         (
             ["numeric" | "enum" | "date" | "timestamp" | "timestamptz", "eq" | "ne" | "lt" | "le" | "gt" | "ge", ..],
             _,
         ) => true,
+        // `->` and `->>` give NULL for anything but an object with that field.
         (["now"] | ["jsonb", "object", "field", ..], _) => true,
+        // The range of dates contains that of timestamps.
         (["date"], [_]) => types.iter().all(|argument| argument.is_moment()),
         (["numeric", "add" | "sub" | "mul" | "uminus"], operands) => {
             operands.iter().all(|&value| is_far_from_overflow(value))
@@ -139,15 +180,18 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
                 && is_far_from_overflow(value)
                 && (types.len() == 1 || integer(1).is_some())
         }
+        // Only zero and -1 are divisors that can fail, and only a negative length fails a substring.
         (["int4div" | "int4mod" | "int8div" | "int8mod" | "int84div"], _) => integer(1).is_some_and(|n| n > 0),
         (["substr" | "substring"], [_, _, _]) => types.iter().all(is_text) && integer(2).is_some_and(|n| n >= 0),
-        // They fail only in the first year that a timestamp can hold, 4714 BC.
-        (["extract"] | ["date", "part" | "trunc"], &[unit, _]) => {
+        // Every moment has these fields. `date_trunc` is not here: it can fall off the start of the range.
+        (["extract"] | ["date", "part"], &[unit, _]) => {
             let is_known =
                 |unit: Vec<u8>| CALENDAR_UNITS.iter().any(|known| unit.eq_ignore_ascii_case(known.as_bytes()));
             let is_safe_type = |t: &ValueType| t.is_moment() && (name != "date_part" || t.oid != pg_sys::DATEOID);
             types.get(1).is_some_and(is_safe_type) && text_constant(unit).is_some_and(is_known)
         }
+        // Matching fails under a nondeterministic collation, and on a pattern that ends in the escape character.
+        (["starts", "with"], _) => is_deterministic(call.collation),
         (_, &[_, pattern]) if LIKE_FUNCTIONS.contains(&name) => {
             is_deterministic(call.collation) && text_constant(pattern).is_some_and(|text| !text.ends_with(b"\\"))
         }

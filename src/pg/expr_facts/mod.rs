@@ -65,7 +65,10 @@ impl Invocation {
 /// Those of the node itself, whatever lies below it.
 fn facts_of_node(node: Node) -> Facts {
     if let Some(call) = Invocation::of(node) {
-        return functions::facts_of_call(&call, ValueType::of(node));
+        let result = ValueType::of(node);
+        let defaults =
+            if node.is::<FuncExpr>() { call.function.default_arguments(&call.arguments, result) } else { vec![] };
+        return functions::facts_of_call(&call, result) | defaults.into_iter().map(facts_of).collect();
     }
     if let Some(call) = node.cast::<Aggref>() {
         let arguments = call.arguments().into_iter().filter_map(Node::<pg_sys::TargetEntry>::value).collect();
@@ -101,20 +104,20 @@ fn facts_of_node(node: Node) -> Facts {
         | NodeTag::T_RangeTblFunction
         | NodeTag::T_List => Facts::NONE,
         NodeTag::T_BoolExpr | NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr => Facts::SKIPS_ARGUMENTS,
-        NodeTag::T_CoerceViaIO if always_prints(node) => Facts::NONE,
+        NodeTag::T_CoerceViaIO if always_prints(node) => Facts::LEAKS,
         NodeTag::T_ArrayExpr => Facts::CAN_RAISE.when(node.cast::<pg_sys::ArrayExpr>().is_some_and(|a| a.multidims)),
-        NodeTag::T_MinMaxExpr if ValueType::of(node).is_number() || ValueType::of(node).is_moment() => Facts::NONE,
-        NodeTag::T_SubLink | NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan => {
-            Facts::SUBLINK | Facts::CAN_RAISE | volatility(node)
-        }
+        NodeTag::T_MinMaxExpr if ValueType::of(node).is_number() || ValueType::of(node).is_moment() => Facts::LEAKS,
+        NodeTag::T_SubLink => Facts::SUBLINK | Facts::CAN_RAISE | volatility(node),
+        // What a SubPlan calls cannot be seen from here. The rules allow no path where a volatile one would matter.
+        NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan => Facts::SUBLINK | Facts::CAN_RAISE,
         NodeTag::T_CurrentOfExpr => Facts::VOLATILE | Facts::CAN_RAISE,
         NodeTag::T_CoerceViaIO
         | NodeTag::T_CoerceToDomain
         | NodeTag::T_FieldSelect
         | NodeTag::T_MinMaxExpr
-        | NodeTag::T_SubscriptingRef => Facts::CAN_RAISE | volatility(node),
-        NodeTag::T_RowCompareExpr => Facts::CAN_RAISE | Facts::SKIPS_ARGUMENTS | volatility(node),
-        _ => Facts::CAN_RAISE | Facts::COSTLY | Facts::SKIPS_ARGUMENTS | volatility(node),
+        | NodeTag::T_SubscriptingRef => Facts::CAN_RAISE | Facts::LEAKS | volatility(node),
+        NodeTag::T_RowCompareExpr => Facts::CAN_RAISE | Facts::LEAKS | Facts::SKIPS_ARGUMENTS | volatility(node),
+        _ => Facts::CAN_RAISE | Facts::LEAKS | Facts::COSTLY | Facts::SKIPS_ARGUMENTS | volatility(node),
     }
 }
 
@@ -124,7 +127,9 @@ fn always_prints(cast: Node) -> bool {
         && children(cast).into_iter().all(|value| ValueType::of(value).has_one_spelling())
 }
 
-pub fn volatility(node: Node) -> Facts {
+/// For nodes whose functions we do not look up ourselves. It misses default arguments, which a walk of the node's
+/// children, or the lifting of its subquery, then finds.
+fn volatility(node: Node) -> Facts {
     // SAFETY: the node is a well-formed expression or query.
     Facts::VOLATILE.when(unsafe { pg_sys::contain_volatile_functions(node.as_ptr()) })
 }

@@ -6,7 +6,7 @@ use pgrx::PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE;
 use serde::Serialize;
 
 use super::refuse;
-use super::statement::Statement;
+use super::statement::{Statement, reported};
 use crate::optimizer::decision::TopNClause;
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::print::{Names, Printer, Tree};
@@ -17,6 +17,7 @@ use crate::pg::lift::QueryNames;
 use crate::pg::lower::Purpose;
 use crate::pg::pipeline::{Optimized, Step};
 use crate::pg::trace::{PathNote, TopNNote};
+use crate::pg::trial::TrialPlan;
 
 #[derive(Default, Serialize)]
 struct Explanation {
@@ -60,9 +61,8 @@ pub fn explain(sql: &str, format: &str) -> Vec<String> {
     });
     match statement.optimize(Purpose::Planning) {
         _ if !gucs::ENABLED.get() => explanation.leave("the statement".to_owned(), "winnow.enabled is off"),
-        Some(optimized) => explanation.describe(optimized, &statement),
-        None => explanation
-            .leave("the statement".to_owned(), "it is too large, or holds something that pg_winnow does not model"),
+        Ok(optimized) => explanation.describe(optimized, &statement),
+        Err(setback) => explanation.leave("the statement".to_owned(), setback),
     }
     if is_json { vec![serde_json::to_string_pretty(&explanation).unwrap_or_default()] } else { explanation.lines() }
 }
@@ -73,8 +73,9 @@ impl Explanation {
     }
 
     fn describe(&mut self, mut optimized: Optimized, statement: &Statement) {
-        let plan =
-            optimized.plan.take().or_else(|| statement.request().try_plan(|| optimized.query(Purpose::Planning)));
+        let tried = optimized.plan.take();
+        let plan_anew = || reported(TrialPlan::new(statement.request(), || optimized.query(Purpose::Planning)));
+        let plan = tried.or_else(|| plan_anew().ok());
         let names = |step| names_of(step, &optimized);
         let last = &optimized.finished.step;
         self.before = optimized.all_steps().next().map(|first| Tree::of(&first.lifted.plan, &names(first)));

@@ -1,18 +1,16 @@
 //! `winnow.rewrite`: the rewritten query as SQL for a server without the extension.
 
-use std::collections::HashSet;
 use std::ffi::c_char;
 
-use pgrx::pg_sys::{self, CTEMaterialize, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntry};
+use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntry};
 
-use super::statement::Statement;
+use super::statement::{Statement, reported};
 use crate::optimizer::edit::Edit;
-use crate::optimizer::plan::BlockId;
 use crate::pg::compat::parse::{aliased_expressions, expanded_view};
 use crate::pg::lower::{Purpose, build};
-use crate::pg::node::{Node, c_string, list_of, members, rust_string};
+use crate::pg::node::{Node, list_of, members, rust_string};
 use crate::pg::subtransaction;
-use crate::pg::survey::{Survey, is_live};
+use crate::pg::survey::Survey;
 use crate::pg::walk::{descendants, expressions_of};
 
 unsafe extern "C-unwind" {
@@ -23,11 +21,11 @@ unsafe extern "C-unwind" {
 pub fn rewrite(sql: &str) -> String {
     let (statement, _) = Statement::checked(sql);
     let changes_sql = |edit: &Edit| !edit.is_for_our_nodes();
-    let optimized = statement.optimize(Purpose::Printing);
+    let optimized = statement.optimize(Purpose::Printing).ok();
     let Some(optimized) = optimized.filter(|it| it.all_steps().flat_map(|step| &step.edits).any(changes_sql)) else {
         return sql.to_owned();
     };
-    let printed = optimized.query(Purpose::Printing).and_then(|query| print(query, &statement));
+    let printed = reported(optimized.query(Purpose::Printing)).ok().and_then(|query| print(query, &statement));
     printed.filter(|printed| Statement::is_valid(printed)).unwrap_or_else(|| {
         pgrx::notice!(
             "the query is returned unchanged, because its rewritten form cannot be written as SQL with the same meaning and rights"
@@ -44,7 +42,6 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
         return None;
     }
     restore_assignments(query, statement.analyzed)?;
-    spell_out_ctes(query)?;
     name_untouched_views(query, &views_of(statement.query)?)?;
     for block in Survey::of(query)?.blocks {
         qualify_sort_keys(block.query)?;
@@ -114,35 +111,6 @@ fn unqualifiable_name(value: Node, entries: &[Node<RangeTblEntry>]) -> Option<No
         return unqualifiable_name((*aliased_expressions(entry)?.get(index)?)?, entries);
     }
     entry.names()?.columns().get(index).copied().filter(|_| entry.alias.is_null())
-}
-
-/// SQL decides by the readers that it finds and by the nearest name, where our edits have gone by other means.
-fn spell_out_ctes(query: Node<Query>) -> Option<()> {
-    let survey = Survey::of(query)?;
-    let mut readers = Vec::new();
-    for (index, block) in survey.blocks.iter().enumerate() {
-        let read = |entry| Some((entry, survey.block(survey.cte_read_by(BlockId(index as u32), entry)?).cte?));
-        readers.extend(block.query.range_table().into_iter().filter_map(read));
-    }
-    let mut names = HashSet::new();
-    for block in &survey.blocks {
-        let live = list_of(block.query.ctes().into_iter().filter(is_live));
-        block.query.edit(|query| query.cteList = live);
-        let Some(cte) = block.cte else { continue };
-        let numbered = (2..).map(|number| format!("cte_{number}"));
-        let name = std::iter::once(cte.name()).chain(numbered).find(|name| names.insert(name.clone()))?;
-        let materialized = match (cte.ctematerialized, cte.cterefcount > 1, block.references > 1) {
-            (CTEMaterialize::CTEMaterializeDefault, true, false) => CTEMaterialize::CTEMaterializeAlways,
-            (CTEMaterialize::CTEMaterializeDefault, false, true) => CTEMaterialize::CTEMaterializeNever,
-            (written, ..) => written,
-        };
-        cte.edit(|cte| (cte.ctename, cte.ctematerialized) = (c_string(&name), materialized));
-    }
-    for (reader, cte) in readers {
-        let name = cte.ctename;
-        reader.edit(|reader| reader.ctename = name);
-    }
-    Some(())
 }
 
 fn views_of(query: Node<Query>) -> Option<Vec<(Oid, Node<Query>)>> {

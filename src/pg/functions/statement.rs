@@ -11,10 +11,11 @@ use crate::pg::compat::parse::run_to_end;
 use crate::pg::guard::protect;
 use crate::pg::gucs;
 use crate::pg::lower::Purpose;
+use crate::pg::next_planner::{Request, THROUGH_ALL_HOOKS};
 use crate::pg::node::{Node, c_string, members};
 use crate::pg::pipeline::{Optimized, optimize};
+use crate::pg::setback::{Setback, record_fallback};
 use crate::pg::survey::Survey;
-use crate::pg::trial::{Request, standard_planner};
 use crate::pg::{plan_cost, subtransaction};
 
 unsafe extern "C-unwind" {
@@ -80,26 +81,31 @@ unsafe fn pointing_into<R>(text: *const c_char, call: impl FnOnce() -> R) -> R {
     }
 }
 
+/// Counts and logs an internal failure, as the planner hook does.
+pub fn reported<T>(outcome: Result<T, Setback>) -> Result<T, Setback> {
+    if let Err(Setback::Broken(cause)) = &outcome {
+        record_fallback(cause);
+    }
+    outcome
+}
+
 impl Statement {
     /// Parses the statement, and makes the privilege checks that EXPLAIN makes. Returns the cost of its stock plan too.
     pub fn checked(sql: &str) -> (Self, f64) {
         let statement = Self::parse(c_string(sql));
-        // SAFETY: the planner gets its own copy of the query.
-        let plan = unsafe {
-            let (query, Request { text, options, values, .. }) = (statement.query.deep_copy(), statement.request());
-            protect(|| standard_planner(query.as_ptr(), text, options, values))
-        };
+        let query = statement.query.deep_copy();
+        // pg_stat_statements counts nothing for a query without an id.
+        query.edit(|query| query.queryId = 0);
+        let plan = statement.request().plan(query);
         // SAFETY: the plan is finished, and the server's own receiver discards rows.
-        unsafe {
-            statement.execute(plan, pg_sys::None_Receiver, pg_sys::EXEC_FLAG_EXPLAIN_ONLY);
-            (statement, Node::from_ptr(plan).and_then(plan_cost::of).unwrap_or_default())
-        }
+        unsafe { statement.execute(plan.as_ptr(), pg_sys::None_Receiver, pg_sys::EXEC_FLAG_EXPLAIN_ONLY) };
+        (statement, plan_cost::of(plan))
     }
 
     /// Whether [`Statement::checked`] would succeed.
     pub fn is_valid(sql: &str) -> bool {
-        // SAFETY: nothing in the closure is jumped over, since `boundary` unwinds before it raises.
-        unsafe { subtransaction::attempt(|| crate::pg::guard::boundary(|| Self::checked(sql))) }.is_some()
+        // SAFETY: the closure makes no raw call outside `protect`.
+        unsafe { subtransaction::attempt(|| Self::checked(sql)) }.is_some()
     }
 
     fn parse(text: *const c_char) -> Self {
@@ -159,16 +165,16 @@ impl Statement {
     pub fn request(&self) -> Request {
         Request {
             text: self.text,
-            options: pg_sys::CURSOR_OPT_PARALLEL_OK as c_int,
+            options: pg_sys::CURSOR_OPT_PARALLEL_OK as c_int | THROUGH_ALL_HOOKS,
             values: null_mut(),
             is_traced: true,
         }
     }
 
-    /// What the planner hook would do with the statement. `None` if it would step aside.
-    pub fn optimize(&self, purpose: Purpose) -> Option<Optimized> {
-        let settings = gucs::settings();
-        optimize(self.query, Survey::of(self.query)?, &settings, self.request(), purpose)
+    /// What the planner hook would do with the statement.
+    pub fn optimize(&self, purpose: Purpose) -> Result<Optimized, Setback> {
+        let survey = Survey::of(self.query).ok_or(Setback::TooLarge)?;
+        reported(optimize(self.query, survey, &gucs::settings(), self.request(), purpose))
     }
 
     /// Plans the statement through every hook, and runs it under the caller's snapshot.
@@ -178,7 +184,13 @@ impl Statement {
     pub unsafe fn run(&self, receiver: *mut DestReceiver) {
         let (query, Request { text, options, values, .. }) = (self.query.deep_copy(), self.request());
         // SAFETY: the planner gets its own copy of the query.
-        unsafe { self.execute(protect(|| pg_plan_query(query.as_ptr(), text, options, values)), receiver, 0) }
+        unsafe {
+            self.execute(
+                protect(|| pg_plan_query(query.as_ptr(), text, options & !THROUGH_ALL_HOOKS, values)),
+                receiver,
+                0,
+            )
+        }
     }
 
     /// # Safety

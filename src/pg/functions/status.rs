@@ -8,7 +8,7 @@ use super::Row;
 use crate::optimizer::rules::RULES;
 use crate::pg::compat::parse::setting_source;
 use crate::pg::node::{c_string, rust_string};
-use crate::pg::{counters, gucs};
+use crate::pg::{counters, gucs, setback};
 
 const LIBRARY: &str = "pg_winnow";
 const SHARED: &str = "shared_preload_libraries";
@@ -84,6 +84,7 @@ pub fn status() -> Vec<Row> {
         ("enabled".to_owned(), yes_or_no(gucs::ENABLED.get())),
         ("loaded_by".to_owned(), LOADED_BY.get().to_owned()),
         ("new_connections_load_it".to_owned(), yes_or_no(will_load)),
+        ("internal_fallbacks".to_owned(), setback::fallbacks().to_string()),
     ];
     // The command names the other libraries, which only a superuser may see.
     // SAFETY: a catalog lookup of the current user.

@@ -10,8 +10,8 @@ use pgrx::pg_sys::{self, CmdType, Datum, DestReceiver, MemoryContext, Oid, Tuple
 use super::statement::Statement;
 use super::{Row, refuse};
 use crate::optimizer::facts::Facts;
-use crate::pg::expr_facts::volatility;
 use crate::pg::guard::{boundary, protect};
+use crate::pg::gucs;
 use crate::pg::lift::lift;
 use crate::pg::memory::new_context;
 use crate::pg::survey::Survey;
@@ -54,10 +54,11 @@ pub fn verify(sql: &str) -> Row {
 }
 
 fn excuse(statement: &Statement) -> &'static str {
-    let lifted = Survey::of(statement.query).and_then(|survey| lift(survey, &mut Templates::default()));
-    if volatility(statement.query.erase()).any(Facts::VOLATILE) {
+    let lifted = Survey::of(statement.query).and_then(|survey| lift(survey, &mut Templates::default()).ok());
+    let facts = lifted.map_or(Facts::UNREPEATABLE, |lifted| lifted.plan.facts());
+    if facts.any(Facts::VOLATILE) {
         "The query calls a volatile function, so two runs can differ."
-    } else if lifted.is_none_or(|lifted| lifted.plan.facts().any(Facts::UNREPEATABLE)) {
+    } else if facts.any(Facts::UNREPEATABLE) {
         "Unbroken ties could explain the difference: the query leaves the order of some rows open, under row_number, \
          DISTINCT ON, LIMIT or an aggregate. Add a unique column to each ORDER BY and verify again."
     } else {
@@ -117,9 +118,7 @@ fn run(statement: &Statement, enabled: &CStr) -> (Digest, Duration) {
         // From 16 on, the setting behind this flag cannot be changed for the length of a call.
         let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(true);
         let level = pg_sys::NewGUCNestLevel();
-        let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
-        let (name, action) = (c"winnow.enabled".as_ptr(), pg_sys::GucAction::GUC_ACTION_SAVE);
-        pg_sys::set_config_option(name, enabled.as_ptr(), context, source, action, true, 0, false);
+        gucs::set_for_nest_level(c"winnow.enabled", enabled);
         let start = Instant::now();
         statement.run((&raw mut receiver).cast());
         let elapsed = start.elapsed();

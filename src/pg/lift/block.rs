@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, CTEMaterialize, CmdType, CommonTableExpr, Query, RTEKind, SortGroupClause, TargetEntry};
 
 use super::from::WORK_TABLE;
+use super::scalar::described;
 use super::{DEEPEST_EXPRESSION, DEEPEST_PLAN, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
@@ -10,9 +11,9 @@ use crate::optimizer::plan::{
     Limit, Logical, Opaque, Output, Plan, Scalar, Source,
 };
 use crate::pg::compat::parse::{own_entry_of_view, privilege_check, take_merge_condition};
-use crate::pg::expr_facts::volatility;
 use crate::pg::guard::{check_recursion, depth_limit};
 use crate::pg::node::{Node, rust_string};
+use crate::pg::setback::Setback;
 use crate::pg::survey::is_live;
 use crate::pg::types::ValueType;
 use crate::pg::walk::{conjuncts, descendants, expressions_of};
@@ -32,7 +33,7 @@ impl Lifter<'_> {
         for (_, depth) in descendants(expressions_of(query)) {
             self.nodes += 1;
             if depth > depth_limit(DEEPEST_EXPRESSION) || self.nodes > MOST_EXPRESSION_NODES {
-                return None;
+                return self.step_aside(Setback::TooLarge);
             }
         }
         let id = self.survey.id_of(query)?;
@@ -60,12 +61,16 @@ impl Lifter<'_> {
         };
         for (cte, producer) in producers.into_iter().rev() {
             plan = Plan::new(Logical::CteAnchor(cte), vec![producer, plan], self.origin(0));
-            (plan.depth() < depth_limit(DEEPEST_PLAN)).then_some(())?;
+            plan = self.unless_too_deep(plan)?;
         }
         let output = Output { columns, checks: self.other_checks()?, self_contained: self.scope()?.self_contained };
         let plan = Plan::new(Logical::Output(output), vec![plan], self.origin(0));
         self.scopes.pop();
-        (plan.depth() < depth_limit(DEEPEST_PLAN)).then_some(plan)
+        self.unless_too_deep(plan)
+    }
+
+    fn unless_too_deep(&mut self, plan: Plan) -> Option<Plan> {
+        if plan.depth() < depth_limit(DEEPEST_PLAN) { Some(plan) } else { self.step_aside(Setback::TooLarge) }
     }
 
     fn producer(&mut self, cte: Node<CommonTableExpr>) -> Option<(CteId, Plan)> {
@@ -74,13 +79,19 @@ impl Lifter<'_> {
         let explicitly = cte.ctematerialized == CTEMaterialize::CTEMaterializeNever;
         let reads_work_table =
             || body.operators().any(|operator| matches!(operator, Logical::Opaque(o) if o.label == WORK_TABLE));
+        // This mirrors `SS_process_ctes`, which does not see a volatile default argument, and inlines it.
+        let has_side_effects = body.operators().any(|it| matches!(it, Logical::Opaque(o) if o.facts.any(Facts::VOLATILE)))
+            // SAFETY: the query is well formed.
+            || unsafe { pg_sys::contain_volatile_functions(query.as_ptr()) };
         let kind = match cte.ctematerialized {
             _ if cte.cterecursive => CteKind::Recursive,
-            _ if (body.facts() | volatility(query.erase())).any(Facts::VOLATILE) => CteKind::SideEffects,
-            CTEMaterialize::CTEMaterializeAlways => CteKind::Materialized,
+            _ if has_side_effects => CteKind::SideEffects,
+            CTEMaterialize::CTEMaterializeAlways if !body.facts().any(Facts::VOLATILE) => CteKind::Materialized,
+            CTEMaterialize::CTEMaterializeAlways => CteKind::SideEffects,
             _ if cte.cterefcount == 1 => CteKind::Inlined { explicitly },
             CTEMaterialize::CTEMaterializeNever if reads_work_table() => CteKind::Materialized,
             CTEMaterialize::CTEMaterializeNever => CteKind::Inlined { explicitly },
+            _ if body.facts().any(Facts::VOLATILE) => CteKind::SideEffects,
             _ => CteKind::Stored,
         };
         let if_inlined = body.facts() | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
@@ -165,8 +176,14 @@ impl Lifter<'_> {
     }
 
     fn targets(&mut self, query: Node<Query>) -> Option<Vec<Target>> {
+        let grouping_set = if query.groupingSets.is_null() { None } else { Some(self.current_grouping_set()?) };
         let lift = |entry: Node<TargetEntry>| {
-            let value = self.scalar(entry.value()?)?;
+            let mut value = self.scalar(entry.value()?)?;
+            // A grouping set that lacks a key puts NULL in its place, even if the key is a literal or a COALESCE.
+            if let Some(set) = grouping_set.filter(|_| value.as_column().is_none()) {
+                let template = self.templates.description("by_grouping_set({})".to_owned());
+                value = described(template, Facts::NONE, vec![value, Scalar::Column(set)]);
+            }
             let label = || if entry.resname.is_null() { Label::Value(value.clone()) } else { Label::Named(entry) };
             let column = match value.as_column() {
                 Some(column) if column.source != Source::COMPUTED || entry.resname.is_null() => column,
@@ -176,6 +193,14 @@ impl Lifter<'_> {
             Some(Target { entry, value, column })
         };
         query.targets().into_iter().map(lift).collect()
+    }
+
+    /// A column of the block's Aggregate that stands for the grouping set which a row belongs to.
+    fn current_grouping_set(&mut self) -> Option<Column> {
+        let value = described(self.templates.description("GROUPING()".to_owned()), Facts::NONE, Vec::new());
+        let column = self.new_column(Label::Value(value.clone()))?;
+        self.scope()?.aggregates.push(Definition { column, value });
+        Some(column)
     }
 
     /// Must come after every expression of the block has been lifted.
@@ -245,7 +270,7 @@ impl Lifter<'_> {
         let scope = self.scopes.last()?;
         let unread = scope.entries.iter().filter(|entry| !entry.is_lifted && entry.node.rtekind != RTEKind::RTE_JOIN);
         if unread.clone().any(|entry| entry.node.rtekind == RTEKind::RTE_CTE) {
-            return None;
+            return self.step_aside(Setback::Unsupported("a reference to a CTE outside its FROM lists"));
         }
         // A view's own check names the columns that one reader uses, so it is no part of what the body computes.
         let own = own_entry_of_view(scope.query);

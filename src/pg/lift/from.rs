@@ -15,7 +15,8 @@ use crate::pg::compat::parse::{own_entry_of_view, privilege_check};
 use crate::pg::expr_facts::Invocation;
 use crate::pg::guard::check_recursion;
 use crate::pg::node::{Node, cells};
-use crate::pg::relation::{has_foreign_descendant, indexed_columns};
+use crate::pg::relation::{has_foreign_descendant, has_virtual_columns, indexed_columns};
+use crate::pg::setback::Setback;
 use crate::pg::survey::mix;
 use crate::pg::types::ValueType;
 use crate::pg::walk::{conjuncts, descendants};
@@ -62,15 +63,17 @@ impl Lifter<'_> {
         if let Some(reference) = node.cast::<RangeTblRef>() {
             return self.item(reference.rtindex as usize);
         }
-        // Only the rewriter nests these, and we do not model the result.
-        let join = node.cast::<JoinExpr>().filter(|_| !node.is::<FromExpr>())?;
+        if node.is::<FromExpr>() {
+            return self.step_aside(Setback::Unsupported("a FROM list that the rewriter has nested in another"));
+        }
+        let join = node.cast::<JoinExpr>()?;
         let inputs = vec![self.join_tree(join.left()?)?, self.join_tree(join.right()?)?];
         let kind = match join.jointype {
             JoinType::JOIN_INNER => JoinKind::Inner,
             JoinType::JOIN_LEFT => JoinKind::Left,
             JoinType::JOIN_RIGHT => JoinKind::Right,
             JoinType::JOIN_FULL => JoinKind::Full,
-            _ => return None,
+            _ => return self.step_aside(Setback::Unsupported("a join that SQL cannot spell")),
         };
         let conditions = self.scalars(conjuncts(join.condition()))?;
         let operator = Logical::Join(Join { kind, conditions, passes_keys: false });
@@ -98,7 +101,7 @@ impl Lifter<'_> {
         let policies = self.scalars(node.policies())?;
         let (operator, children) = match node.rtekind {
             RTEKind::RTE_RELATION => (Logical::Scan(self.scan(node, source, policies)?), Vec::new()),
-            _ if !policies.is_empty() => return None,
+            _ if !policies.is_empty() => return self.step_aside(Setback::Unsupported("a row policy on a subquery")),
             RTEKind::RTE_SUBQUERY => {
                 let (body, read, _) = self.inner_block(node.query()?)?;
                 self.note_lateral(read, body.facts())?;
@@ -110,7 +113,7 @@ impl Lifter<'_> {
                     security_barrier: node.security_barrier,
                     may_become_lateral: query.commandType == pg_sys::CmdType::CMD_SELECT
                         && query.rowMarks.is_null()
-                        && !self.scope()?.entries.iter().any(|entry| entry.node.lateral),
+                        && !self.scope()?.entries.iter().any(|entry| entry.node.lateral || is_named_join(entry.node)),
                     inlined_from: None,
                 };
                 (Logical::Subquery(subquery), vec![body])
@@ -144,14 +147,22 @@ impl Lifter<'_> {
             node.relkind as u8,
             pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_MATVIEW
         );
-        let mut is_unrepeatable =
-            !is_steady || self.wants_foreign_children && node.inh && has_foreign_descendant(node.relid);
+        let mut is_unrepeatable = !is_steady
+            || *self.foreign_descendants.entry(node.relid).or_insert_with(|| has_foreign_descendant(node.relid));
         if let Some(sample) = node.sample() {
             policies.extend(self.arguments(vec![sample])?);
             (table, is_unrepeatable) = (self.templates.unique("sample"), true);
         }
         let indexed = if self.wants_indexes && is_steady { indexed_columns(node.relid) } else { Vec::new() };
-        Some(Scan { source, table, policies, indexed, facts: Facts::UNREPEATABLE.when(is_unrepeatable) })
+        let has_virtual_columns = has_virtual_columns(node.relid);
+        Some(Scan {
+            source,
+            table,
+            policies,
+            indexed,
+            has_virtual_columns,
+            facts: Facts::UNREPEATABLE.when(is_unrepeatable),
+        })
     }
 
     fn reader(&mut self, node: Node<RangeTblEntry>, source: Source) -> Option<Logical> {
@@ -249,6 +260,10 @@ impl Lifter<'_> {
         let facts = Facts::UNREPEATABLE.when(picks_spelling) | Facts::CAN_RAISE.when(coerced.contains(&true));
         Some(Plan::new(Logical::Union(Union { kind, all: operation.all, coerced, facts }), inputs, self.origin(0)))
     }
+}
+
+fn is_named_join(entry: Node<RangeTblEntry>) -> bool {
+    entry.rtekind == RTEKind::RTE_JOIN && !entry.alias.is_null()
 }
 
 fn column_types(operation: Node<SetOperationStmt>) -> Vec<ValueType> {

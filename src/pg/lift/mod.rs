@@ -8,11 +8,12 @@ mod window;
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{Query, RangeTblEntry};
+use pgrx::pg_sys::{Oid, Query, RangeTblEntry};
 
 pub use names::QueryNames;
 
 use super::node::Node;
+use super::setback::Setback;
 use super::survey::Survey;
 use super::templates::Templates;
 use crate::optimizer::facts::Facts;
@@ -26,8 +27,6 @@ const DEEPEST_PLAN: usize = 1000;
 pub struct Lifted {
     pub plan: Plan,
     pub survey: Survey,
-    /// Whether planning calls a user's function, which a trial plan would call again.
-    pub folds_user_function: bool,
     sources: HashMap<(BlockId, Source), Node<RangeTblEntry>>,
     computed: HashMap<(BlockId, Column), Label>,
 }
@@ -38,8 +37,7 @@ enum Label {
     Value(Scalar),
 }
 
-/// `None` if the statement is too large, or holds something that we do not understand.
-pub fn lift(survey: Survey, templates: &mut Templates) -> Option<Lifted> {
+pub fn lift(survey: Survey, templates: &mut Templates) -> Result<Lifted, Setback> {
     let mut lifter = Lifter {
         survey: &survey,
         templates,
@@ -49,17 +47,23 @@ pub fn lift(survey: Survey, templates: &mut Templates) -> Option<Lifted> {
         computed: HashMap::new(),
         nodes: 0,
         lifted_blocks: 0,
-        folds_user_function: false,
+        setback: None,
         wants_indexes: survey.has_ranking() && survey.has_several_items(),
-        wants_foreign_children: survey.has_stored_ctes(),
+        foreign_descendants: HashMap::new(),
     };
-    let plan = lifter.block(survey.blocks.first()?.query)?;
+    let Some(plan) = lifter.block(survey.block(BlockId(0)).query) else {
+        let block = lifter.origin(0).block.0;
+        return Err(lifter.setback.unwrap_or_else(|| Setback::Broken(format!("could not lift query block {block}"))));
+    };
     // A block that the plan lacks could hold a reader that no rule knows of.
-    let is_complete = lifter.lifted_blocks == survey.blocks.len();
-    let Lifter { sources, computed, folds_user_function, .. } = lifter;
-    is_complete.then_some(Lifted { plan, survey, folds_user_function, sources, computed })
+    if lifter.lifted_blocks != survey.blocks.len() {
+        return Err(Setback::Unsupported("a subquery outside its FROM lists and expressions"));
+    }
+    let Lifter { sources, computed, .. } = lifter;
+    Ok(Lifted { plan, survey, sources, computed })
 }
 
+/// A method that returns `None` has either called [`Lifter::step_aside`], or found an invariant broken.
 struct Lifter<'a> {
     survey: &'a Survey,
     templates: &'a mut Templates,
@@ -71,9 +75,10 @@ struct Lifter<'a> {
     computed: HashMap<(BlockId, Column), Label>,
     nodes: usize,
     lifted_blocks: usize,
-    folds_user_function: bool,
+    setback: Option<Setback>,
     wants_indexes: bool,
-    wants_foreign_children: bool,
+    /// By table, whether a partition or child of it is foreign. Finding out reads all of them.
+    foreign_descendants: HashMap<Oid, bool>,
 }
 
 /// What lifting one block's expressions has found so far.
@@ -102,6 +107,12 @@ struct Entry {
 }
 
 impl Lifter<'_> {
+    /// Gives up on a statement that is sound, but not for us.
+    fn step_aside<T>(&mut self, setback: Setback) -> Option<T> {
+        self.setback = Some(setback);
+        None
+    }
+
     fn scope(&mut self) -> Option<&mut Scope> {
         self.scopes.last_mut()
     }

@@ -10,13 +10,14 @@ use pgrx::pg_sys::{
 use super::{Label, Lifter};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{Call, Column, Compare, Comparison, Definition, Handle, Meaning, Scalar, Use};
-use crate::pg::compat::parse::aliased_expressions;
+use crate::pg::compat::parse::{aliased_expressions, reads_changed_row};
 use crate::pg::expr_facts::{Function, Invocation, facts_above, integer_constant, literal};
 use crate::pg::guard::check_recursion;
 use crate::pg::node::{Node, list_of, rust_string};
 use crate::pg::relation::is_virtual;
+use crate::pg::setback::Setback;
 use crate::pg::templates::hole;
-use crate::pg::types::{ValueType, is_built_in, unlabelled};
+use crate::pg::types::{ValueType, unlabelled};
 use crate::pg::walk::{children, copy_replacing, descendants};
 
 /// Nodes whose value comes from rows.
@@ -24,7 +25,7 @@ fn reads_rows(node: Node) -> bool {
     matches!(
         node.tag(),
         NodeTag::T_Var | NodeTag::T_Aggref | NodeTag::T_GroupingFunc | NodeTag::T_WindowFunc | NodeTag::T_SubLink
-    )
+    ) || reads_changed_row(node)
 }
 
 fn is_constant(node: Node) -> bool {
@@ -51,6 +52,12 @@ impl Lifter<'_> {
         }
         if let Some(function) = node.cast::<WindowFunc>() {
             return self.window_function(function);
+        }
+        if reads_changed_row(node) {
+            self.tie_to(0);
+            let arguments = self.scalars(children(node))?;
+            let facts = Facts::OUTER_REFERENCE | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
+            return Some(described(self.templates.unique("changed_row({})"), facts, arguments));
         }
         let aggregate_level = node.cast::<Aggref>().map(|call| call.agglevelsup);
         if let Some(levels) = aggregate_level.or(node.cast::<GroupingFunc>().map(|call| call.agglevelsup)) {
@@ -113,7 +120,7 @@ impl Lifter<'_> {
         }
         let nodes: Vec<_> = descendants(expressions.iter().copied()).map(|(node, _)| node).collect();
         if nodes.iter().any(|node| node.is::<SubLink>()) {
-            return None;
+            return self.step_aside(Setback::Unsupported("a subquery that reads a grouping key with a sublink"));
         }
         let columns =
             nodes.into_iter().filter_map(Node::cast).map(|inner| self.var(inner, levels)).collect::<Option<_>>()?;
@@ -217,9 +224,6 @@ impl Lifter<'_> {
         };
         let tells_apart =
             holes.iter().any(|&hole| !is_constant(hole) && may_tell_apart(hole, meaning, node, invocation.as_ref()));
-        self.folds_user_function |= descendants([template]).any(|(node, _)| {
-            Invocation::of(node).is_some_and(|call| !is_built_in(call.function.oid) && call.function.is_immutable())
-        }) && holes.iter().all(|&hole| is_constant(hole));
 
         let mut call = Call {
             facts: facts_above(node, &is_hole) | Facts::TELLS_EQUALS_APART.when(tells_apart),

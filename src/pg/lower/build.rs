@@ -1,6 +1,6 @@
 //! Builds the small queries that edits wrap around, or put in place of, a block.
 
-use pgrx::pg_sys::{self, Alias, FromExpr, Query, RTEKind, RangeTblEntry, RangeTblRef, TargetEntry};
+use pgrx::pg_sys::{self, Alias, FromExpr, Query, RTEKind, RangeTblEntry, RangeTblRef, SubscriptingRef, TargetEntry};
 
 use crate::optimizer::plan::{Column, Source};
 use crate::pg::node::{Node, c_string, list_of, or_null};
@@ -58,6 +58,26 @@ pub fn column_reference(types: &[ValueType], column: Column) -> Option<Node> {
     unsafe { Node::from_ptr(pg_sys::makeVar(1, column.position as i16, oid, modifier, collation, 0).cast()) }
 }
 
+/// A NULL of the type. As SQL, `NULL::domain` would meet the domain's constraints, so that is `(NULL::domain[])[1]`.
+fn null_of(of_type: ValueType) -> Option<Node> {
+    let ValueType { oid, modifier, collation } = of_type;
+    // SAFETY: catalog lookups of a valid type, and the constructors return well-formed nodes.
+    unsafe {
+        let array = if of_type.base().oid == oid { pg_sys::InvalidOid } else { pg_sys::get_array_type(oid) };
+        if array == pg_sys::InvalidOid {
+            return Node::from_ptr(pg_sys::makeNullConst(oid, modifier, collation).cast());
+        }
+        let first =
+            Node::from_ptr(pg_sys::makeConst(pg_sys::INT4OID, -1, pg_sys::InvalidOid, 4, 1.into(), false, true));
+        let element = Node::make(|element: &mut SubscriptingRef| {
+            (element.refcontainertype, element.refelemtype, element.refrestype) = (array, oid, oid);
+            (element.reftypmod, element.refcollid, element.refupperindexpr) = (modifier, collation, list_of(first));
+            element.refexpr = pg_sys::makeNullConst(array, modifier, collation).cast();
+        });
+        Some(element.erase())
+    }
+}
+
 /// `SELECT columns FROM item WHERE condition`, with the result columns of `body` and NULL for the pruned ones.
 pub fn select(
     item: Node<RangeTblEntry>,
@@ -69,10 +89,7 @@ pub fn select(
     let target = |(index, (original, of_type)): (usize, (Node<TargetEntry>, &ValueType))| {
         let column = Source::OUTPUT.column(index + 1);
         let value = match pruned.contains(&column) {
-            // SAFETY: makeNullConst returns a well-formed node.
-            true => unsafe {
-                Node::from_ptr(pg_sys::makeNullConst(of_type.oid, of_type.modifier, of_type.collation).cast())
-            },
+            true => null_of(*of_type),
             false => column_reference(&types, column),
         }?;
         Some(Node::make(|target: &mut TargetEntry| {

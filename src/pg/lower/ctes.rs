@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{BoolExprType, CTEMaterialize, CommonTableExpr, Query, RTEKind};
 
 use super::build::{self, shift_outer_references};
+use super::spelling::empty_out;
 use super::{Editor, Purpose};
 use crate::optimizer::plan::{BlockId, Column, Origin, Scalar};
 use crate::pg::compat::parse::{copy_privilege_check, own_entry_of_view, privilege_check};
@@ -64,8 +65,7 @@ impl Editor<'_> {
         if others.is_null() && owner != self.root && self.purpose == Purpose::Planning {
             // Without a WITH clause PostgreSQL would merge the block into its parent, whose joins could then evaluate
             // its columns too early. So a CTE that nothing reads stays behind.
-            let nothing = build::empty_select();
-            cte.edit(|cte| (cte.cterefcount, cte.ctequery) = (0, nothing.as_ptr()));
+            empty_out(cte);
         } else {
             owner.edit(|owner| owner.cteList = others);
         }
@@ -79,12 +79,7 @@ impl Editor<'_> {
 
     pub(super) fn rewrite_producer(&self, body: BlockId, filter: &[Scalar], pruned: &[Column]) -> Option<()> {
         let cte = self.cte(body)?;
-        // Written as SQL, a NULL of a domain would meet the domain's constraints.
-        let types = cte.query()?.result_types();
-        let is_domain = |column: &Column| column.index().and_then(|i| types.get(i)).is_some_and(|t| t.base() != *t);
-        let mut pruned = pruned.to_vec();
-        pruned.retain(|column| self.purpose == Purpose::Planning || !is_domain(column));
-        let wrapper = self.wrap(&cte.name(), cte.query()?, filter, &pruned)?;
+        let wrapper = self.wrap(&cte.name(), cte.query()?, filter, pruned)?;
         cte.edit(|cte| cte.ctequery = wrapper.as_ptr());
         Some(())
     }

@@ -5,7 +5,7 @@ use pgrx::pg_sys::{
 };
 
 use super::build::shift_outer_references;
-use super::{Editor, Purpose, ranking_keys};
+use super::{Editor, ranking_keys};
 use crate::optimizer::edit::{KeyPass, KeyPassKind};
 use crate::optimizer::plan::Origin;
 use crate::pg::compat::parse::{aliased_expressions, without_join_aliases};
@@ -19,7 +19,7 @@ impl Editor<'_> {
         let (outer, ranked) = (self.query(pass.clause.block), self.query(*pass.path.last()?));
         let clause = clause_at(outer, pass.clause.item)?;
         // The planner takes LATERAL references in any order, but SQL does not.
-        if self.purpose == Purpose::Printing && !pass.reads_earlier_items && !move_last(outer, clause, pass.subquery) {
+        if !pass.reads_earlier_items && !move_last(outer, clause, pass.subquery) {
             return Some(());
         }
         let partition = ranking_keys(ranked, pass.ranking)?.0;
@@ -122,23 +122,28 @@ pub(super) fn set_condition(clause: Node, conditions: Vec<Node>) {
     clause.cast::<FromExpr>().into_iter().for_each(|from| from.edit(|from| from.quals = condition));
 }
 
-/// Reorders the inner joins below `clause` so that the FROM item is written last, unless their columns are named by order.
+/// Reorders the inner joins below `clause` so that the FROM item is written last. Returns false if one of them is inside
+/// a join with USING, which finds its columns by their order.
 fn move_last(query: Node<Query>, clause: Node, item: usize) -> bool {
-    let joins = || descendants(query.join_tree().map(Node::erase)).filter_map(|(node, _)| node.cast::<JoinExpr>());
-    if joins().any(|join| !join.alias.is_null() || !join.usingClause.is_null()) {
-        return false;
-    }
     let holds_item = |node: &Node| {
         descendants([*node]).any(|(node, _)| node.cast::<RangeTblRef>().is_some_and(|r| r.rtindex as usize == item))
     };
+    let around_item =
+        |top: Option<Node>| std::iter::successors(top, |&node| children(node).into_iter().find(holds_item));
+    let must_swap = |node: Node| {
+        node.cast::<JoinExpr>()
+            .is_some_and(|join| join.jointype == JoinType::JOIN_INNER && join.left().as_ref().is_some_and(holds_item))
+    };
+    let has_using = |node: &Node| node.cast::<JoinExpr>().is_some_and(|join| !join.usingClause.is_null());
+    if around_item(query.join_tree().map(Node::erase)).skip_while(|node| !has_using(node)).skip(1).any(must_swap) {
+        return false;
+    }
     let mut current = Some(clause);
     while let Some(node) = current {
         if let Some(from) = node.cast::<FromExpr>() {
             let (last, others): (Vec<_>, Vec<_>) = from.items().into_iter().partition(holds_item);
             from.edit(|from| from.fromlist = list_of([others, last].concat()));
-        } else if let Some(join) = node.cast::<JoinExpr>().filter(|join| join.jointype == JoinType::JOIN_INNER)
-            && join.left().as_ref().is_some_and(holds_item)
-        {
+        } else if let Some(join) = node.cast::<JoinExpr>().filter(|_| must_swap(node)) {
             join.edit(|join| std::mem::swap(&mut join.larg, &mut join.rarg));
             if let Some(entry) = query.range_table().get(join.rtindex as usize - 1) {
                 entry.edit(|entry| std::mem::swap(&mut entry.joinleftcols, &mut entry.joinrightcols));

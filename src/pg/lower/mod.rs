@@ -5,51 +5,47 @@ mod ctes;
 mod early_cut;
 mod keys;
 mod ranks;
+mod spelling;
 
 use pgrx::pg_sys::{Query, RangeTblEntry, SortGroupClause};
 
+pub use self::spelling::spell_out_ctes;
 use super::carrier::{self, CarriedTopN};
 use super::guard::check_interrupts;
 use super::node::Node;
+use super::setback::Setback;
 use super::survey::Survey;
 use super::templates::Templates;
 use crate::optimizer::decision::{TopNClause, TopNDecision};
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::{BlockId, Origin, Scalar};
 
-/// What the edited query is for.
+/// What the edited query is for. Either way it prints as valid SQL, since another planner hook may deparse it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Planning,
-    /// It must be valid SQL on a server without the extension.
+    /// For a server without the extension. It leaves out what only our nodes and this server's checks need.
     Printing,
 }
 
-/// A copy of `query` with the edits applied, or `None` if one could not be.
-pub fn edited(query: Node<Query>, edits: &[Edit], templates: &Templates, purpose: Purpose) -> Option<Node<Query>> {
+/// A copy of `query` with the edits applied.
+pub fn edited(
+    query: Node<Query>,
+    edits: &[Edit],
+    templates: &Templates,
+    purpose: Purpose,
+) -> Result<Node<Query>, Setback> {
     let root = query.deep_copy();
-    let mut editor = Editor { root, survey: Survey::of(root)?, templates, purpose };
+    let mut editor = Editor { root, survey: Survey::of(root).ok_or(Setback::TooLarge)?, templates, purpose };
     for (index, edit) in edits.iter().enumerate() {
         check_interrupts();
-        match edit {
-            Edit::Inline { reader, cte, fence } => {
-                editor.inline(*reader, *cte, fence.as_deref())?;
-                if !matches!(edits.get(index + 1), Some(Edit::Inline { cte: next, .. }) if next == cte) {
-                    editor.remove_if_unread(*cte)?;
-                }
-            }
-            Edit::Store(cte) => editor.store(*cte)?,
-            Edit::Share(blocks) => editor.share(blocks)?,
-            Edit::PassKeys(pass) => editor.pass_keys(pass)?,
-            Edit::CutEarly(cut) => editor.cut_early(cut)?,
-            Edit::RewriteProducer { cte, filter, pruned } => editor.rewrite_producer(*cte, filter, pruned)?,
-            _ if purpose == Purpose::Printing && edit.is_for_our_nodes() => {}
-            Edit::Shield(shield) => editor.shield(shield)?,
-            Edit::TopN { decision, values } => editor.attach_topn(decision, values)?,
-            Edit::SharedRead { reader, decision } => carrier::attach_shared_read(editor.entry(*reader)?, decision),
-        }
+        // The rules have proved each edit possible, unless the edits before it have made the query too large.
+        editor.apply(edit, edits.get(index + 1)).ok_or_else(|| match Survey::of(root) {
+            Some(_) => Setback::Broken(format!("could not {}", edit.action())),
+            None => Setback::TooLarge,
+        })?;
     }
-    Some(root)
+    Ok(root)
 }
 
 struct Editor<'a> {
@@ -61,6 +57,27 @@ struct Editor<'a> {
 }
 
 impl Editor<'_> {
+    /// Here and in every edit, `None` means that the query is not as the edit expects.
+    fn apply(&mut self, edit: &Edit, next: Option<&Edit>) -> Option<()> {
+        match edit {
+            Edit::Inline { reader, cte, fence } => {
+                self.inline(*reader, *cte, fence.as_deref())?;
+                let has_more_copies = matches!(next, Some(Edit::Inline { cte: other, .. }) if other == cte);
+                if has_more_copies { Some(()) } else { self.remove_if_unread(*cte) }
+            }
+            Edit::Store(cte) => self.store(*cte),
+            Edit::Share(blocks) => self.share(blocks),
+            Edit::PassKeys(pass) => self.pass_keys(pass),
+            Edit::CutEarly(cut) => self.cut_early(cut),
+            Edit::RewriteProducer { cte, filter, pruned } => self.rewrite_producer(*cte, filter, pruned),
+            Edit::TopN { .. } | Edit::SharedRead { .. } if self.purpose == Purpose::Printing => Some(()),
+            Edit::TopN { decision, values } => self.attach_topn(decision, values),
+            Edit::SharedRead { reader, decision } => {
+                self.entry(*reader).map(|reader| carrier::attach_shared_read(reader, decision))
+            }
+        }
+    }
+
     fn query(&self, block: BlockId) -> Node<Query> {
         self.survey.block(block).query
     }

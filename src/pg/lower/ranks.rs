@@ -1,15 +1,13 @@
 //! Builds tests of a rank against its bound.
 
-use pgrx::pg_sys::{self, BoolExprType, CaseExpr, CaseWhen, Oid, WindowFunc};
+use pgrx::pg_sys::{self, BoolExprType, Oid};
 
 use super::{Editor, build};
-use crate::optimizer::decision::{Bound, RankFunction, TopNClause};
-use crate::optimizer::edit::Shield;
+use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::plan::Scalar;
 use crate::pg::node::{Node, list_of};
 use crate::pg::templates::boolean;
 use crate::pg::types::ValueType;
-use crate::pg::walk::descendants;
 
 pub fn function_oid(function: RankFunction) -> Oid {
     Oid::from(match function {
@@ -20,32 +18,6 @@ pub fn function_oid(function: RankFunction) -> Oid {
 }
 
 impl Editor<'_> {
-    /// Turns each column into `CASE WHEN rank <= bound THEN column END`, unless rows are sorted or grouped by it.
-    pub(super) fn shield(&self, shield: &Shield) -> Option<()> {
-        let query = self.query(shield.block);
-        let values = query.targets().into_iter().filter_map(|target| target.value());
-        let rank = descendants(values).filter_map(|(node, _)| node.cast::<WindowFunc>()).find(|call| {
-            TopNClause::Window(call.winref) == shield.ranking && call.winfnoid == function_oid(shield.function)
-        })?;
-        let Some(test) = self.rank_test(rank.erase(), &shield.bound) else { return Some(()) };
-        let results = query.results();
-        let targets = shield.columns.iter().filter_map(|position| results.get(position - 1));
-        for target in targets.filter(|target| target.ressortgroupref == 0) {
-            let ValueType { oid, modifier, collation } = ValueType::of(target.value()?);
-            let arm = Node::make(|arm: &mut CaseWhen| {
-                (arm.expr, arm.result, arm.location) = (test.deep_copy().as_ptr(), target.expr, -1);
-            });
-            // SAFETY: the type is that of an expression.
-            let null = unsafe { pg_sys::makeNullConst(oid, modifier, collation) };
-            let case = Node::make(|case: &mut CaseExpr| {
-                (case.casetype, case.casecollid, case.location) = (oid, collation, -1);
-                (case.args, case.defresult) = (list_of([arm]), null.cast());
-            });
-            target.edit(|target| target.expr = case.as_ptr());
-        }
-        Some(())
-    }
-
     /// Only integers and their arrays: compared with a float, a large rank would be rounded differently.
     pub(super) fn rank_test(&self, rank: Node, bound: &Bound<Scalar>) -> Option<Node> {
         let each = |parts: &[Bound<Scalar>]| parts.iter().map(|part| self.rank_test(rank, part)).collect::<Option<_>>();

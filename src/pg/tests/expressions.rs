@@ -17,6 +17,7 @@ mod tests {
         CREATE DOMAIN price AS numeric(8, 2);
         CREATE TABLE sample (i int, n numeric, p price, f float8, t text, c char(3), b bpchar, d date, m mood, s interval);
         CREATE FUNCTION public.lower(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1; END';
+        CREATE FUNCTION salted(n int, salt float8 DEFAULT random()) RETURNS int IMMUTABLE RETURN n;
         CREATE FUNCTION sealed(int) RETURNS int LANGUAGE plpgsql IMMUTABLE LEAKPROOF AS 'BEGIN RETURN $1; END'";
 
     fn expression(sql: &str) -> Node {
@@ -48,17 +49,44 @@ mod tests {
                 "substr(t, 1, i)",
                 "public.lower(i)",
                 "(SELECT 1)",
+                "sealed(i)",
+                "md5(t)",
+                "date_trunc('year', d::timestamp)",
+                "100 / (date '2100-01-01' - current_date)",
+                "now() + interval '290000 years'",
             ],
-            &["i < 5", "n = 1.5", "i % 7", "lower(t) LIKE 'a%'", "m > 'low'", "coalesce(i, 0) IN (1, 2)", "sealed(i)"],
+            &[
+                "i < 5",
+                "n = 1.5",
+                "i % 7",
+                "lower(t) LIKE 'a%'",
+                "starts_with(t, 'a')",
+                "m > 'low'",
+                "coalesce(i, 0) IN (1, 2)",
+                "extract(year FROM d) = 2000 + 1",
+                "d > date_trunc('month', current_date - 7) - interval '1 year'",
+            ],
         );
+    }
+
+    #[pg_test]
+    fn what_cannot_raise_may_still_leak() {
+        assert_fact(Facts::LEAKS, &["n = 1.5", "lower(t)", "i::text"], &["i < 5", "t IN ('a', 'b')", "sealed(i)"]);
     }
 
     #[pg_test]
     fn volatility_is_found_at_any_depth() {
         assert_fact(
             Facts::VOLATILE,
-            &["random()", "CASE WHEN i > 0 THEN clock_timestamp() END", "(SELECT random())", "random()::text"],
-            &["now()", "current_date", "d::text", "(SELECT 1)"],
+            &[
+                "random()",
+                "CASE WHEN i > 0 THEN clock_timestamp() END",
+                "(SELECT random())",
+                "random()::text",
+                "salted(i)",
+                "salted(n => i)",
+            ],
+            &["now()", "current_date", "d::text", "(SELECT 1)", "salted(i, f)"],
         );
     }
 

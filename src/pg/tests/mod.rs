@@ -37,6 +37,5 @@ fn first_result(sql: &str) -> Node {
 /// The SQLSTATE that the server receives from `body`. Nothing is rolled back.
 fn sqlstate_of(body: impl FnOnce()) -> Option<String> {
     // SAFETY: `boundary` unwinds before it raises, so no destructor is jumped over.
-    let code = unsafe { try_protect(|| boundary(body)) }.err()?.sqlstate();
-    Some((0..5).map(|place| char::from(b'0' + (code >> (6 * place) & 0x3F) as u8)).collect())
+    Some(unsafe { try_protect(|| boundary(body)) }.err()?.sqlstate())
 }

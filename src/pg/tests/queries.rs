@@ -6,11 +6,17 @@ mod tests {
     use pgrx::pg_test;
 
     use super::super::{analyzed, first_result, run};
-    use crate::optimizer::decision::{Bound, RankFunction, SharedReadDecision, Strategy, TopNClause, TopNDecision};
+    use crate::optimizer::decision::{
+        Bound, Hazards, RankFunction, SharedReadDecision, Strategy, TopNClause, TopNDecision,
+    };
+    use crate::optimizer::edit::Edit;
+    use crate::optimizer::plan::BlockId;
     use crate::optimizer::plan::print::Tree;
     use crate::pg::carrier::{self, CarriedTopN};
     use crate::pg::lift::{QueryNames, lift};
+    use crate::pg::lower::{Purpose, edited};
     use crate::pg::node::Node;
+    use crate::pg::setback::Setback;
     use crate::pg::survey::Survey;
     use crate::pg::templates::Templates;
 
@@ -20,7 +26,7 @@ mod tests {
     fn lifted(sql: &str) -> Option<Vec<String>> {
         let (query, mut templates) = (analyzed(sql), Templates::default());
         let before = query.deep_copy();
-        let lifted = lift(Survey::of(query)?, &mut templates)?;
+        let lifted = lift(Survey::of(query)?, &mut templates).ok()?;
         assert!(query.equals(before), "{sql}");
         let lines = Tree::of(&lifted.plan, &QueryNames { lifted: &lifted, templates: &templates }).lines();
         Some(lines.iter().map(|line| line.trim().to_owned()).collect())
@@ -73,6 +79,21 @@ mod tests {
     }
 
     #[pg_test]
+    fn a_statement_that_is_not_for_us_is_told_from_a_broken_one() {
+        run(TABLE);
+        let setback = |query| lift(Survey::of(query).unwrap(), &mut Templates::default()).err();
+        let deep = (0..300).fold("id".to_owned(), |inner, _| format!("abs({inner})"));
+        assert_eq!(setback(analyzed(&format!("SELECT {deep} FROM t"))), Some(Setback::TooLarge));
+
+        let query = analyzed("SELECT id FROM t");
+        let not_a_cte = Edit::Store(BlockId(0));
+        let lowered = edited(query, &[not_a_cte], &Templates::default(), Purpose::Planning);
+        assert_eq!(lowered.err(), Some(Setback::Broken("could not store a CTE".into())));
+        query.results()[0].value().unwrap().cast::<pg_sys::Var>().unwrap().edit(|column| column.varno = 7);
+        assert_eq!(setback(query), Some(Setback::Broken("could not lift query block 0".into())));
+    }
+
+    #[pg_test]
     fn decisions_survive_copying_and_printing() {
         run(TABLE);
         let query = analyzed("WITH c AS (TABLE t) SELECT rank() OVER (PARTITION BY g ORDER BY v DESC) FROM c");
@@ -82,6 +103,8 @@ mod tests {
             function: RankFunction::Rank,
             bound: Bound::Least(vec![Bound::RunCondition, Bound::Value { value: 0, strict: true }]),
             counting_windows: vec![2],
+            hazards: Hazards { needs_exact_cut: true, spoiled_functions: vec!["lead".into()] },
+            has_volatile_input: false,
             strategies: vec![Strategy::Index],
         };
         let read = SharedReadDecision { producer_filters: 2, ..Default::default() };

@@ -95,7 +95,14 @@ impl Lifter {
         let (_, columns, indexed) = TABLES.iter().find(|table| table.0 == name).expect(name);
         let (source, origin) = self.declare(name, name, alias, columns.iter().map(ToString::to_string).collect());
         let facts = Facts::UNREPEATABLE.when(name == "remote");
-        let scan = Scan { source, table: self.handle(name), policies: Vec::new(), indexed: indexed.to_vec(), facts };
+        let scan = Scan {
+            source,
+            table: self.handle(name),
+            policies: Vec::new(),
+            indexed: indexed.to_vec(),
+            has_virtual_columns: false,
+            facts,
+        };
         Plan::new(Logical::Scan(scan), Vec::new(), origin)
     }
 

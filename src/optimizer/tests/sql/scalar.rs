@@ -21,6 +21,7 @@ fn facts_of(function: &str) -> Facts {
         "volatile" => Facts::VOLATILE,
         "raises" | "+" | "/" => Facts::CAN_RAISE,
         "costly" => Facts::COSTLY,
+        "leaks" => Facts::LEAKS,
         "generate_series" => Facts::RETURNS_SET | Facts::CAN_RAISE,
         "array_agg" | "ntile" => Facts::UNREPEATABLE | Facts::CAN_RAISE,
         "row_number" | "lag" | "lead" => Facts::UNREPEATABLE,

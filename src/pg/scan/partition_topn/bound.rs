@@ -6,7 +6,6 @@ use super::datum::Scratch;
 use crate::algo::topn::numeric::Numeric;
 use crate::optimizer::decision::Bound;
 use crate::pg::guard::protect;
-use crate::pg::lower::build::bigint;
 use crate::pg::node::Node;
 use crate::pg::scan::child::Expression;
 use crate::pg::scan::explain::Explain;
@@ -14,20 +13,9 @@ use crate::pg::scan::explain::Explain;
 /// What the planner assumes of a value that it cannot see. People ask for few rows of each group.
 const ASSUMED_VALUE: f64 = 10.0;
 
-/// The limits that `conditions` set on the window function, or two ranks more if `two_more`.
-pub fn of_run_conditions(
-    conditions: &[Node],
-    two_more: bool,
-    is_ranking: impl Fn(Node<WindowFunc>) -> bool,
-) -> Bound<Node> {
-    let limits = conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, &is_ranking));
-    let widened = |limit| match limit {
-        Bound::Value { value, strict } if two_more => {
-            Bound::Limit { count: value, offset: bigint(2 - i64::from(strict)) }
-        }
-        other => other,
-    };
-    Bound::Least(limits.map(widened).collect())
+/// The limits that `conditions` set on the window function.
+pub fn of_run_conditions(conditions: &[Node], is_ranking: impl Fn(Node<WindowFunc>) -> bool) -> Bound<Node> {
+    Bound::Least(conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, &is_ranking)).collect())
 }
 
 /// Puts `limits` in place of [`Bound::RunCondition`].

@@ -3,7 +3,8 @@
 use std::ptr;
 
 use pgrx::pg_sys::{
-    self, IncrementalSortPath, List, Path, PlannerInfo, RelOptInfo, SortPath, UpperUniquePath, WindowAggPath,
+    self, IncrementalSortPath, List, Path, PlannerInfo, RelOptInfo, SortGroupClause, SortPath, UpperUniquePath,
+    WindowAggPath,
 };
 
 use super::counting;
@@ -121,9 +122,14 @@ fn length(list: *mut List) -> usize {
 }
 
 fn window_order(root: Node<PlannerInfo>, window: Node<WindowAggPath>) -> *mut List {
-    let keys = window.clause().into_iter().flat_map(|clause| [clause.partition_keys(), clause.order_keys()]).flatten();
-    // SAFETY: the keys belong to the query's target list, and the planner has made these path keys before.
-    unsafe { pg_sys::make_pathkeys_for_sortclauses(root.as_ptr(), list_of(keys), root.processed_tlist) }
+    let keys = window.clause().map(|clause| [clause.partition_keys(), clause.order_keys()].concat());
+    path_keys(root, &keys.unwrap_or_default())
+}
+
+/// The order that sorting by `keys` gives. Those that are constant or repeat an earlier one add nothing to it.
+pub fn path_keys(root: Node<PlannerInfo>, keys: &[Node<SortGroupClause>]) -> *mut List {
+    // SAFETY: the keys can be sorted by, and belong to the query's target list.
+    unsafe { pg_sys::make_pathkeys_for_sortclauses(root.as_ptr(), list_of(keys.iter().copied()), root.processed_tlist) }
 }
 
 pub fn is_sorted(path: Node<Path>, order: *mut List) -> bool {

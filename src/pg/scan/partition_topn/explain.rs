@@ -28,6 +28,7 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
             explain.text(c"Strategy", "index");
             explain.index_name(c"Index", index.index);
         }
+        Method::Sorted => explain.text(c"Strategy", "sorted"),
     }
     let phase = match spec.phase {
         Phase::Complete => "complete",
@@ -45,6 +46,10 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
         Method::Index(_) => {
             count(c"Descents", Counter::Descents);
             count(c"Rows Read", Counter::RowsIn);
+            count(c"Rows Removed", Counter::Removed);
+        }
+        Method::Sorted => {
+            count(c"Rows In", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
         }
         Method::Hash(_) => {

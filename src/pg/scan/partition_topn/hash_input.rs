@@ -57,10 +57,7 @@ pub struct HashInput {
 impl HashInput {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, child: Child, sources: &[(usize, Oid)], addresses: bool, scratch: Scratch) -> Self {
-        let (sources, weight_source) = match sources.split_last() {
-            Some(((weight, _), others)) if spec.reads_weight() => (others, Some(*weight)),
-            _ => (sources, None),
-        };
+        let (sources, weight_source) = spec.split_weight(sources);
         let keys = || spec.partition.iter().chain(&spec.order);
         let (layout, key_columns) = if addresses {
             let layout = Layout::new(&keys().map(|key| sources[key.column]).collect::<Vec<_>>(), 1);

@@ -113,11 +113,9 @@ fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
 /// Whether a rescan can change the bound, and reading the input again would give the same rows.
 fn may_replay(request: &Request) -> bool {
     let values = list_of(request.values.iter().copied());
-    // SAFETY: the query and the values are well formed.
-    unsafe {
-        !pg_sys::pull_paramids(values.cast()).is_null()
-            && !pg_sys::contain_volatile_functions(request.root.parse.cast())
-    }
+    // SAFETY: the values are well formed.
+    let has_parameters = !unsafe { pg_sys::pull_paramids(values.cast()) }.is_null();
+    has_parameters && request.root.is_correlated() && !request.decision.has_volatile_input
 }
 
 fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {

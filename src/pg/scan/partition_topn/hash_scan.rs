@@ -66,10 +66,20 @@ impl HashScan {
         }
         let slot = self.emit(output);
         if slot.is_none() {
-            self.state = State::Done;
-            self.input.reset();
+            self.finish();
         }
         slot
+    }
+
+    /// Frees the table, unless a rescan may want its rows again. A statement may have many nodes, and run on for long.
+    #[cold]
+    fn finish(&mut self) {
+        self.state = State::Done;
+        if self.can_replay() { self.input.reset() } else { self.release() }
+    }
+
+    fn can_replay(&self) -> bool {
+        self.replay && self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some()
     }
 
     fn emit(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
@@ -145,8 +155,7 @@ impl HashScan {
     }
 
     pub fn rescan(&mut self) {
-        let whole = self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some();
-        if self.replay && whole && !self.child.parameters_changed() {
+        if self.can_replay() && !self.child.parameters_changed() {
             self.state = State::Replayable;
         } else {
             self.restart();

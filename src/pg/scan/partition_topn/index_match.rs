@@ -8,10 +8,12 @@ use pgrx::pg_sys::{
     RelabelType, RestrictInfo, ScalarArrayOpExpr, ScanDirection,
 };
 
+use super::chain::path_keys;
 use super::request::{PlannedKey, Request};
 use super::spec::{IndexColumn, Key, KeyList};
 use crate::pg::guard::protect;
 use crate::pg::node::{Node, list_of, members};
+use crate::pg::types::is_built_in;
 
 unsafe extern "C-unwind" {
     /// Both can run a user's estimators.
@@ -43,15 +45,8 @@ impl EssentialKeys {
         let mut essential = |keys: &[PlannedKey]| {
             // A constant gets no path key, and keys that are known to be equal share a class.
             let adds_order = |key: &&PlannedKey| {
-                let clause = list_of([key.clause]);
-                // SAFETY: the clause belongs to the query's target list, and the result lists path keys.
-                let mut order = unsafe {
-                    members::<PathKey>(pg_sys::make_pathkeys_for_sortclauses(
-                        root.as_ptr(),
-                        clause,
-                        root.processed_tlist,
-                    ))
-                };
+                // SAFETY: the list holds path keys.
+                let mut order = unsafe { members::<PathKey>(path_keys(root, &[key.clause])) };
                 order.next().is_some_and(|order| seen.insert(order.pk_eclass))
             };
             keys.iter().filter(adds_order).map(|key| key.key).collect()
@@ -126,9 +121,17 @@ impl Column {
         Self { descending: !self.descending, nulls_first: !self.nulls_first, ..self }
     }
 
+    /// Whether the operator is an equality that pairs each value with at most one of the column's, and the reverse.
+    /// Across types it may not: on the day that clocks go forward, two timestamps equal one timestamptz.
     fn is_equality(self, operator: Oid) -> bool {
-        // SAFETY: a catalog lookup.
-        unsafe { pg_sys::get_op_opfamily_strategy(operator, self.family) as u32 == pg_sys::BTEqualStrategyNumber }
+        let (mut left, mut right) = (Oid::INVALID, Oid::INVALID);
+        // SAFETY: catalog lookups, and both outputs are writable.
+        let strategy = unsafe {
+            pg_sys::op_input_types(operator, &raw mut left, &raw mut right);
+            pg_sys::get_op_opfamily_strategy(operator, self.family) as u32
+        };
+        let converts_by_time_zone = left != right && [left, right].contains(&pg_sys::TIMESTAMPTZOID);
+        strategy == pg_sys::BTEqualStrategyNumber && (left == right || is_built_in(operator) && !converts_by_time_zone)
     }
 
     /// Whether the column holds the key, and groups its values as the key does.

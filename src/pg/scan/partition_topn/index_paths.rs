@@ -130,8 +130,10 @@ fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Nod
     let outputs = columns(leaf.target);
     let child = base(found.scan.as_ptr::<Path>());
     child.edit(|child| child.pathtarget = leaf.target);
-    // Scouting evaluates the filters and the target on rows that the query's conditions would have hidden.
-    let is_harmless = |expression: Node| !facts_of(expression).any(Facts::CAN_RAISE | Facts::VOLATILE | Facts::SUBLINK);
+    // Scouting evaluates the filters and the target on rows that the index conditions reject, a row policy's too.
+    let has_policies = request.root.qual_security_level > 0;
+    let harmful = Facts::CAN_RAISE | Facts::VOLATILE | Facts::SUBLINK | Facts::LEAKS.when(has_policies);
+    let is_harmless = |expression: Node| !facts_of(expression).any(harmful);
     let scouts = found.has_later_conditions
         && !compat::BTREE_SKIPS
         && outputs.iter().copied().chain(found.filters.iter().filter_map(|filter| filter.condition())).all(is_harmless);

@@ -2,7 +2,7 @@
 //!
 //! The stock Sort, WindowAgg or Unique, and the filter stay above it, so it may return more rows than needed.
 //! The hash strategy reads any input once. The index strategy reads the first rows of each partition from a btree,
-//! and jumps over the rest.
+//! and jumps over the rest. Where a surplus row could raise an error, the sorted strategy follows either, and drops it.
 
 mod advice;
 mod bound;
@@ -27,6 +27,7 @@ mod refetch;
 mod request;
 pub mod row;
 mod settings;
+mod sorted_scan;
 pub mod spec;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -44,6 +45,7 @@ use self::{
     hash_scan::HashScan,
     index_scan::IndexScan,
     output::Output,
+    sorted_scan::SortedScan,
     spec::{Method, Spec},
 };
 use super::child::Child;
@@ -58,6 +60,7 @@ pub fn register() {
 enum Strategy {
     Hash(Box<HashScan>),
     Index(Box<IndexScan>),
+    Sorted(Box<SortedScan>),
 }
 
 struct PartitionTopN {
@@ -76,6 +79,7 @@ impl PartitionTopN {
         match &self.strategy {
             Strategy::Hash(scan) => scan.counters(),
             Strategy::Index(scan) => scan.counters(),
+            Strategy::Sorted(scan) => scan.counters(),
         }
     }
 }
@@ -96,8 +100,9 @@ impl ScanNode for PartitionTopN {
 
     fn begin(node: Node<CustomScanState>, flags: c_int) -> Self {
         let plan::Opened { spec, columns, bound } = plan::open(node);
-        // Like a Sort, the node shields its child from the need to rewind.
-        let child = Child::begin_outer(node, flags & !(pg_sys::EXEC_FLAG_REWIND as c_int));
+        // The Sort above the node keeps the rows for a rewind. For the sorted strategy that Sort is below.
+        let unneeded = if matches!(spec.method, Method::Sorted) { 0 } else { pg_sys::EXEC_FLAG_REWIND };
+        let child = Child::begin_outer(node, flags & !(unneeded as c_int));
         // SAFETY: the context is the node's own.
         let scratch = unsafe { Scratch::new(node.ss.ps.ps_ExprContext) };
         let sources: Vec<_> = columns.iter().map(|column| (column.varattno as usize - 1, column.vartype)).collect();
@@ -107,6 +112,7 @@ impl ScanNode for PartitionTopN {
                 output::return_child_slots(node, child);
                 Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
             }
+            Method::Sorted => Strategy::Sorted(Box::new(SortedScan::new(&spec, child, &sources, scratch))),
         };
         let output =
             Output::new(node, sources.iter().map(|(source, _)| *source).collect(), CompiledBound::new(node, bound));
@@ -118,6 +124,7 @@ impl ScanNode for PartitionTopN {
         let slot = match &mut self.strategy {
             Strategy::Hash(scan) => scan.next(&self.output),
             Strategy::Index(scan) => scan.next(&self.output),
+            Strategy::Sorted(scan) => scan.next(&self.output),
         };
         slot.unwrap_or_else(|| {
             // The leader may collect before this worker is shut down.
@@ -130,6 +137,7 @@ impl ScanNode for PartitionTopN {
         match &mut self.strategy {
             Strategy::Hash(scan) => scan.rescan(),
             Strategy::Index(scan) => scan.rescan(),
+            Strategy::Sorted(scan) => scan.rescan(),
         }
     }
 

@@ -2,8 +2,9 @@
 
 use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
 
-use super::chain::base;
-use super::request::Request;
+use super::chain::{base, path_keys, sorted};
+use super::request::{Request, prices};
+use super::spec::{Method, Phase};
 use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
 use crate::pg::carrier::find_topn;
@@ -56,6 +57,7 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
         output.edit(|output| output.pathlist = std::ptr::null_mut());
     }
     for Cut { name, path } in cuts {
+        let path = if decision.hazards.needs_exact_cut { exactly(request, path) } else { path };
         let top = chain.rebuild(*root, *output, path, request.weighted());
         if top.is::<WindowAggPath>() {
             // Without statistics, too few rows would be the more dangerous guess.
@@ -67,6 +69,21 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
         // SAFETY: the path is complete, and nothing uses it after the planner may have freed it.
         unsafe { pg_sys::add_path(output.as_ptr(), top.as_ptr()) };
     }
+}
+
+/// Sorts what a cut has kept, as the windows above would, and drops the rows that it has let through past the bound.
+fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
+    let keys: Vec<_> = request.partition.iter().chain(&request.order).map(|key| key.clause).collect();
+    let (own_order, window_order) = (path_keys(request.root, &keys), request.chain.input_order(request.root));
+    // SAFETY: both are lists of path keys.
+    let one_sort_serves_both = unsafe { pg_sys::pathkeys_contained_in(own_order, window_order) };
+    let input = sorted(request.root, request.output, cut, if one_sort_serves_both { window_order } else { own_order });
+    let path = request.path(request.output, input, Phase::Final, Method::Sorted);
+    path.edit(|path| {
+        path.pathkeys = input.pathkeys;
+        path.total_cost += input.rows * keys.len() as f64 * prices().operator;
+    });
+    path
 }
 
 /// The rows that a cut leaves are mostly those that pass the filter on the rank, so that filter must not count twice.

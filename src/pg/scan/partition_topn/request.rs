@@ -2,19 +2,17 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::{
-    self, CustomPath, List, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowAggPath, WindowFunc,
-};
+use pgrx::pg_sys::PathKeysComparison::PATHKEYS_EQUAL;
+use pgrx::pg_sys::{self, CustomPath, List, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
 
-use super::chain::{Chain, base};
+use super::chain::{Chain, base, path_keys};
 use super::spec::{Key, Method, Phase, Spec};
 use super::{PartitionTopN, bound, counting, settings};
 use crate::algo::topn::estimate::{Prices, Shape};
 use crate::optimizer::decision::{Bound, RankFunction, TopNClause, TopNDecision};
-use crate::optimizer::facts::Facts;
 use crate::pg::carrier::CarriedTopN;
 use crate::pg::compat::topn as compat;
-use crate::pg::expr_facts::facts_of;
+use crate::pg::expr_facts::Function;
 use crate::pg::guard::protect;
 use crate::pg::node::{Node, list_of, members};
 use crate::pg::scan::Methods;
@@ -71,23 +69,8 @@ impl Request {
         let chain =
             Chain::find(output, distinct_on).ok_or("PostgreSQL plans it without a sorted pass over every row")?;
         let mut bound = carried.decision.bound.map(&mut |index| carried.values[*index]);
-        let mut partition = carried.partition.clone();
-        if let TopNClause::Window(number) = carried.decision.clause {
-            let (window, clause) = find_window(&chain, &carried, number)
-                .and_then(|window| Some((window, window.clause()?)))
-                .ok_or("nothing reads the rank, so PostgreSQL does not compute it")?;
-            partition = clause.partition_keys();
-            // SAFETY: run conditions are expressions.
-            let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
-            // The window computes up to two rows past its run condition. If that can raise, they must be stock's.
-            let given = columns(base(input.cheapest_total_path).pathtarget);
-            let mut computed = chain.windows().iter().flat_map(|window| columns(window.path.pathtarget));
-            let two_more =
-                computed.any(|it| facts_of(it).any(Facts::CAN_RAISE) && !given.iter().any(|key| key.equals(it)));
-            let limits = bound::of_run_conditions(&conditions, two_more, |function| {
-                function.winref == clause.winref && rank_function(function) == Some(carried.decision.function)
-            });
-            bound = bound::resolve(&bound, &limits);
+        if !distinct_on {
+            bound = bound::resolve(&bound, &check_windows(root, &chain, &carried)?);
         }
         if bound::depth(&bound) > DEEPEST_BOUND {
             return Err("the conditions on the rank are nested too deeply");
@@ -100,11 +83,9 @@ impl Request {
         });
 
         let target = base(input.cheapest_total_path).pathtarget;
-        let keys = |clauses: &[Node<SortGroupClause>]| {
-            let keys = clauses.iter().map(|clause| find_key(target, *clause)).collect::<Option<Vec<_>>>();
-            keys.ok_or("a key is not a sortable column of the input")
-        };
-        let (partition, order) = (keys(&partition)?, keys(&carried.order)?);
+        let order: Option<Vec<_>> = carried.order.iter().map(|clause| find_key(target, *clause)).collect();
+        let keys = partition_keys(root, target, &carried.partition).zip(order);
+        let (partition, order) = keys.ok_or("a key is not a sortable column of the input")?;
         Ok(Self {
             root,
             input,
@@ -224,23 +205,47 @@ fn rank_function(function: Node<WindowFunc>) -> Option<RankFunction> {
     }
 }
 
-/// From 16 on, the planner may have merged the window into another, and dropped its redundant partition keys.
-fn find_window(chain: &Chain, carried: &CarriedTopN, number: u32) -> Option<Node<WindowAggPath>> {
+/// Checks that the windows which the planner computes allow the cut, and returns the limits of their run conditions.
+///
+/// From 16 on the planner merges and renumbers windows, so ours is any that ranks by the decision's own keys.
+fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) -> Result<Bound<Node>, &'static str> {
     let functions = counting::window_functions(chain.expressions());
-    let matches = |window: &Node<WindowAggPath>| {
-        window.clause().is_some_and(|clause| {
-            let order = clause.order_keys();
-            functions.iter().any(|function| function.winref == clause.winref && rank_function(*function).is_some())
-                && order.len() == carried.order.len()
-                && order.iter().zip(&carried.order).all(|(key, written)| key.equals(*written))
-                && clause
-                    .partition_keys()
-                    .iter()
-                    .all(|key| carried.partition.iter().any(|written| key.equals(*written)))
-        })
+    let spoiled = &carried.decision.hazards.spoiled_functions;
+    if functions.iter().any(|call| spoiled.iter().any(|name| name == Function::new(call.winfnoid).name())) {
+        return Err("PostgreSQL computes an unused column that needs rows past the bound, and can raise an error");
+    }
+    let sorts_alike = |own: &[Node<SortGroupClause>], wanted: &[Node<SortGroupClause>]| {
+        // SAFETY: both are lists of canonical path keys, which the planner compares by address.
+        unsafe { pg_sys::compare_pathkeys(path_keys(root, own), path_keys(root, wanted)) == PATHKEYS_EQUAL }
     };
-    let is_renumbered = |window: &Node<WindowAggPath>| window.clause().is_none_or(|clause| clause.winref != number);
-    chain.windows().iter().copied().filter(matches).min_by_key(is_renumbered)
+    let (mut is_computed, mut limits) = (false, Vec::new());
+    for (window, clause) in chain.windows().iter().filter_map(|window| Some((*window, window.clause()?))) {
+        if !sorts_alike(&clause.partition_keys(), &carried.partition)
+            || !sorts_alike(&clause.order_keys(), &carried.order)
+        {
+            continue;
+        }
+        let rank_of = |call: Node<WindowFunc>| rank_function(call).filter(|_| call.winref == clause.winref);
+        is_computed |= functions.iter().any(|&call| rank_of(call).is_some());
+        // SAFETY: run conditions are expressions.
+        let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
+        limits.push(bound::of_run_conditions(&conditions, |call| rank_of(call) == Some(carried.decision.function)));
+    }
+    is_computed.then_some(Bound::Least(limits)).ok_or("nothing reads the rank, so PostgreSQL does not compute it")
+}
+
+/// The partition keys as the input has them. From 16 on it may lack one that is constant or repeats an earlier one.
+fn partition_keys(
+    root: Node<PlannerInfo>,
+    target: *mut PathTarget,
+    written: &[Node<SortGroupClause>],
+) -> Option<Vec<PlannedKey>> {
+    let keys: Vec<_> = written.iter().filter_map(|&clause| find_key(target, clause)).collect();
+    let found: Vec<_> = keys.iter().map(|key| key.clause).collect();
+    let all_sort = || written.iter().all(|clause| clause.sortop != pg_sys::InvalidOid);
+    // SAFETY: both are lists of path keys.
+    let covers_all = || unsafe { pg_sys::pathkeys_contained_in(path_keys(root, written), path_keys(root, &found)) };
+    (keys.len() == written.len() || all_sort() && covers_all()).then_some(keys)
 }
 
 /// A target's expressions, each with its number as a sort or group key, or zero.

@@ -33,6 +33,8 @@ pub enum Phase {
 pub enum Method {
     Hash(HashSpec),
     Index(IndexSpec),
+    /// Over sorted rows, of which it returns exactly those within the bound.
+    Sorted,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -92,6 +94,14 @@ pub struct Spec {
 impl Spec {
     pub fn reads_weight(&self) -> bool {
         self.weighted && self.phase == Phase::Final
+    }
+
+    /// Splits the child's columns into those that a stored row holds, and the position of any weight.
+    pub fn split_weight<'a>(&self, sources: &'a [(usize, Oid)]) -> (&'a [(usize, Oid)], Option<usize>) {
+        match sources.split_last() {
+            Some(((weight, _), others)) if self.reads_weight() => (others, Some(*weight)),
+            _ => (sources, None),
+        }
     }
 
     /// A `custom_private` list: the spec, and then `attachments`, each a list of nodes.

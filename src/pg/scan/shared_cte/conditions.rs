@@ -26,7 +26,7 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    /// The reader's own conditions, and then those of a join. `None` if the join's cannot move into the scan.
+    /// The reader's own conditions, and then those of a join. `None` if the scan cannot take them all.
     pub fn of(reader: Reader, join: Option<Node<ParamPathInfo>>) -> Option<Self> {
         let mut clauses = describe_in_order(reader, reader.rel.restrictions());
         let mut moved = describe_in_order(reader, join.map(|join| join.conditions()).unwrap_or_default());
@@ -36,9 +36,11 @@ impl Conditions {
         let join_can_raise = moved.iter().any(|clause| !clause.condition.is_harmless());
         clauses.append(&mut moved);
         let conditions: Vec<Condition> = clauses.iter().map(|clause| clause.condition).collect();
-        // Under another kind of join, volatile functions would run a different number of times.
-        let facts = || conditions.iter().map(|condition| condition.facts).chain(reader.rel.outputs().map(facts_of));
-        if join.is_some() && facts().any(|facts| facts.any(Facts::VOLATILE)) {
+        // The planner can merge a column with a volatile default argument into these, unseen by the rule.
+        // Under another kind of join, the outputs would be computed a different number of times too.
+        let outputs = reader.rel.outputs().filter(|_| join.is_some()).map(facts_of);
+        let mut facts = conditions.iter().map(|condition| condition.facts).chain(outputs);
+        if facts.any(|facts| facts.any(Facts::VOLATILE)) {
             return None;
         }
         Some(Self { clauses: clauses.into_iter().zip(lookup::assign_roles(&conditions)).collect(), join_can_raise })

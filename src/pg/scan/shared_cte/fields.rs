@@ -4,7 +4,6 @@ use pgrx::pg_sys::{self, Index, NestPath, Path, PlannerInfo, RangeTblEntry, RelO
 
 use crate::pg::node::{Node, accessors, members};
 
-accessors!(PlannerInfo { enclosing_query: node(parent_root) -> PlannerInfo });
 accessors!(RelOptInfo {
     restrictions: list(baserestrictinfo) -> RestrictInfo,
     join_conditions: list(joininfo) -> RestrictInfo,

@@ -50,7 +50,9 @@ fn cache_keys(root: Node<PlannerInfo>) -> Option<Vec<Node<Param>>> {
     if !applies || !gives_one_row || has_subplans {
         return None;
     }
-    let reader = Reader::new(root, root.rel(only_relation as pg_sys::Index)?).filter(|reader| reader.repeated)?;
+    let reader = Reader::new(root, root.rel(only_relation as pg_sys::Index)?)?;
+    // A new run of the CTE may give other rows, and if its parameters are among the keys, the cache would not notice.
+    (reader.repeated && !reader.producer_may_run_again()).then_some(())?;
     let conditions = Conditions::of(reader, None)?;
     let mut keys: Vec<_> = conditions.with_role(Role::Key).flat_map(|key| parameters_in(key.expression)).collect();
     keys.sort_by_key(|key| key.paramid);
@@ -60,7 +62,7 @@ fn cache_keys(root: Node<PlannerInfo>) -> Option<Vec<Node<Param>>> {
     let pays = !keys.is_empty()
         && passed.all(|value| keys.iter().any(|key| key.paramid == value.paramId))
         && rows_for_each_key(reader, &conditions).1 >= FEWEST_MATCHES;
-    // SAFETY: the query is well formed.
+    // SAFETY: the query is well formed. By now it has its default arguments.
     (pays && !unsafe { pg_sys::contain_volatile_functions(query.as_ptr()) }).then_some(keys)
 }
 

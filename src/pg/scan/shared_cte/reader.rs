@@ -31,14 +31,14 @@ impl Reader {
         }
         let entry = root.entry(rel.relid).filter(|entry| !entry.self_reference)?;
         carrier::find_shared_read(entry)?;
-        let passes_values = |outer: Node<PlannerInfo>| !outer.plan_params.is_null();
         let reader = Self {
             root,
             rel,
-            correlated: enclosing(root).any(passes_values),
-            repeated: enclosing(root)
+            correlated: root.is_correlated(),
+            repeated: root
+                .enclosing_queries()
                 .take(entry.ctelevelsup as usize)
-                .any(|outer| passes_values(outer) || outer.hasRecursion),
+                .any(|outer| outer.passes_values() || outer.hasRecursion),
         };
         let columns_are_plain = || {
             let conditions = rel.restrictions().into_iter().chain(rel.join_conditions());
@@ -60,6 +60,13 @@ impl Reader {
                 mark.rti == self.rel.relid || pg_sys::bms_is_member(mark.rti as i32, self.rel.top_parent_relids)
             })
         }
+    }
+
+    /// Whether the CTE may be computed anew during the statement, because values reach it from a query around its WITH.
+    /// Call it while the reader's query is being planned.
+    pub fn producer_may_run_again(self) -> bool {
+        let owner_level = self.root.entry(self.rel.relid).map_or(0, |entry| entry.ctelevelsup as usize);
+        self.root.enclosing_queries().skip(owner_level).any(|outer| outer.passes_values() || outer.hasRecursion)
     }
 
     /// The reader's CTE Scan path, also if a SharedCteScan has taken its place.
@@ -97,14 +104,9 @@ pub fn variables_in(expressions: impl IntoIterator<Item = Node>) -> Vec<Node<Var
     unsafe { members(pg_sys::pull_var_clause(list_of(expressions).cast(), flags as i32)) }.collect()
 }
 
-/// The queries around `root`, from the nearest.
-fn enclosing(root: Node<PlannerInfo>) -> impl Iterator<Item = Node<PlannerInfo>> {
-    std::iter::successors(root.enclosing_query(), |outer| outer.enclosing_query())
-}
-
 /// The planner's state for the CTE that `entry` reads, and its finished plan.
 pub fn producer_of(root: Node<PlannerInfo>, entry: Node<RangeTblEntry>) -> Option<(Node<PlannerInfo>, Node<Plan>)> {
-    let owner = std::iter::once(root).chain(enclosing(root)).nth(entry.ctelevelsup as usize)?;
+    let owner = std::iter::once(root).chain(root.enclosing_queries()).nth(entry.ctelevelsup as usize)?;
     // SAFETY: CTEs and their readers have names. The plan ids, counted from 1, run parallel to the CTEs that have
     // been planned, and index both of the global lists.
     unsafe {

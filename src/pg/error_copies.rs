@@ -1,0 +1,52 @@
+//! Gives the copy of a server error memory that was set aside for it.
+//!
+//! An error is copied before it unwinds through Rust, by `guard.rs` or by pgrx's wrapper of a server function. pgrx
+//! copies into the context that may just have run out, and retries a copy that fails, until the server gives up with a
+//! PANIC. So `build.rs` has the linker put this module's function in place of `CopyErrorData`.
+
+use std::cell::Cell;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, ErrorData, MemoryContext};
+
+unsafe extern "C-unwind" {
+    fn __real_CopyErrorData() -> *mut ErrorData;
+    fn MemoryContextReset(context: MemoryContext);
+}
+
+/// Twice what PostgreSQL sets aside for raising an error.
+const BYTES_SET_ASIDE: usize = 16 << 10;
+
+thread_local! {
+    /// They take turns, since an error that is raised again still points into its last copy.
+    static CONTEXTS: Cell<[MemoryContext; 2]> = const { Cell::new([null_mut(); 2]) };
+}
+
+/// Called first of all while the library loads.
+pub fn set_memory_aside() {
+    let (name, size) = (c"pg_winnow error copy".as_ptr(), BYTES_SET_ASIDE);
+    // SAFETY: the name and the parent last as long as the process. A context keeps its first block when it is reset.
+    let new_context =
+        |()| unsafe { pg_sys::AllocSetContextCreateInternal(pg_sys::TopMemoryContext, name, size, size, size) };
+    CONTEXTS.set([(); 2].map(new_context));
+}
+
+/// The copy lasts until the second one after it is made.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
+    let [older, newer] = CONTEXTS.get();
+    CONTEXTS.set([newer, older]);
+    // SAFETY: the caller has caught an error, and this frame holds nothing. If a huge error does not fit, the error that
+    // says so has no context lines, and does. Whoever catches that one sets both globals again.
+    unsafe {
+        if older.is_null() {
+            return __real_CopyErrorData();
+        }
+        MemoryContextReset(older);
+        let memory = (&raw mut pg_sys::CurrentMemoryContext).replace(older);
+        let callbacks = (&raw mut pg_sys::error_context_stack).replace(null_mut());
+        let copy = __real_CopyErrorData();
+        (pg_sys::CurrentMemoryContext, pg_sys::error_context_stack) = (memory, callbacks);
+        copy
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs the sorted strategy: ranks rows that arrive in the window's order, and returns only those within the bound.
+//!
+//! A kept row is held back until the next one is found. Until then it is what later rows are compared with, and it
+//! takes on the weights of those that are dropped.
+
+use pgrx::pg_sys::{Oid, TupleTableSlot};
+
+use super::counters::{Counter, Counters};
+use super::datum::{Scratch, deform};
+use super::keys::{SortedKey, compare_row};
+use super::output::Output;
+use super::row::{Fields, Layout};
+use super::spec::{Key, Spec};
+use crate::algo::allocation::resize;
+use crate::algo::topn::ranker::Ranker;
+use crate::optimizer::decision::RankFunction;
+use crate::pg::guard::check_interrupts;
+use crate::pg::scan::child::Child;
+
+/// A weight is an `integer`. Past this, a partition keeps a row more to carry the rest.
+const LARGEST_WEIGHT: u64 = i32::MAX as u64;
+
+enum State {
+    Fresh,
+    Holding { ranker: Ranker, weight: u64 },
+    Done,
+}
+
+pub struct SortedScan {
+    child: Child,
+    scratch: Scratch,
+    function: RankFunction,
+    layout: Layout,
+    partition: Vec<SortedKey>,
+    order: Vec<SortedKey>,
+    weight_source: Option<usize>,
+    /// How many of the child's columns cover the layout and the weight.
+    reach: usize,
+    state: State,
+    held: Vec<u64>,
+    /// The row that the output points into.
+    returned: Vec<u64>,
+    counters: Counters,
+}
+
+impl SortedScan {
+    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    pub fn new(spec: &Spec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
+        let (sources, weight_source) = spec.split_weight(sources);
+        let layout = Layout::new(sources, 0);
+        let keys = |keys: &[Key]| keys.iter().map(|key| SortedKey::new(key, layout.columns[key.column])).collect();
+        Self {
+            child,
+            scratch,
+            function: spec.function,
+            partition: keys(&spec.partition),
+            order: keys(&spec.order),
+            weight_source,
+            reach: layout.reach().max(weight_source.map_or(0, |source| source + 1)),
+            layout,
+            state: State::Fresh,
+            held: Vec::new(),
+            returned: Vec::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Makes raw calls, so the caller must hold nothing with a destructor.
+    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        // SAFETY: the calls are raw, as said above. The output has the layout's columns, and then any weight.
+        unsafe {
+            let weight = self.release_held_row(output)?;
+            self.layout.read(&self.returned, output.fields());
+            if self.weight_source.is_some() {
+                output.set_weight(weight);
+            }
+            Some(output.finish())
+        }
+    }
+
+    /// Reads on to the next row that is kept, and holds it. Returns the weight of the row that was held until then.
+    ///
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`].
+    unsafe fn release_held_row(&mut self, output: &Output) -> Option<u64> {
+        while !matches!(self.state, State::Done) {
+            check_interrupts();
+            // SAFETY: the last row has been copied or dropped. The slot has the columns that the plan gave it, and is
+            // deformed before its fields are read. The keys belong to the layout of the held row.
+            unsafe {
+                self.scratch.reset();
+                let Some(slot) = self.child.next() else {
+                    std::mem::swap(&mut self.held, &mut self.returned);
+                    let last = std::mem::replace(&mut self.state, State::Done);
+                    return if let State::Holding { weight, .. } = last { Some(weight) } else { None };
+                };
+                deform(slot, self.reach);
+                self.counters.count(Counter::RowsIn);
+                let fields = Fields::of(slot);
+                let own_weight = self.weight_source.and_then(|source| fields.get(source));
+                let own_weight = own_weight.map_or(0, |weight| u64::from(weight.value() as u32));
+                let State::Holding { ranker, weight } = &mut self.state else {
+                    output.copy_from(slot);
+                    output.finish();
+                    self.state =
+                        State::Holding { ranker: Ranker::new(self.function, output.bound()), weight: own_weight };
+                    self.hold(fields);
+                    continue;
+                };
+                let equals_held = |keys: &[SortedKey]| compare_row(keys, fields, &self.held, self.scratch).is_eq();
+                let is_kept = ranker.keeps_next(equals_held(&self.partition), || equals_held(&self.order));
+                if is_kept || *weight + own_weight > LARGEST_WEIGHT {
+                    let released = std::mem::replace(weight, own_weight);
+                    self.hold(fields);
+                    return Some(released);
+                }
+                *weight += own_weight;
+                self.counters.count(Counter::Removed);
+            }
+        }
+        None
+    }
+
+    /// # Safety
+    /// `fields` is the child's current row, deformed as far as the layout reaches.
+    unsafe fn hold(&mut self, fields: Fields) {
+        std::mem::swap(&mut self.held, &mut self.returned);
+        // SAFETY: the caller's promise.
+        unsafe {
+            resize(&mut self.held, self.layout.measure(fields, self.scratch));
+            self.layout.write(fields, &mut self.held);
+        }
+    }
+
+    pub fn rescan(&mut self) {
+        self.state = State::Fresh;
+        self.child.rescan();
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+}
