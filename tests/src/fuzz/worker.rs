@@ -3,7 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use postgres::error::Severity;
+use postgres::error::{Severity, SqlState};
 
 use super::choices::{Choices, Chooser, shrink};
 use super::generator::generate;
@@ -70,7 +70,7 @@ impl Worker<'_> {
         let expected = match expected {
             Ok(expected) => expected,
             Err(Failure::Fallback(report)) => return self.print_failure(seed, &trial, Check::In(Mode::Stock), &report),
-            Err(failure) => return self.tally().skipped.entry(failure.sqlstate().into()).or_insert((0, seed)).0 += 1,
+            Err(failure) => return self.skip(seed, &trial, &failure),
         };
         let mut tally = self.tally();
         tally.compared += 1;
@@ -85,6 +85,17 @@ impl Worker<'_> {
                 let (smallest, fault) = self.shrink(choices, check, fault);
                 return self.print_failure(seed, &smallest, check, &fault);
             }
+        }
+    }
+
+    /// Prints the first of each error but a timeout. Unless stock folded a division by zero, a shape is unsound.
+    fn skip(&self, seed: u64, trial: &Trial, failure: &Failure) {
+        let mut tally = self.tally();
+        let (count, _) = tally.skipped.entry(failure.sqlstate().into()).or_insert((0, seed));
+        *count += 1;
+        if *count == 1 && failure.sqlstate() != SqlState::QUERY_CANCELED.code() {
+            let report = format!("skipped seed {seed}, since stock gave {failure}\n{}", trial.script(&[], ""));
+            println!("-- {}\n", report.replace('\n', "\n-- "));
         }
     }
 
