@@ -104,9 +104,18 @@ pub struct Hazards {
     /// No row past the bound may reach the windows. Its `lag` or rank could be wrong, and PostgreSQL's run condition
     /// may never let it get that far.
     pub needs_exact_cut: bool,
-    /// The names of window functions that the cut gives wrong values. The result does not use them, but something that
-    /// can raise does, so the cut is legal only if the planner has dropped them.
-    pub spoiled_functions: Vec<String>,
+    /// A table below has been cut already, so the windows must not run without this cut.
+    pub is_input_cut: bool,
+    /// The window functions that the cut gives wrong values. The result does not use them, but something that can
+    /// raise does, so the cut is legal only if the planner has dropped them.
+    pub spoiled_functions: Vec<FunctionOutline>,
+}
+
+/// What stays true of a window function when the planner merges and renumbers windows. Other calls may match it too.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunctionOutline {
+    pub name: String,
+    pub order_keys: usize,
 }
 
 /// Rows that cannot rank within the bound may be dropped below a window or DISTINCT ON.

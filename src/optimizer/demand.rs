@@ -5,14 +5,15 @@
 //! partner is gone, and a group that has lost rows gets another sum. Such a row fails the conditions too, so it never
 //! reaches the result, yet an expression could raise an error on it first. Where one could, the conditions stop.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::facts::Facts;
 use super::plan::{
     Column, Compare, Comparison, CteId, CteKind, Join, JoinKind, Key, Logical, Meaning, Origin, Plan, Scalar, Source,
     UnionKind, Use, lineage,
 };
-use super::predicate::{implied, implied_where, takes_whole_groups, tidy, with_equal_columns};
+use super::predicate::{implied, implied_where, never_evaluated, takes_whole_groups, tidy, with_equal_columns};
+use super::restriction::add_restricted_columns;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Demand {
@@ -22,8 +23,10 @@ pub struct Demand {
     pub volatile: Option<Volatile>,
     /// An expression that can raise stands between here and the place where one of `rows` is tested.
     raises_before_test: bool,
-    /// PostgreSQL may push conditions down to here that `rows` leaves out.
-    pub has_unlisted_conditions: bool,
+    /// An expression there may turn a NULL into a value, or let a row pass because of one.
+    accepts_nulls: bool,
+    /// The columns on which PostgreSQL may push some condition down to here, whether `rows` lists it or not.
+    pub restricted: BTreeSet<Column>,
 }
 
 /// Why rows that the result does not use must be produced all the same.
@@ -33,6 +36,8 @@ pub enum Volatile {
     /// PostgreSQL may evaluate it before any condition further down, so none of those counts.
     Condition,
 }
+
+const WHOLE_ROW: Column = Column { source: Source::OUTPUT, position: 0 };
 
 impl Demand {
     /// Every row and result column of a block or set operation.
@@ -59,8 +64,18 @@ impl Demand {
         self.raises_before_test || self.has_use(Use::Risked)
     }
 
-    fn withhold_conditions(&mut self) {
-        self.has_unlisted_conditions |= !std::mem::take(&mut self.rows).is_empty();
+    /// The demand on a sublink's subquery. PostgreSQL may turn IN into a join, and drops most clauses of an EXISTS.
+    fn on_sublink(plan: &Plan, usage: Option<Use>) -> Self {
+        let mut demand = Self::everything(plan, usage);
+        demand.restrict_tested_columns();
+        demand.restricted.extend(usage.is_none().then_some(WHOLE_ROW));
+        demand
+    }
+
+    /// For conditions of another block, which we do not follow into this one.
+    fn restrict_tested_columns(&mut self) {
+        self.restricted
+            .extend(self.columns.iter().filter(|&(_, &usage)| usage >= Use::Tested).map(|(&column, _)| column));
     }
 
     fn add(&mut self, column: Column, usage: Use) {
@@ -88,7 +103,8 @@ impl Demand {
     /// The same demand in terms of other columns. It leaves out those that have no counterpart.
     fn renamed(&self, rename: impl Fn(Column) -> Option<Column>) -> Self {
         let rows = implied(&self.rows, &|test| test.substitute(&|column| rename(column).map(Scalar::Column)));
-        let mut renamed = Self { rows, columns: BTreeMap::new(), ..*self };
+        let restricted = self.restricted.iter().filter_map(|&column| rename(column)).collect();
+        let mut renamed = Self { rows, restricted, columns: BTreeMap::new(), ..*self };
         for (&column, &usage) in &self.columns {
             rename(column).into_iter().for_each(|column| renamed.add(column, usage));
         }
@@ -102,7 +118,6 @@ impl Demand {
 
     /// Keeps the conditions that take or drop whole groups of every one of these key lists.
     fn keep_whole_groups<'a>(&mut self, lists: impl Iterator<Item = &'a Vec<Key>> + Clone) {
-        self.has_unlisted_conditions |= self.rows.iter().any(|test| test.facts().any(Facts::TELLS_EQUALS_APART));
         self.rows = implied_where(&self.rows, |test| lists.clone().all(|keys| takes_whole_groups(test, keys)));
     }
 
@@ -120,6 +135,10 @@ impl Demand {
             // PostgreSQL computes an unused expression under a row mark, or in a set operation that it does not flatten.
             // We do not predict where: any that could fail or be noticed keeps its true inputs.
             let is_harmless = || !value.facts().any(Facts::VOLATILE | Facts::RETURNS_SET | Facts::CAN_RAISE);
+            below.accepts_nulls |= (usage >= Some(Use::Tested) || !self.rows.is_empty()) && !value.propagates_nulls();
+            if below.restricted.remove(&definition.column) && is_project {
+                below.restricted.extend(value.columns());
+            }
             match usage {
                 Some(usage) if is_project => below.add_value(value, usage),
                 None if is_harmless() => {}
@@ -128,15 +147,19 @@ impl Demand {
             }
         }
         operator.keys().into_iter().for_each(|key| below.add_value(&key.value, Use::Read));
-        operator.conditions().iter().for_each(|condition| below.add_value(condition, Use::Tested));
+        for condition in operator.conditions() {
+            below.add_value(condition, Use::Tested);
+            let only_rejects_nulls = condition.rejects_nulls() && !condition.facts().any(Facts::CAN_RAISE);
+            below.accepts_nulls |= !condition.propagates_nulls() && !only_rejects_nulls;
+        }
         let is_condition = matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_));
         let facts = operator.facts();
         // A condition that can raise has marked the columns that it reads instead.
         below.raises_before_test |= facts.any(Facts::CAN_RAISE) && !is_condition && !self.rows.is_empty();
-        // A built-in aggregate that succeeds on a group does so on any part of it. A user's, which is costly, may not.
+        // A user's aggregate, which counts as costly, may refuse a part of a group that it accepts whole.
         let may_raise_itself = facts.any(Facts::CAN_RAISE) && facts.any(Facts::COSTLY);
         if combines_rows(operator) && (self.may_raise_on_unwanted_row() || may_raise_itself) {
-            below.withhold_conditions();
+            below.rows.clear();
         }
         if facts.any(Facts::VOLATILE) {
             below.rows.clear();
@@ -150,21 +173,34 @@ impl Demand {
     fn on_children(&self, plan: &Plan) -> Vec<Demand> {
         let Some(operator) = plan.logical() else { return vec![self.clone(); plan.children().len()] };
         let mut below = self.below_expressions(operator);
+        // Only the sharing of a block that can raise asks.
+        if matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_))
+            && plan.facts().any(Facts::CAN_RAISE)
+        {
+            add_restricted_columns(plan, &mut below.restricted);
+        }
         match operator {
             Logical::Join(join) => return below.on_join_inputs(self, join, plan),
             Logical::Apply(apply) => {
-                apply.hidden.iter().for_each(|value| below.add_value(value, Use::Risked));
+                apply.hidden.iter().for_each(|value| below.add_value(value, Use::Tested));
+                below.accepts_nulls |= !apply.hidden.is_empty();
                 let sublinks = plan.children().iter().skip(1).zip(&apply.sublinks);
-                let sublinks = sublinks.map(|(sublink, &usage)| Self::everything(sublink, usage));
+                let sublinks = sublinks.map(|(sublink, &usage)| Self::on_sublink(sublink, usage));
                 return std::iter::once(below).chain(sublinks).collect();
             }
             Logical::Subquery(subquery) => {
                 below = below.on_source(subquery.source);
                 if subquery.security_barrier {
-                    below.rows = implied_where(&below.rows, |test| !test.facts().any(Facts::LEAKS));
+                    let leaks = |test: &Scalar| test.facts().any(Facts::LEAKS);
+                    below.rows = implied(&below.rows, &|test| {
+                        Some(if leaks(test) { never_evaluated(test) } else { test.clone() })
+                    });
                 }
             }
-            Logical::Output(output) => below = below.renamed(|column| output.columns.get(column.index()?).copied()),
+            Logical::Output(output) => {
+                below.restrict_tested_columns();
+                below = below.renamed(|column| output.columns.get(column.index()?).copied());
+            }
             Logical::Filter(filter) => below.rows = below.rows_with(&filter.conditions, below.rows.clone()),
             Logical::Project(definitions) => {
                 let expand = |column| match definitions.iter().find(|definition| definition.column == column) {
@@ -184,7 +220,7 @@ impl Demand {
                 below = Self { columns: below.columns, ..Self::default() };
             }
             Logical::Union(union) => {
-                below.has_unlisted_conditions |= !union.only_appends() && !below.rows.is_empty();
+                below.restrict_tested_columns();
                 below.rows = implied_where(&below.rows, |test| {
                     (union.only_appends() || !test.facts().any(Facts::TELLS_EQUALS_APART))
                         && test.reads_only(&|column| union.passes_unchanged(column))
@@ -201,16 +237,14 @@ impl Demand {
             Logical::CteProducer(producer) => {
                 below.rows.clear();
                 let stored = producer.columns().filter(|column| !producer.pruned.contains(column));
-                let is_inlined = matches!(producer.kind, CteKind::Inlined { .. });
-                below.has_unlisted_conditions = is_inlined;
-                stored.for_each(|column| below.add(column, if is_inlined { Use::Spare } else { Use::Read }));
+                let usage = if matches!(producer.kind, CteKind::Inlined { .. }) { Use::Spare } else { Use::Read };
+                stored.for_each(|column| below.add(column, usage));
             }
             Logical::Sort(_) | Logical::PartitionTopN(_) | Logical::CteAnchor(_) => {}
             Logical::Opaque(opaque) => {
                 below.rows.clear();
                 opaque.arguments.iter().for_each(|value| below.add_value(value, Use::Read));
             }
-            Logical::Aggregate(aggregate) if aggregate.grouping_sets.is_some() => below.withhold_conditions(),
             Logical::Aggregate(_) | Logical::Scan(_) | Logical::CteConsumer(_) => below.rows.clear(),
         }
         vec![below; plan.children().len()]
@@ -232,9 +266,12 @@ impl Demand {
         let on_input = |(index, input): (usize, &Plan)| {
             let (is_padded, is_preserved) = (join.kind.pads(index), join.kind.pads(1 - index.min(1)));
             let mut demand = self.clone();
-            if is_padded && input.sources().into_iter().any(|item| above.on_source(item).may_raise_on_unwanted_row()) {
-                demand.withhold_conditions();
+            // Strict expressions give NULL on a null-extended row, without calling anything.
+            if is_padded && above.may_raise_on_unwanted_row() && above.accepts_nulls {
+                demand.rows.clear();
             }
+            // A changed row finds other partners, so a condition that reads only those can raise because of it too.
+            demand.raises_before_test = self.may_raise_on_unwanted_row();
             let wanted = std::mem::take(&mut demand.rows);
             let mut rows = if join.kind == JoinKind::Inner { wanted.clone() } else { about(&wanted, input) };
             if is_padded {
@@ -316,6 +353,7 @@ impl Walk<'_> {
                 let uses = readers.iter().flat_map(|reader| &reader.demand.columns);
                 uses.for_each(|(&column, &usage)| merged.add(column, usage));
                 merged.raises_before_test = readers.iter().any(|reader| reader.demand.raises_before_test);
+                merged.accepts_nulls = readers.iter().any(|reader| reader.demand.accepts_nulls);
                 &merged
             }
             Some(Logical::CteConsumer(consumer)) => {

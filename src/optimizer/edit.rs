@@ -49,6 +49,10 @@ impl Edit {
         }
     }
 
+    pub fn relies_on_exact_cut(&self) -> bool {
+        matches!(self, Self::CutEarly(cut) if cut.needs_exact_cut_above)
+    }
+
     /// Whether it has no use on a server without the extension.
     pub fn is_for_our_nodes(&self) -> bool {
         matches!(self, Self::TopN { .. } | Self::SharedRead { .. })
@@ -69,6 +73,8 @@ pub struct EarlyCut {
     /// The conditions that move below the cut, and their clauses and places there.
     pub filter: Vec<Scalar>,
     pub moved: Vec<(Origin, usize)>,
+    /// It changes the rows past the bound above the join, which could raise an error unless an exact cut drops them.
+    pub needs_exact_cut_above: bool,
 }
 
 /// Puts conditions on a ranked subquery's partition keys below its window.

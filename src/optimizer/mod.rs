@@ -18,6 +18,7 @@ pub mod memo;
 pub mod plan;
 pub mod predicate;
 pub mod report;
+mod restriction;
 pub mod rules;
 pub mod search;
 mod steps;

@@ -102,13 +102,19 @@ pub fn with_equal_columns(conditions: Vec<Scalar>) -> Vec<Scalar> {
 }
 
 /// PostgreSQL also derives `b = 1` if the types differ, and narrows its scans by it. Our copy has the other type's
-/// operator, so it is marked as something that must never be evaluated.
+/// operator.
 fn across_types(copy: Scalar) -> Option<Scalar> {
     let Scalar::Call(call) = &copy else { return None };
     let pins_column = matches!(call.meaning, Meaning::Compare(Compare { test: Comparison::Equal, .. }))
         && call.arguments.iter().any(|operand| operand.as_column().is_some())
         && call.arguments.iter().any(Scalar::reads_no_column);
-    pins_column.then(|| Scalar::Call(Rc::new(Call { facts: call.facts | Facts::CAN_RAISE, ..(**call).clone() })))
+    pins_column.then(|| never_evaluated(&copy))
+}
+
+/// The test, as a fact about rows that no rule may copy: a bound can be read from it, but it is never run.
+pub fn never_evaluated(test: &Scalar) -> Scalar {
+    let Scalar::Call(call) = test else { return test.clone() };
+    Scalar::Call(Rc::new(Call { facts: call.facts | Facts::CAN_RAISE, ..(**call).clone() }))
 }
 
 /// The two columns, and whether one can stand for the other.

@@ -1,5 +1,6 @@
 //! What a cursor may do depends on its plan's shape, so ours must allow all that PostgreSQL's own would.
 
+use std::collections::HashMap;
 use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, NodeTag, Oid, PlannedStmt};
@@ -51,5 +52,8 @@ fn updatable_tables(statement: Node<PlannedStmt>) -> Vec<Oid> {
             _ => tables.extend(scanned_table(statement, plan)),
         }
     }
-    tables
+    // It refuses a table that is scanned twice.
+    let mut scans = HashMap::<Oid, usize>::new();
+    tables.into_iter().for_each(|table| *scans.entry(table).or_default() += 1);
+    scans.into_iter().filter(|&(_, count)| count == 1).map(|(table, _)| table).collect()
 }

@@ -46,6 +46,7 @@ pub extern "C-unwind" fn _PG_init() {
         allocator::show_as_memory_context();
         functions::status::note_how_loaded();
         gucs::define();
+        relation::watch_for_changes();
         scan::register_nodes();
         hooks::install();
         planner::install();

@@ -106,7 +106,8 @@ pub fn optimize(
     steps.push(Step { lifted, report: session.report, edits });
 
     let mut session = new_session(settings, request);
-    let offers = early_cuts::offers(&finished.plan, &mut session);
+    let mut offers = early_cuts::offers(&finished.plan, &mut session);
+    offers.retain(|offer| purpose == Purpose::Planning || !offer.relies_on_exact_cut());
     if !offers.is_empty() {
         drop(plan);
         (oracle.query, oracle.lifted) = (finished.source, finished.step.lifted);
@@ -163,7 +164,8 @@ impl Oracle<'_> {
             lifted = lift_again(source, &mut self.templates)?;
         }
         let mut session = new_session(self.settings, self.request);
-        let (plan, edits) = push_down(&lifted.plan, &mut session);
+        let (plan, mut edits) = push_down(&lifted.plan, &mut session);
+        early_cuts::require_exact_cuts(choices, &mut edits);
         Ok(Finished { step: Step { lifted, report: session.report, edits }, plan, source })
     }
 

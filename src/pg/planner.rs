@@ -113,8 +113,9 @@ fn plan_rewritten(
     Ok(statement)
 }
 
-/// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise.
+/// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise. A path hook
+/// raises if it cannot make a cut that is required.
 fn may_fail_to_plan(optimized: &Optimized, settings: &Settings) -> bool {
     let mut edits = optimized.all_steps().flat_map(|step| &step.edits);
-    settings.inline_threshold > 1 && edits.any(|edit| matches!(edit, Edit::Inline { .. }))
+    edits.any(|edit| edit.relies_on_exact_cut() || settings.inline_threshold > 1 && matches!(edit, Edit::Inline { .. }))
 }

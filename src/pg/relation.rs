@@ -1,5 +1,8 @@
 //! What lifting needs to know about a table. The statement holds a lock on it.
 
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
 use super::compat::parse::{has_valid_not_null, lists_virtual_column};
@@ -18,8 +21,34 @@ unsafe fn oids(list: *mut List) -> Vec<Oid> {
     unsafe { cells(list).iter().map(|cell| cell.oid_value).collect() }
 }
 
+thread_local! {
+    /// Finding out reads every partition, which takes far longer than planning a query that prunes most of them.
+    static FOREIGN_DESCENDANTS: RefCell<HashMap<Oid, bool>> = RefCell::default();
+    static IS_STALE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Called while the library loads. A new child at any depth invalidates its parent, so any invalidation counts.
+pub fn watch_for_changes() {
+    extern "C-unwind" fn note_change(_: pg_sys::Datum, _: Oid) {
+        IS_STALE.set(true);
+    }
+    // SAFETY: the callback only sets a flag.
+    unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(note_change), pg_sys::Datum::null()) };
+}
+
 /// Whether a partition or a child, at any depth, is a foreign table.
 pub fn has_foreign_descendant(table: Oid) -> bool {
+    // The map is out of its cell meanwhile, so that an error cannot leave that borrowed.
+    let mut known = FOREIGN_DESCENDANTS.take();
+    if IS_STALE.replace(false) {
+        known.clear();
+    }
+    let answer = *known.entry(table).or_insert_with(|| find_foreign_descendant(table));
+    FOREIGN_DESCENDANTS.set(known);
+    answer
+}
+
+fn find_foreign_descendant(table: Oid) -> bool {
     // SAFETY: catalog lookups. A child that is dropped meanwhile has no kind, which is no error.
     unsafe {
         protect(|| has_subclass(table))
@@ -49,17 +78,19 @@ pub fn indexed_columns(table: Oid) -> Vec<i32> {
     }
 }
 
-/// Whether the column is computed each time that it is read.
+/// Whether reading the column, or for 0 the whole row, computes something.
 pub fn is_virtual(table: Node<RangeTblEntry>, column: i16) -> bool {
     // SAFETY: a catalog lookup of a column that the query reads.
+    let is_generated = || unsafe { pg_sys::get_attgenerated(table.relid, column) } as u8 == b'v';
     table.rtekind == RTEKind::RTE_RELATION
-        && column > 0
-        && unsafe { pg_sys::get_attgenerated(table.relid, column) } as u8 == b'v'
+        && column >= 0
+        && has_virtual_columns(table.relid)
+        && (column == 0 || is_generated())
 }
 
 pub fn has_virtual_columns(table: Oid) -> bool {
     // SAFETY: the table is locked, and its descriptor is read before it is closed.
-    unsafe { lists_virtual_column((*pgrx::PgRelation::open(table)).rd_att) }
+    unsafe { lists_virtual_column(pgrx::PgRelation::open(table).rd_att) }
 }
 
 /// Whether a constraint keeps NULL out of the column, in every table that the entry reads.

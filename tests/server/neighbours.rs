@@ -3,6 +3,7 @@
 use winnow_tests::cluster::Cluster;
 use winnow_tests::mode::Mode;
 use winnow_tests::plan::{Feature, Plan};
+use winnow_tests::session::Session;
 
 use crate::fixture::*;
 
@@ -101,4 +102,30 @@ fn foreign_shards_work_as_partitions() {
             assert_eq!(session.run(&remote).sorted(), session.run(&local).sorted());
         }
     }
+}
+
+#[test]
+fn a_foreign_partition_at_any_depth_keeps_a_table_from_being_read_once_for_each_key() {
+    let mut session = Database::new(
+        "CREATE EXTENSION file_fdw;
+         CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+         CREATE TABLE few AS SELECT 1 AS g;
+         CREATE TABLE parted (g int, v int) PARTITION BY RANGE (g);
+         CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (10) PARTITION BY LIST (g);
+         CREATE TABLE here PARTITION OF low DEFAULT;
+         CREATE INDEX ON parted (g, v)",
+    )
+    .connect(Mode::Forced);
+    let passes_keys = |session: &mut Session| {
+        let query =
+            "SELECT * FROM few JOIN (SELECT g, rank() OVER (PARTITION BY g ORDER BY v) FROM parted) r USING (g)";
+        session.plan(query).contains("(g = few.g)")
+    };
+    assert!(passes_keys(&mut session));
+    session.run(
+        "CREATE FOREIGN TABLE there PARTITION OF low FOR VALUES IN (1) SERVER files OPTIONS (filename '/dev/null')",
+    );
+    assert!(!passes_keys(&mut session));
+    session.run("DROP FOREIGN TABLE there");
+    assert!(passes_keys(&mut session));
 }

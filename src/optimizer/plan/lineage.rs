@@ -84,6 +84,11 @@ fn of_columns(plan: &Plan, mut columns: Vec<Column>) -> Lineage {
             below(columns).merge(Lineage::of_facts(Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART))
         }
         Logical::TopN(..) | Logical::Limit(_) => below(columns).sealed(),
+        // A LATERAL item's column may be any of those that it reads from the others.
+        Logical::Apply(apply) if !apply.hidden.is_empty() => {
+            let read = below(apply.hidden.iter().flat_map(Scalar::columns).collect());
+            below(columns).merge(Lineage { late: false, ranked: false, indexed: false, ..read })
+        }
         _ => through_definitions(operator, columns, below),
     }
 }

@@ -243,4 +243,13 @@ impl Scalar {
             _ => self.is_null_without_rows(),
         }
     }
+
+    /// Whether a NULL in any column makes the value NULL, and no function is ever called on it.
+    pub fn propagates_nulls(&self) -> bool {
+        match self {
+            _ if self.reads_no_column() => true,
+            Self::Call(call) => call.strict && call.arguments.iter().all(Self::propagates_nulls),
+            _ => self.as_column().is_some(),
+        }
+    }
 }

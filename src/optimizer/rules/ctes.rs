@@ -205,22 +205,23 @@ impl Body {
         // Once a block is merged into its parent, any join can narrow it, and a column is computed where it is used.
         let is_merged = !self.is_planned_apart();
         let reads_all = |demand: &Demand| {
-            demand.rows.iter().all(|test| self.only_follows_aggregates(test))
-                && !demand.has_unlisted_conditions
+            demand.restricted.iter().all(|&column| self.only_follows_aggregates(column))
                 && demand.volatile.is_none()
                 && !(is_merged && demand.has_use(Use::Tested))
                 && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))
         };
-        if keeps_unused || can_raise && !demands.clone().all(reads_all) {
+        // PostgreSQL may fold a guarded use away, as in `CASE WHEN false`, and the column with it.
+        let is_surely_computed = risky.iter().all(|&column| is_used(column, Use::Read));
+        if keeps_unused || can_raise && !(is_surely_computed && demands.clone().all(reads_all)) {
             Err(Decline::SharingCouldRaise)
         } else {
             Ok(())
         }
     }
 
-    /// Whether a reader's test reads an aggregate of the block itself, after which nothing can raise.
-    fn only_follows_aggregates(&self, test: &Scalar) -> bool {
-        let mut columns = test.columns();
+    /// Whether a result column is an aggregate of the block itself, after which nothing can raise.
+    fn only_follows_aggregates(&self, column: Column) -> bool {
+        let mut columns = vec![column];
         for operator in lineage::spine(&self.plan) {
             match operator {
                 Logical::Aggregate(aggregate) => {

@@ -1,7 +1,7 @@
 //! When rows may be cut below a window. Every window rule ends here.
 
 use super::Outcome;
-use crate::optimizer::decision::{Bound, Hazards, RankFunction, TopNClause};
+use crate::optimizer::decision::{Bound, FunctionOutline, Hazards, RankFunction, TopNClause};
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
     BlockId, Column, Logical, PartitionTopN, Plan, Reach, Scalar, Use, Window, WindowFunction, lineage,
@@ -57,7 +57,7 @@ pub fn cut_below<'a>(
                     order: cut.window.order.clone(),
                     bound: cut.bound,
                     counting_windows,
-                    hazards: Hazards { needs_exact_cut, spoiled_functions },
+                    hazards: Hazards { needs_exact_cut, spoiled_functions, is_input_cut: false },
                 }))));
             }
             Err(declined) => reason = declined,
@@ -70,7 +70,7 @@ pub fn cut_below<'a>(
 #[derive(Default)]
 struct Effect {
     counting_windows: Vec<u32>,
-    spoiled_functions: Vec<String>,
+    spoiled_functions: Vec<FunctionOutline>,
 }
 
 /// Declines if the cut would change a value that the result uses.
@@ -98,7 +98,10 @@ fn effect_on_functions(
         }
         for (function, usage) in functions {
             match keeps_its_value(cut, window, function) {
-                Err(_) if usage == Use::Spare => effect.spoiled_functions.push(function.name.clone()),
+                Err(_) if usage == Use::Spare => {
+                    let (name, order_keys) = (function.name.clone(), window.order.len());
+                    effect.spoiled_functions.push(FunctionOutline { name, order_keys });
+                }
                 verdict => verdict?,
             }
         }

@@ -10,9 +10,9 @@
 //! cut stays. Alone, the table can be read by jumping through an index. The search decides by cost.
 
 use super::bound::as_filter;
+use super::implement::INDEX_TOPN;
 use super::pattern::operator;
 use super::{Context, Family, Outcome, Phase, Rule};
-use crate::optimizer::decision::Hazards;
 use crate::optimizer::edit::EarlyCut;
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
@@ -28,10 +28,14 @@ pub const RULE: Rule = Rule {
     apply,
 };
 
-fn apply(plan: &Plan, _: &Context) -> Outcome {
+fn apply(plan: &Plan, context: &Context) -> Outcome {
     let (Some(Logical::PartitionTopN(outer)), Some(cut)) = (plan.logical(), early_cut(plan)) else {
         return Err(Decline::NotApplicable);
     };
+    // An outer cut that has no strategy is left out.
+    if cut.needs_exact_cut_above {
+        INDEX_TOPN.allowed(context.settings)?;
+    }
     let inner = PartitionTopN {
         partition: cut.partition.iter().map(|&column| Key::by_default_equality(column)).collect(),
         order: cut.order.iter().map(|&(column, index)| outer.order[index].of_column(column)).collect(),
@@ -52,9 +56,8 @@ fn with_table_cut(plan: &Plan, cut: &EarlyCut, inner: &PartitionTopN) -> Plan {
 /// The cut of one table that follows from the PartitionTopN `plan`.
 pub fn early_cut(plan: &Plan) -> Option<EarlyCut> {
     let Logical::PartitionTopN(outer) = plan.logical()? else { return None };
-    // The table's cut stays even if the planner drops the outer one, which alone could attend to these.
-    let needs_outer_cut = !outer.counting_windows.is_empty() || outer.hazards != Hazards::default();
-    if needs_outer_cut || plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) {
+    let needs_dropped_rows = !outer.counting_windows.is_empty() || !outer.hazards.spoiled_functions.is_empty();
+    if needs_dropped_rows || plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) {
         return None;
     }
     let (definitions, rows) = match plan.input()?.logical()? {
@@ -75,6 +78,7 @@ fn cut_of_table(outer: &PartitionTopN, definitions: &[Definition], rows: &Plan, 
         bound: as_filter(&outer.bound)?,
         filter: Vec::new(),
         moved: Vec::new(),
+        needs_exact_cut_above: outer.hazards.needs_exact_cut,
     };
     let own_partition = own_keys(&outer.partition, definitions, source)?;
     if !own_partition.iter().all(|&(_, index)| outer.partition[index].standard) {

@@ -19,6 +19,15 @@ pub fn offers(plan: &Plan, session: &mut Session) -> Vec<Edit> {
     allowed.filter_map(topn_below_join::early_cut).map(Edit::CutEarly).collect()
 }
 
+/// Makes the exact cuts among `edits` compulsory, if one of the `choices` that came before them relies on that.
+pub fn require_exact_cuts(choices: &[Edit], edits: &mut [Edit]) {
+    for edit in edits.iter_mut().filter(|_| choices.iter().any(Edit::relies_on_exact_cut)) {
+        if let Edit::TopN { decision, .. } = edit {
+            decision.hazards.is_input_cut = decision.hazards.needs_exact_cut;
+        }
+    }
+}
+
 /// Those of the offers that pay. They are in different blocks, so each is tried once.
 pub fn choose(offers: Vec<Edit>, oracle: &mut dyn CostOracle, session: &mut Session) -> Vec<Edit> {
     let chosen = if session.settings.force { offers } else { cheapest(offers, oracle, session).unwrap_or_default() };

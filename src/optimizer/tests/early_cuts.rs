@@ -1,7 +1,9 @@
 //! Tables that are cut below their joins.
 
 use super::case::cases;
-use super::query::Query;
+use super::query::{Query, eager};
+use crate::optimizer::edit::Edit;
+use crate::optimizer::search::early_cuts::require_exact_cuts;
 
 const BY_G: [&str; 1] = ["keep 3 by [t.g] on [t.v] where []"];
 
@@ -45,9 +47,26 @@ cases! {
             ignores("SELECT DISTINCT ON (u.k) t.v, t.id + u.id AS s FROM u JOIN t ON t.g = u.k ORDER BY u.k, t.v, s");
         volatile_join: ignores(top_three("u JOIN t ON t.g = volatile(u.k)"));
         counted_rows: ignores(top_three("u JOIN t ON t.g = u.k").replace("t.id,", "count(*) OVER (PARTITION BY u.k),"));
-        rows_past_the_bound_could_raise: ignores(top_three("u JOIN t ON t.g = u.k").replace("t.id,", "1 / t.id,"));
+        no_exact_cut_above_for_rows_that_could_raise: ignores(format!(
+            "SET disabled_rules = index_topn; {}",
+            top_three("u JOIN t ON t.g = u.k").replace("t.id,", "1 / t.id,")
+        ));
         grouped_rows: ignores(top_three("u JOIN t ON t.g = u.k GROUP BY t.id, t.v, u.k"));
     }
+}
+
+#[test]
+fn a_cut_that_changes_rows_which_could_raise_makes_the_exact_cut_above_compulsory() {
+    let is_required = |column: &str| {
+        let query = Query::new(top_three("u JOIN t ON t.g = u.k").replace("t.id,", column));
+        let (choices, mut edits) = (query.cut_early(eager).edits, query.push_down().edits);
+        require_exact_cuts(&choices, &mut edits);
+        (
+            choices.len(),
+            edits.iter().any(|edit| matches!(edit, Edit::TopN { decision, .. } if decision.hazards.is_input_cut)),
+        )
+    };
+    assert_eq!(["t.id,", "1 / t.id,"].map(is_required), [(1, false), (1, true)]);
 }
 
 #[test]

@@ -179,7 +179,8 @@ impl Query {
         let counting = if decision.counting_windows.is_empty() { "" } else { ", counting" };
         let strategies = decision.strategies.iter().map(|strategy| format!("strategy of {name}: {strategy:?}"));
         let exact = if decision.hazards.needs_exact_cut { ", exactly" } else { "" };
-        let unless: String = decision.hazards.spoiled_functions.iter().map(|name| format!(", unless {name}")).collect();
+        let unless: String =
+            decision.hazards.spoiled_functions.iter().map(|it| format!(", unless {}", it.name)).collect();
         std::iter::once(format!("cut {name}: {function} to {bound}{counting}{exact}{unless}"))
             .chain(strategies)
             .collect()

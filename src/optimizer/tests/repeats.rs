@@ -31,7 +31,22 @@ cases! {
         only_the_outermost_repeat:
             fires(twice(&format!("SELECT max(total) FROM ({TOTALS}) inside"), ""), SHARED);
         every_row_would_raise_anyway: fires(twice("SELECT g, sum(1 / v) FROM t GROUP BY g", ""), SHARED);
+        joined_on_an_expression: fires(twice("SELECT g, sum(1 / v) FROM t GROUP BY g", "WHERE a.g = b.g + 1"), SHARED);
+        joined_without_a_constant:
+            fires(twice("SELECT g, sum(1 / v) AS q FROM t GROUP BY g", ", u WHERE a.g = b.g AND u.id = a.g AND u.k = 1 AND a.q > b.q"), SHARED);
 
+        a_constant_reaches_it_through_an_outer_join: declines(
+            twice("SELECT g, sum(1 / v) FROM t GROUP BY g", "LEFT JOIN u ON u.id = b.g WHERE u.id = 1"),
+            SharingCouldRaise,
+        );
+        two_of_its_columns_are_equated: declines(
+            twice("SELECT g, id, sum(1 / v) FROM t GROUP BY g, id", "WHERE a.g = b.g AND a.g = b.id"),
+            SharingCouldRaise,
+        );
+        a_constant_reaches_it_from_a_merged_subquery: declines(
+            twice("SELECT g, sum(1 / v) FROM t GROUP BY g", "JOIN (SELECT id FROM u WHERE id = 1) x ON x.id = b.g"),
+            SharingCouldRaise,
+        );
         other_constant: ignores(pair("SELECT g FROM t WHERE v = 1", "SELECT g FROM t WHERE v = 2"));
         other_table: ignores(pair("SELECT max(k) FROM u", "SELECT max(k) FROM w"));
         other_column: ignores(pair("SELECT max(g) FROM t", "SELECT max(v) FROM t"));

@@ -112,6 +112,8 @@ cases! {
         );
         a_null_extended_row_could_raise:
             declines(above("SELECT rn, 1 / coalesce(v, 0) FROM u LEFT JOIN ranked ON x.g = u.k"), NoBound);
+        a_strict_expression_cannot_raise_on_one:
+            fires(above("SELECT rn, 1 / v FROM u LEFT JOIN ranked ON x.g = u.k"), EXACTLY_THREE);
         a_partial_group_could_raise: declines(above("SELECT rn, 1 / sum(v) FROM ranked GROUP BY rn"), NoBound);
 
         on_of_an_inner_join: fires(joined("u JOIN ranked ON x.g = u.k AND rn <= 3"), THREE);

@@ -131,14 +131,19 @@ pub unsafe fn lists_virtual_column(_columns: pg_sys::TupleDesc) -> bool {
     return false;
 }
 
-/// Whether the node reads the row that the statement is changing, without a Var to show it: `merge_action()` from 17,
-/// and from 18 a view's OLD or NEW column that is an expression.
+/// Whether the node reads the row that the statement is changing in a way that a plain column does not: `merge_action()`
+/// from 17, and OLD and NEW from 18.
 pub fn reads_changed_row(node: Node) -> bool {
     match node.tag() {
         #[cfg(any(feature = "pg17", feature = "pg18"))]
         pg_sys::NodeTag::T_MergeSupportFunc => true,
         #[cfg(feature = "pg18")]
         pg_sys::NodeTag::T_ReturningExpr => true,
+        #[cfg(feature = "pg18")]
+        pg_sys::NodeTag::T_Var => {
+            let default = pg_sys::VarReturningType::VAR_RETURNING_DEFAULT;
+            node.cast::<pg_sys::Var>().is_some_and(|column| column.varreturningtype != default)
+        }
         _ => false,
     }
 }

@@ -176,10 +176,16 @@ impl Lifter<'_> {
     }
 
     fn targets(&mut self, query: Node<Query>) -> Option<Vec<Target>> {
-        let grouping_set = if query.groupingSets.is_null() { None } else { Some(self.current_grouping_set()?) };
-        let lift = |entry: Node<TargetEntry>| {
-            let mut value = self.scalar(entry.value()?)?;
-            // A grouping set that lacks a key puts NULL in its place, even if the key is a literal or a COALESCE.
+        let entries = query.targets();
+        let values = self.scalars(entries.iter().map(|entry| entry.value()).collect::<Option<Vec<_>>>()?)?;
+        // A grouping set that lacks a key puts NULL in its place, even if the key is a literal or a COALESCE.
+        let is_key = |entry: &Node<TargetEntry>| {
+            query.group_keys().iter().any(|key| key.tleSortGroupRef == entry.ressortgroupref)
+        };
+        let may_hide_null = !query.groupingSets.is_null()
+            && entries.iter().zip(&values).any(|(entry, value)| value.as_column().is_none() && is_key(entry));
+        let grouping_set = if may_hide_null { Some(self.current_grouping_set()?) } else { None };
+        let lift = |(entry, mut value): (Node<TargetEntry>, Scalar)| {
             if let Some(set) = grouping_set.filter(|_| value.as_column().is_none()) {
                 let template = self.templates.description("by_grouping_set({})".to_owned());
                 value = described(template, Facts::NONE, vec![value, Scalar::Column(set)]);
@@ -192,7 +198,7 @@ impl Lifter<'_> {
             };
             Some(Target { entry, value, column })
         };
-        query.targets().into_iter().map(lift).collect()
+        entries.into_iter().zip(values).map(lift).collect()
     }
 
     /// A column of the block's Aggregate that stands for the grouping set which a row belongs to.

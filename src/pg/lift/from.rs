@@ -128,7 +128,8 @@ impl Lifter<'_> {
     fn note_lateral(&mut self, read: Vec<Scalar>, facts: Facts) -> Option<()> {
         if !read.is_empty() {
             let template = self.templates.description("LATERAL({})".to_owned());
-            self.scope()?.hidden.push(described(template, Facts::VOLATILE.when(facts.any(Facts::VOLATILE)), read));
+            let facts = [Facts::VOLATILE, Facts::CAN_RAISE].into_iter().filter(|&fact| facts.any(fact)).collect();
+            self.scope()?.hidden.push(described(template, facts, read));
         }
         Some(())
     }
@@ -147,8 +148,7 @@ impl Lifter<'_> {
             node.relkind as u8,
             pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_MATVIEW
         );
-        let mut is_unrepeatable = !is_steady
-            || *self.foreign_descendants.entry(node.relid).or_insert_with(|| has_foreign_descendant(node.relid));
+        let mut is_unrepeatable = !is_steady || node.inh && has_foreign_descendant(node.relid);
         if let Some(sample) = node.sample() {
             policies.extend(self.arguments(vec![sample])?);
             (table, is_unrepeatable) = (self.templates.unique("sample"), true);

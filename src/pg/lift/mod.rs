@@ -8,7 +8,7 @@ mod window;
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{Oid, Query, RangeTblEntry};
+use pgrx::pg_sys::{Query, RangeTblEntry};
 
 pub use names::QueryNames;
 
@@ -49,7 +49,6 @@ pub fn lift(survey: Survey, templates: &mut Templates) -> Result<Lifted, Setback
         lifted_blocks: 0,
         setback: None,
         wants_indexes: survey.has_ranking() && survey.has_several_items(),
-        foreign_descendants: HashMap::new(),
     };
     let Some(plan) = lifter.block(survey.block(BlockId(0)).query) else {
         let block = lifter.origin(0).block.0;
@@ -77,8 +76,6 @@ struct Lifter<'a> {
     lifted_blocks: usize,
     setback: Option<Setback>,
     wants_indexes: bool,
-    /// By table, whether a partition or child of it is foreign. Finding out reads all of them.
-    foreign_descendants: HashMap<Oid, bool>,
 }
 
 /// What lifting one block's expressions has found so far.

@@ -43,7 +43,7 @@ impl Lifter<'_> {
     }
 
     pub(super) fn scalar(&mut self, node: Node) -> Option<Scalar> {
-        if let Some(var) = node.cast::<Var>() {
+        if let Some(var) = node.cast::<Var>().filter(|_| !reads_changed_row(node)) {
             return self.var(var, 0);
         }
         check_recursion();
@@ -55,7 +55,10 @@ impl Lifter<'_> {
         }
         if reads_changed_row(node) {
             self.tie_to(0);
-            let arguments = self.scalars(children(node))?;
+            let arguments = match node.cast::<Var>() {
+                Some(var) => vec![self.var(var, 0)?],
+                None => self.scalars(children(node))?,
+            };
             let facts = Facts::OUTER_REFERENCE | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
             return Some(described(self.templates.unique("changed_row({})"), facts, arguments));
         }

@@ -23,9 +23,11 @@ impl Lifter<'_> {
         let template = self.templates.labelled(Some(lifted.template), format!("{}({arguments})", function.name()));
         // A frame that counts rows takes whichever of the tied ones come first.
         let counts_rows = node.winagg && frame.has(pg_sys::FRAMEOPTION_ROWS) && !frame.is_whole_partition();
+        // Adding a RANGE frame's offset to a key can overflow.
+        let has_range_offset = [clause.startInRangeFunc, clause.endInRangeFunc] != [pg_sys::InvalidOid; 2];
         let value = Scalar::Call(Rc::new(Call {
             template,
-            facts: lifted.facts | Facts::UNREPEATABLE.when(counts_rows),
+            facts: lifted.facts | Facts::UNREPEATABLE.when(counts_rows) | Facts::CAN_RAISE.when(has_range_offset),
             ..lifted
         }));
         if let Some((_, known)) =

@@ -38,8 +38,13 @@ impl Editor<'_> {
 
     /// `SELECT columns FROM (SELECT columns, rank FROM table WHERE filter) WHERE rank <= bound`
     fn best_rows(&self, cut: &EarlyCut, owner: Node<Query>, table: Node<RangeTblEntry>) -> Option<Node<Query>> {
+        // As SQL, a join's whole row would show the placeholders of dropped columns.
+        let entries = owner.range_table();
+        let may_hold_table = |item: usize| {
+            item == cut.table.item || entries.get(item - 1).is_some_and(|entry| entry.rtekind == RTEKind::RTE_JOIN)
+        };
         let is_whole_row_or_system = |&(var, depth): &(Node<pg_sys::Var>, u32)| {
-            var.varno as usize == cut.table.item && var.varlevelsup + 1 == depth && var.varattno <= 0
+            var.varlevelsup + 1 == depth && var.varattno <= 0 && may_hold_table(var.varno as usize)
         };
         if table.rtekind != RTEKind::RTE_RELATION || vars_of(owner.erase())?.iter().any(is_whole_row_or_system) {
             return None;

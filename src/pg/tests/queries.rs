@@ -103,7 +103,7 @@ mod tests {
             function: RankFunction::Rank,
             bound: Bound::Least(vec![Bound::RunCondition, Bound::Value { value: 0, strict: true }]),
             counting_windows: vec![2],
-            hazards: Hazards { needs_exact_cut: true, spoiled_functions: vec!["lead".into()] },
+            hazards: Hazards { needs_exact_cut: true, is_input_cut: false, spoiled_functions: Vec::new() },
             has_volatile_input: false,
             strategies: vec![Strategy::Index],
         };

@@ -21,10 +21,18 @@ pub struct Cut {
 pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptInfo>, output: Node<RelOptInfo>) {
     let Some(carried) = root.query().and_then(|query| find_topn(query, distinct_on)) else { return };
     let (block, clause) = (carried.decision.block, carried.decision.clause);
+    let is_required = carried.decision.hazards.is_input_cut;
     let offered = Request::new(root, input, output, carried).map_err(String::from).and_then(|request| {
-        offer(&request, find_cuts(&request)?);
+        let mut cuts = find_cuts(&request).or_else(|reason| if is_required { Ok(Vec::new()) } else { Err(reason) })?;
+        cuts.extend(is_required.then(|| Cut { name: "sorted".into(), path: base(input.cheapest_total_path) }));
+        offer(&request, cuts);
         Ok(())
     });
+    if let (Err(reason), true) = (&offered, is_required) {
+        // The planner hook takes this for a rewrite that cannot be planned, and goes on without it.
+        let message = format!("cannot cut a table below its join: {reason}");
+        pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED, message);
+    }
     note_topn(block, clause, || offered.err().map(PathNote::Declined));
 }
 
@@ -53,7 +61,7 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
     let input_rows = base(request.input.cheapest_total_path).rows;
     let (shape, known) = request.shape(input_rows);
     output.edit(|output| output.tuples = input_rows);
-    if FORCE.get() {
+    if FORCE.get() || decision.hazards.is_input_cut {
         output.edit(|output| output.pathlist = std::ptr::null_mut());
     }
     for Cut { name, path } in cuts {

@@ -9,7 +9,7 @@ use super::chain::{Chain, base, path_keys};
 use super::spec::{Key, Method, Phase, Spec};
 use super::{PartitionTopN, bound, counting, settings};
 use crate::algo::topn::estimate::{Prices, Shape};
-use crate::optimizer::decision::{Bound, RankFunction, TopNClause, TopNDecision};
+use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
 use crate::pg::carrier::CarriedTopN;
 use crate::pg::compat::topn as compat;
 use crate::pg::expr_facts::Function;
@@ -83,6 +83,14 @@ impl Request {
         });
 
         let target = base(input.cheapest_total_path).pathtarget;
+        // The planner makes such a part of the bound read that column, which a grouping set may turn into NULL.
+        let is_column = |(part, _): (Node, usize)| {
+            !part.is::<pg_sys::Const>() && labelled_columns(target).any(|(column, _)| column.equals(part))
+        };
+        if root.query().is_some_and(|query| !query.groupingSets.is_null()) && descendants(values.clone()).any(is_column)
+        {
+            return Err("a part of the bound is also a key of a grouping set");
+        }
         let order: Option<Vec<_>> = carried.order.iter().map(|clause| find_key(target, *clause)).collect();
         let keys = partition_keys(root, target, &carried.partition).zip(order);
         let (partition, order) = keys.ok_or("a key is not a sortable column of the input")?;
@@ -211,7 +219,12 @@ fn rank_function(function: Node<WindowFunc>) -> Option<RankFunction> {
 fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) -> Result<Bound<Node>, &'static str> {
     let functions = counting::window_functions(chain.expressions());
     let spoiled = &carried.decision.hazards.spoiled_functions;
-    if functions.iter().any(|call| spoiled.iter().any(|name| name == Function::new(call.winfnoid).name())) {
+    let outline = |call: &Node<WindowFunc>| {
+        let clause = root.query()?.windows().into_iter().find(|clause| clause.winref == call.winref)?;
+        let name = Function::new(call.winfnoid).name().to_owned();
+        Some(FunctionOutline { name, order_keys: clause.order_keys().len() })
+    };
+    if !spoiled.is_empty() && functions.iter().any(|call| outline(call).is_none_or(|it| spoiled.contains(&it))) {
         return Err("PostgreSQL computes an unused column that needs rows past the bound, and can raise an error");
     }
     let sorts_alike = |own: &[Node<SortGroupClause>], wanted: &[Node<SortGroupClause>]| {

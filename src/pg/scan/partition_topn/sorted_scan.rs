@@ -1,7 +1,7 @@
 //! Runs the sorted strategy: ranks rows that arrive in the window's order, and returns only those within the bound.
 //!
-//! A kept row is held back until the next one is found. Until then it is what later rows are compared with, and it
-//! takes on the weights of those that are dropped.
+//! Each row is compared with a copy of the last one that was kept. If rows have weights, that one takes on the weights
+//! of those that are dropped after it, and so is returned only once the next is found.
 
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
@@ -38,8 +38,8 @@ pub struct SortedScan {
     reach: usize,
     state: State,
     held: Vec<u64>,
-    /// The row that the output points into.
-    returned: Vec<u64>,
+    /// The row that was held before.
+    released: Vec<u64>,
     counters: Counters,
 }
 
@@ -60,7 +60,7 @@ impl SortedScan {
             layout,
             state: State::Fresh,
             held: Vec::new(),
-            returned: Vec::new(),
+            released: Vec::new(),
             counters: Counters::default(),
         }
     }
@@ -69,20 +69,27 @@ impl SortedScan {
     pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
         // SAFETY: the calls are raw, as said above. The output has the layout's columns, and then any weight.
         unsafe {
-            let weight = self.release_held_row(output)?;
-            self.layout.read(&self.returned, output.fields());
-            if self.weight_source.is_some() {
+            if self.weight_source.is_none() {
+                self.hold_next(output);
+                matches!(self.state, State::Holding { .. }).then_some(())?;
+                self.layout.read(&self.held, output.fields());
+            } else {
+                if matches!(self.state, State::Fresh) {
+                    self.hold_next(output);
+                }
+                let weight = self.hold_next(output)?;
+                self.layout.read(&self.released, output.fields());
                 output.set_weight(weight);
             }
             Some(output.finish())
         }
     }
 
-    /// Reads on to the next row that is kept, and holds it. Returns the weight of the row that was held until then.
+    /// Reads on to the next row that is kept, if any, and holds it. Returns the weight of the row that this releases.
     ///
     /// # Safety
     /// A raw call, as in [`crate::pg::scan::child`].
-    unsafe fn release_held_row(&mut self, output: &Output) -> Option<u64> {
+    unsafe fn hold_next(&mut self, output: &Output) -> Option<u64> {
         while !matches!(self.state, State::Done) {
             check_interrupts();
             // SAFETY: the last row has been copied or dropped. The slot has the columns that the plan gave it, and is
@@ -90,7 +97,7 @@ impl SortedScan {
             unsafe {
                 self.scratch.reset();
                 let Some(slot) = self.child.next() else {
-                    std::mem::swap(&mut self.held, &mut self.returned);
+                    std::mem::swap(&mut self.held, &mut self.released);
                     let last = std::mem::replace(&mut self.state, State::Done);
                     return if let State::Holding { weight, .. } = last { Some(weight) } else { None };
                 };
@@ -105,7 +112,7 @@ impl SortedScan {
                     self.state =
                         State::Holding { ranker: Ranker::new(self.function, output.bound()), weight: own_weight };
                     self.hold(fields);
-                    continue;
+                    return None;
                 };
                 let equals_held = |keys: &[SortedKey]| compare_row(keys, fields, &self.held, self.scratch).is_eq();
                 let is_kept = ranker.keeps_next(equals_held(&self.partition), || equals_held(&self.order));
@@ -124,7 +131,7 @@ impl SortedScan {
     /// # Safety
     /// `fields` is the child's current row, deformed as far as the layout reaches.
     unsafe fn hold(&mut self, fields: Fields) {
-        std::mem::swap(&mut self.held, &mut self.returned);
+        std::mem::swap(&mut self.held, &mut self.released);
         // SAFETY: the caller's promise.
         unsafe {
             resize(&mut self.held, self.layout.measure(fields, self.scratch));
