@@ -27,6 +27,8 @@ pub struct Demand {
     accepts_nulls: bool,
     /// The columns on which PostgreSQL may push some condition down to here, whether `rows` lists it or not.
     pub restricted: BTreeSet<Column>,
+    /// The columns with a use that no folding of constants takes away, as it does from `x > 0 OR true`.
+    pub never_folded: BTreeSet<Column>,
 }
 
 /// Why rows that the result does not use must be produced all the same.
@@ -44,7 +46,8 @@ impl Demand {
     fn everything(plan: &Plan, usage: Option<Use>) -> Self {
         let width = if let Some(Logical::Output(output)) = plan.logical() { output.columns.len() } else { 0 };
         let columns = (1..=width).filter_map(|position| Some((Source::OUTPUT.column(position), usage?)));
-        Self { columns: columns.collect(), ..Self::default() }
+        let columns = BTreeMap::from_iter(columns);
+        Self { never_folded: columns.keys().copied().collect(), columns, ..Self::default() }
     }
 
     pub fn needs(&self, column: Column) -> bool {
@@ -100,11 +103,19 @@ impl Demand {
         value.columns().into_iter().for_each(|column| self.add(column, usage));
     }
 
+    /// `value` is never folded away, so its columns are not either, unless it may skip some.
+    fn keep_columns_of(&mut self, value: &Scalar) {
+        if !value.facts().any(Facts::SKIPS_ARGUMENTS | Facts::SUBLINK) {
+            self.never_folded.extend(value.columns());
+        }
+    }
+
     /// The same demand in terms of other columns. It leaves out those that have no counterpart.
     fn renamed(&self, rename: impl Fn(Column) -> Option<Column>) -> Self {
         let rows = implied(&self.rows, &|test| test.substitute(&|column| rename(column).map(Scalar::Column)));
-        let restricted = self.restricted.iter().filter_map(|&column| rename(column)).collect();
-        let mut renamed = Self { rows, restricted, columns: BTreeMap::new(), ..*self };
+        let [restricted, never_folded] = [&self.restricted, &self.never_folded]
+            .map(|columns| columns.iter().filter_map(|&column| rename(column)).collect());
+        let mut renamed = Self { rows, restricted, never_folded, columns: BTreeMap::new(), ..*self };
         for (&column, &usage) in &self.columns {
             rename(column).into_iter().for_each(|column| renamed.add(column, usage));
         }
@@ -139,6 +150,9 @@ impl Demand {
             if below.restricted.remove(&definition.column) && is_project {
                 below.restricted.extend(value.columns());
             }
+            if below.never_folded.remove(&definition.column) {
+                below.keep_columns_of(value);
+            }
             match usage {
                 Some(usage) if is_project => below.add_value(value, usage),
                 None if is_harmless() => {}
@@ -146,10 +160,17 @@ impl Demand {
                 Some(_) => below.add_value(value, Use::Read),
             }
         }
-        operator.keys().into_iter().for_each(|key| below.add_value(&key.value, Use::Read));
+        for key in operator.keys() {
+            below.add_value(&key.value, Use::Read);
+            below.keep_columns_of(&key.value);
+        }
         for condition in operator.conditions() {
             below.add_value(condition, Use::Tested);
-            let only_rejects_nulls = condition.rejects_nulls() && !condition.facts().any(Facts::CAN_RAISE);
+            below.keep_columns_of(condition);
+            // Of several columns, an outer join may make only some NULL.
+            let only_rejects_nulls = BTreeSet::from_iter(condition.columns()).len() == 1
+                && condition.rejects_nulls()
+                && !condition.facts().any(Facts::CAN_RAISE);
             below.accepts_nulls |= !condition.propagates_nulls() && !only_rejects_nulls;
         }
         let is_condition = matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_));
@@ -213,11 +234,17 @@ impl Demand {
             Logical::Aggregate(aggregate) if aggregate.grouping_sets.is_none() && !aggregate.keys.is_empty() => {
                 below.keep_whole_groups(std::iter::once(&aggregate.keys));
             }
-            Logical::Window(windows) => below.keep_whole_groups(windows.iter().map(|window| &window.partition)),
+            Logical::Window(windows) => {
+                below.keep_whole_groups(windows.iter().map(|window| &window.partition));
+                // PostgreSQL pushes down conditions only on a key that partitions every window.
+                if windows.iter().any(|window| window.partition.is_empty()) {
+                    below.restricted.clear();
+                }
+            }
             Logical::Distinct(distinct) => below.keep_whole_groups(std::iter::once(&distinct.keys)),
             Logical::TopN(..) | Logical::Limit(_) => {
                 below.columns.values_mut().for_each(|usage| *usage = Use::Guarded.min(*usage));
-                below = Self { columns: below.columns, ..Self::default() };
+                below = Self { columns: below.columns, never_folded: below.never_folded, ..Self::default() };
             }
             Logical::Union(union) => {
                 below.restrict_tested_columns();

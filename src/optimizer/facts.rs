@@ -23,7 +23,7 @@ impl Facts {
     pub const UNREPEATABLE: Self = Self(1 << 6);
     /// Returns a set, so it decides how many rows there are.
     pub const RETURNS_SET: Self = Self(1 << 7);
-    /// May leave an argument unevaluated, as CASE does.
+    /// May leave an argument unevaluated, as CASE does, and a strict call does beside a NULL.
     pub const SKIPS_ARGUMENTS: Self = Self(1 << 8);
     /// Not leakproof, so it must never see a row that a security barrier or a row policy hides.
     pub const LEAKS: Self = Self(1 << 9);

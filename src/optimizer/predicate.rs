@@ -104,11 +104,14 @@ pub fn with_equal_columns(conditions: Vec<Scalar>) -> Vec<Scalar> {
 /// PostgreSQL also derives `b = 1` if the types differ, and narrows its scans by it. Our copy has the other type's
 /// operator.
 fn across_types(copy: Scalar) -> Option<Scalar> {
-    let Scalar::Call(call) = &copy else { return None };
-    let pins_column = matches!(call.meaning, Meaning::Compare(Compare { test: Comparison::Equal, .. }))
-        && call.arguments.iter().any(|operand| operand.as_column().is_some())
-        && call.arguments.iter().any(Scalar::reads_no_column);
-    pins_column.then(|| never_evaluated(&copy))
+    pinned_column(&copy).map(|_| never_evaluated(&copy))
+}
+
+/// The column that `test` equates with a constant.
+pub fn pinned_column(test: &Scalar) -> Option<Column> {
+    let is_equality = matches!(test.meaning(), Meaning::Compare(Compare { test: Comparison::Equal, .. }));
+    let column = test.arguments().iter().find_map(Scalar::as_column);
+    column.filter(|_| is_equality && test.arguments().iter().any(Scalar::reads_no_column))
 }
 
 /// The test, as a fact about rows that no rule may copy: a bound can be read from it, but it is never run.

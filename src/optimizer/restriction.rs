@@ -7,24 +7,42 @@ use std::collections::BTreeSet;
 
 use super::facts::Facts;
 use super::plan::{Column, Compare, Comparison, Logical, Meaning, Plan, Scalar, Source, lineage};
+use super::predicate::{pinned_column, with_equal_columns};
+
+/// The conditions and FROM items of a Filter, Join or Apply, and of those right below it.
+#[derive(Default)]
+struct JoinTree<'a> {
+    conditions: Vec<&'a Scalar>,
+    hidden: Vec<&'a Scalar>,
+    items: Vec<&'a Plan>,
+}
+
+impl<'a> JoinTree<'a> {
+    fn of(plan: &'a Plan) -> Self {
+        let (mut tree, mut pending) = (Self::default(), vec![plan]);
+        while let Some(plan) = pending.pop() {
+            match plan.logical() {
+                Some(operator @ (Logical::Filter(_) | Logical::Join(_))) => {
+                    tree.conditions.extend(operator.conditions());
+                    pending.extend(plan.children());
+                }
+                Some(Logical::Apply(apply)) => {
+                    tree.hidden.extend(&apply.hidden);
+                    pending.extend(plan.input());
+                }
+                _ => tree.items.push(plan),
+            }
+        }
+        tree
+    }
+}
 
 /// Adds to `restricted` what follows from the Filter or Join `plan`, and from the joins below it.
 pub fn add_restricted_columns(plan: &Plan, restricted: &mut BTreeSet<Column>) {
-    let (mut conditions, mut sealed_items, mut pending) = (Vec::new(), BTreeSet::<Source>::new(), vec![plan]);
-    while let Some(plan) = pending.pop() {
-        let Some(operator) = plan.logical() else { continue };
-        match operator {
-            Logical::Filter(_) | Logical::Join(_) => {
-                conditions.extend(operator.conditions());
-                pending.extend(plan.children());
-            }
-            Logical::Apply(apply) => {
-                restricted.extend(apply.hidden.iter().flat_map(Scalar::columns));
-                pending.extend(plan.input());
-            }
-            _ => sealed_items.extend(operator.source().filter(|_| is_sealed(plan))),
-        }
-    }
+    let JoinTree { conditions, hidden, items } = JoinTree::of(plan);
+    restricted.extend(hidden.into_iter().flat_map(Scalar::columns));
+    let sealed_items: BTreeSet<_> =
+        items.into_iter().filter(|item| is_sealed(item)).filter_map(|item| item.logical()?.source()).collect();
     let mut classes = Vec::<BTreeSet<Column>>::new();
     for condition in conditions {
         let mut columns = BTreeSet::from_iter(condition.columns());
@@ -45,6 +63,31 @@ pub fn add_restricted_columns(plan: &Plan, restricted: &mut BTreeSet<Column>) {
         if !class.is_disjoint(restricted) || sources_of(&class).len() < class.len() {
             restricted.extend(class);
         }
+    }
+}
+
+/// Whether `column` of `plan` equals a constant, which PostgreSQL carries into whatever the column is joined to.
+pub fn is_pinned(plan: &Plan, column: Column) -> bool {
+    let plan = plan.resolved();
+    let below = |column: Column| plan.input().is_some_and(|input| is_pinned(input, column));
+    match plan.logical() {
+        Some(Logical::Output(output)) => {
+            column.index().and_then(|index| output.columns.get(index).copied()).is_some_and(below)
+        }
+        Some(Logical::Project(definitions)) => match definitions.iter().find(|it| it.column == column) {
+            Some(it) => it.value.reads_no_column() || it.value.as_column().is_some_and(below),
+            None => below(column),
+        },
+        Some(Logical::Subquery(item)) => {
+            item.source == column.source && below(Column { source: Source::OUTPUT, ..column })
+        }
+        Some(Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_)) => {
+            let JoinTree { conditions, items, .. } = JoinTree::of(plan);
+            let conditions = with_equal_columns(conditions.into_iter().cloned().collect());
+            conditions.iter().any(|test| pinned_column(test) == Some(column))
+                || items.into_iter().any(|item| is_pinned(item, column))
+        }
+        _ => false,
     }
 }
 

@@ -4,9 +4,9 @@ use pgrx::pg_sys;
 
 use super::guard::{ServerError, boundary, try_protect};
 
-/// Errors of these classes are about the session and not about the call: a rollback, resources, a lock that could not
+/// Errors whose SQLSTATE starts like this are about the session and not about the call: a rollback, resources, a lock that could not
 /// be had, a cancel, the system.
-const SESSION_ERROR_CLASSES: [&str; 5] = ["40", "53", "55", "57", "58"];
+const SESSION_ERRORS: [&str; 5] = ["40", "53", "55P03", "57", "58"];
 
 /// Whether a subtransaction can start. In a parallel operation it cannot.
 pub fn is_possible() -> bool {
@@ -44,7 +44,7 @@ pub unsafe fn run<R>(tolerated: &[&str], call: impl FnOnce() -> R) -> Result<R, 
     };
     outcome.map_err(|error| {
         let sqlstate = error.sqlstate();
-        let is_about_session = SESSION_ERROR_CLASSES.iter().any(|class| sqlstate.starts_with(class));
+        let is_about_session = SESSION_ERRORS.iter().any(|prefix| sqlstate.starts_with(prefix));
         if is_about_session && !tolerated.contains(&sqlstate.as_str()) { error.resume() } else { error }
     })
 }

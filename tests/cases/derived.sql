@@ -129,3 +129,44 @@ CREATE TABLE reading AS SELECT i % 10 AS sensor, i / 10 + i % 10 * 100000 AS at,
 CREATE INDEX ON reading (sensor, at);
 ANALYZE reading;
 SELECT q FROM (SELECT 1 / r.d AS q, row_number() OVER (ORDER BY r.at) AS rn FROM teams t JOIN reading r ON r.sensor = t.id) x WHERE rn <= 1;
+
+-- case cut_below_a_join_beside_counted_rows: only the cut above that join is compulsory, and one that counts rows cannot be
+-- plan: uses PartitionTopN
+CREATE TABLE reading AS SELECT i % 10 AS sensor, i / 10 + i % 10 * 100000 AS at, 1 AS d FROM generate_series(0, 49999) i;
+CREATE INDEX ON reading (sensor, at);
+ANALYZE reading;
+SELECT q, rn FROM (SELECT 1 / r.d AS q, row_number() OVER (ORDER BY r.at) AS rn FROM teams t JOIN reading r ON r.sensor = t.id) x WHERE rn <= 1
+UNION ALL
+SELECT q, n FROM (SELECT 12 / x AS q, count(*) OVER (PARTITION BY g) AS n, row_number() OVER (PARTITION BY g ORDER BY id) AS rn FROM small) y WHERE rn <= 2 AND rn::int > 0;
+
+-- case strict_call_folds_a_column_away: beside a NULL, PostgreSQL never computes the column
+SELECT (SELECT count(q * NULL::int) FROM ratios), (SELECT max(q * NULL::int) FROM ratios);
+
+-- case null_parameter_folds_a_column_away: the same in a custom plan
+PREPARE scaled(int) AS SELECT (SELECT count(q * $1) FROM ratios), (SELECT max(q * $1) FROM ratios);
+EXECUTE scaled(NULL);
+
+-- case aggregate_is_folded_away: and its argument with it
+SELECT (SELECT CASE WHEN false THEN sum(q) ELSE sum(g) END FROM ratios), (SELECT CASE WHEN false THEN max(q) ELSE max(g) END FROM ratios);
+
+-- case optional_filter_is_folded_away: a custom plan drops the other arm of the OR
+PREPARE optional(int) AS SELECT (SELECT count(*) FROM ratios WHERE $1 IS NULL OR q > $1), (SELECT max(g) FROM ratios WHERE $1 IS NULL OR q > $1);
+EXECUTE optional(NULL);
+
+-- case only_reader_of_a_column_is_folded_away: the others guard it too
+SELECT CASE WHEN false THEN (SELECT sum(q) FROM ratios) END, (SELECT sum(CASE WHEN false THEN q ELSE g END) FROM ratios), (SELECT max(CASE WHEN false THEN q ELSE g END) FROM ratios);
+
+-- case shared_past_an_inlined_cte: a constant comes from inside a CTE
+WITH first_team AS NOT MATERIALIZED (SELECT id FROM teams WHERE id = 1)
+SELECT (SELECT sum(q) FROM ratios r JOIN first_team t ON t.id = r.g), (SELECT max(q) FROM ratios r JOIN first_team t ON t.id = r.g);
+
+-- case condition_reads_both_sides_of_an_outer_join: it rejects a row of NULLs, but not a null-extended one
+CREATE TABLE signed AS SELECT i AS id, i % 5 AS g, CASE WHEN i < 2500 THEN 1 ELSE -1 END AS y FROM generate_series(0, 4999) i;
+CREATE TABLE divisors AS SELECT id, 0 AS zero, (id < 2500)::int AS d FROM signed;
+ANALYZE signed, divisors;
+SELECT count(*), sum(q) FROM (SELECT r.place, 1 / s.d AS q FROM divisors s LEFT JOIN (SELECT id, y, row_number() OVER (PARTITION BY g ORDER BY id) AS place FROM signed) r USING (id)
+WHERE coalesce(r.y, 1) >= s.zero ORDER BY s.id) z JOIN prizes p USING (place) WHERE p.place <= 2;
+
+-- case trial_folds_a_call_that_raises_class_55: only a lock that cannot be had concerns the session
+CREATE FUNCTION checked(k int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN IF k = 0 THEN RAISE object_not_in_prerequisite_state; END IF; RETURN k; END';
+WITH c AS (SELECT 0 AS k, id, g FROM big) SELECT (SELECT count(CASE WHEN id < 0 THEN checked(k) END) FROM c WHERE g = 1), (SELECT count(*) FROM c WHERE g = 2);

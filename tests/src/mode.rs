@@ -7,6 +7,8 @@ pub enum Mode {
     Forced,
     LowMemory,
     Parallel,
+    /// Stock, under the settings that make a plan parallel.
+    StockParallel,
     Inlined,
     Stored,
     /// The smallest query gets trial plans, and the smallest saving wins.
@@ -27,6 +29,12 @@ impl Mode {
             Self::Parallel => {
                 &[FORCE, "parallel_setup_cost = 0", "parallel_tuple_cost = 0", "min_parallel_table_scan_size = 0"]
             }
+            Self::StockParallel => &[
+                "winnow.enabled = off",
+                "parallel_setup_cost = 0",
+                "parallel_tuple_cost = 0",
+                "min_parallel_table_scan_size = 0",
+            ],
             Self::Inlined => &["winnow.inline_cte_referenced_threshold = 1000"],
             Self::Stored => &["winnow.inline_cte_referenced_threshold = 0"],
             Self::Searched => &["winnow.search_min_cost = 0", "winnow.search_margin = 0"],

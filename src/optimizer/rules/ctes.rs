@@ -12,6 +12,7 @@ use crate::optimizer::plan::{
 };
 use crate::optimizer::predicate::implied_where;
 use crate::optimizer::report::Decline;
+use crate::optimizer::restriction::is_pinned;
 
 use super::{Context, prune_producer_columns};
 
@@ -209,10 +210,12 @@ impl Body {
                 && demand.volatile.is_none()
                 && !(is_merged && demand.has_use(Use::Tested))
                 && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))
+                && risky.iter().all(|column| demand.never_folded.contains(column))
         };
-        // PostgreSQL may fold a guarded use away, as in `CASE WHEN false`, and the column with it.
-        let is_surely_computed = risky.iter().all(|&column| is_used(column, Use::Read));
-        if keeps_unused || can_raise && !(is_surely_computed && demands.clone().all(reads_all)) {
+        // A constant from in here may be all that keeps another FROM item from a row that raises.
+        let mut tested = demands.clone().flat_map(|demand| &demand.columns).filter(|&(_, &usage)| usage >= Use::Tested);
+        let hides_constant = tested.any(|(&column, _)| is_pinned(&self.plan, column));
+        if keeps_unused || hides_constant || can_raise && !demands.clone().all(reads_all) {
             Err(Decline::SharingCouldRaise)
         } else {
             Ok(())

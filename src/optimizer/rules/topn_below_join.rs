@@ -13,6 +13,7 @@ use super::bound::as_filter;
 use super::implement::INDEX_TOPN;
 use super::pattern::operator;
 use super::{Context, Family, Outcome, Phase, Rule};
+use crate::optimizer::decision::Hazards;
 use crate::optimizer::edit::EarlyCut;
 use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::{
@@ -53,11 +54,16 @@ fn with_table_cut(plan: &Plan, cut: &EarlyCut, inner: &PartitionTopN) -> Plan {
     plan.under(Logical::Filter(filter)).under(Logical::PartitionTopN(inner.clone()))
 }
 
+/// Whether the windows above a cut depend on the rows that it drops, so that none may go any earlier.
+pub fn needs_dropped_rows(counting_windows: &[u32], hazards: &Hazards) -> bool {
+    !counting_windows.is_empty() || !hazards.spoiled_functions.is_empty()
+}
+
 /// The cut of one table that follows from the PartitionTopN `plan`.
 pub fn early_cut(plan: &Plan) -> Option<EarlyCut> {
     let Logical::PartitionTopN(outer) = plan.logical()? else { return None };
-    let needs_dropped_rows = !outer.counting_windows.is_empty() || !outer.hazards.spoiled_functions.is_empty();
-    if needs_dropped_rows || plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) {
+    let counts_calls = plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET);
+    if counts_calls || needs_dropped_rows(&outer.counting_windows, &outer.hazards) {
         return None;
     }
     let (definitions, rows) = match plan.input()?.logical()? {

@@ -2,6 +2,7 @@
 
 use super::CostOracle;
 use crate::optimizer::Session;
+use crate::optimizer::decision::TopNDecision;
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::Plan;
 use crate::optimizer::report::Trial;
@@ -21,9 +22,11 @@ pub fn offers(plan: &Plan, session: &mut Session) -> Vec<Edit> {
 
 /// Makes the exact cuts among `edits` compulsory, if one of the `choices` that came before them relies on that.
 pub fn require_exact_cuts(choices: &[Edit], edits: &mut [Edit]) {
+    // The blocks have been numbered anew since, so this takes every cut that one of them could have followed from.
     for edit in edits.iter_mut().filter(|_| choices.iter().any(Edit::relies_on_exact_cut)) {
-        if let Edit::TopN { decision, .. } = edit {
-            decision.hazards.is_input_cut = decision.hazards.needs_exact_cut;
+        if let Edit::TopN { decision: TopNDecision { hazards, counting_windows, .. }, .. } = edit {
+            hazards.is_input_cut =
+                hazards.needs_exact_cut && !topn_below_join::needs_dropped_rows(counting_windows, hazards);
         }
     }
 }

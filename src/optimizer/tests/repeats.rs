@@ -14,6 +14,14 @@ fn twice(body: &str, rest: &str) -> String {
     format!("{} {rest}", pair(body, body))
 }
 
+fn ranked_twice(partition: &str) -> String {
+    let ranked = |alias: &str, direction: &str| {
+        let ratios = "SELECT g, sum(1 / v) AS q FROM t GROUP BY g";
+        format!("SELECT g, rank() OVER ({partition} ORDER BY q {direction}) AS place FROM ({ratios}) {alias}")
+    };
+    format!("{} WHERE a.g = 1 AND b.g = 1", pair(&ranked("x", "ASC"), &ranked("y", "DESC")))
+}
+
 fn joins(first: &str, second: &str) -> String {
     pair(&format!("SELECT t.v, u.k FROM {first}"), &format!("SELECT t.v, u.k FROM {second}"))
 }
@@ -34,7 +42,17 @@ cases! {
         joined_on_an_expression: fires(twice("SELECT g, sum(1 / v) FROM t GROUP BY g", "WHERE a.g = b.g + 1"), SHARED);
         joined_without_a_constant:
             fires(twice("SELECT g, sum(1 / v) AS q FROM t GROUP BY g", ", u WHERE a.g = b.g AND u.id = a.g AND u.k = 1 AND a.q > b.q"), SHARED);
+        no_condition_passes_a_window_without_partitions: fires(ranked_twice(""), ["share x, y"]);
 
+        a_condition_passes_a_window_on_its_partition_key: declines(ranked_twice("PARTITION BY g"), SharingCouldRaise);
+        its_constant_narrows_what_it_is_joined_to: declines(
+            twice("SELECT t.g FROM t JOIN u ON u.id = t.g WHERE u.id = 1", "JOIN w ON w.id = b.g"),
+            SharingCouldRaise,
+        );
+        its_only_use_may_be_folded_away: declines(
+            twice("SELECT g, sum(1 / v) AS q FROM t GROUP BY g", "WHERE (a.q > 0 OR true) AND b.q > 0").replace('*', "1"),
+            SharingCouldRaise,
+        );
         a_constant_reaches_it_through_an_outer_join: declines(
             twice("SELECT g, sum(1 / v) FROM t GROUP BY g", "LEFT JOIN u ON u.id = b.g WHERE u.id = 1"),
             SharingCouldRaise,

@@ -85,9 +85,13 @@ fn facts_of_node(node: Node) -> Facts {
         return own | Facts::SKIPS_ARGUMENTS;
     }
     match node.tag() {
+        // The planner folds a strict call with a NULL argument away, along with its other arguments.
+        NodeTag::T_Const if node.cast::<pg_sys::Const>().is_some_and(|value| value.constisnull) => {
+            Facts::SKIPS_ARGUMENTS
+        }
+        NodeTag::T_Param => Facts::SKIPS_ARGUMENTS,
         NodeTag::T_Var
         | NodeTag::T_Const
-        | NodeTag::T_Param
         | NodeTag::T_NullTest
         | NodeTag::T_BooleanTest
         | NodeTag::T_RelabelType

@@ -128,7 +128,10 @@ impl Worker<'_> {
     fn check(&mut self, trial: &Trial, expected: &Observation, check: Check) -> Result<(), String> {
         match check {
             _ if !check.applies_to(trial) => Ok(()),
-            Check::In(mode) => compare(expected, self.runner.observe(trial, mode, TIMEOUT)),
+            Check::In(mode) => match self.runner.observe(trial, mode, TIMEOUT) {
+                Err(failure) if mode == Mode::Parallel && self.parallel_stock_raises(trial, &failure) => Ok(()),
+                got => compare(expected, got),
+            },
             Check::Explain => self.explain(trial),
             Check::Rewrite => {
                 let rewritten = self.rewrite(trial)?;
@@ -136,6 +139,15 @@ impl Worker<'_> {
                     .map_err(|fault| format!("{fault}\nrewritten as: {}", rewritten.statement))
             }
         }
+    }
+
+    /// To sort in parallel workers, PostgreSQL itself may compute a key below the join that would have guarded it.
+    fn parallel_stock_raises(&mut self, trial: &Trial, failure: &Failure) -> bool {
+        failure.sqlstate() == SqlState::DIVISION_BY_ZERO.code()
+            && self
+                .runner
+                .observe(trial, Mode::StockParallel, TIMEOUT)
+                .is_err_and(|it| it.sqlstate() == failure.sqlstate())
     }
 
     fn explain(&mut self, trial: &Trial) -> Result<(), String> {
