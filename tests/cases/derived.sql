@@ -170,3 +170,7 @@ WHERE coalesce(r.y, 1) >= s.zero ORDER BY s.id) z JOIN prizes p USING (place) WH
 -- case trial_folds_a_call_that_raises_class_55: only a lock that cannot be had concerns the session
 CREATE FUNCTION checked(k int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN IF k = 0 THEN RAISE object_not_in_prerequisite_state; END IF; RETURN k; END';
 WITH c AS (SELECT 0 AS k, id, g FROM big) SELECT (SELECT count(CASE WHEN id < 0 THEN checked(k) END) FROM c WHERE g = 1), (SELECT count(*) FROM c WHERE g = 2);
+
+-- case filter_reaches_windows_that_merge: PostgreSQL 16 would lose it, if the CTE were inlined or filtered
+WITH c AS (SELECT g, sum(x) OVER (PARTITION BY g ORDER BY id ROWS UNBOUNDED PRECEDING) AS total, rank() OVER (PARTITION BY g ORDER BY id) AS place FROM small)
+SELECT (SELECT sum(total) FROM c WHERE place <= 1), (SELECT sum(total) FROM c WHERE place <= 2);

@@ -12,6 +12,7 @@ use crate::optimizer::plan::{Call, Definition, Reach, Scalar, Window, WindowFunc
 use crate::pg::expr_facts::{Function, integer_constant};
 use crate::pg::node::Node;
 use crate::pg::relation::is_never_null;
+use crate::pg::setback::Setback;
 
 impl Lifter<'_> {
     pub(super) fn window_function(&mut self, node: Node<WindowFunc>) -> Option<Scalar> {
@@ -47,7 +48,7 @@ impl Lifter<'_> {
 
     /// The windows that some function uses.
     pub(super) fn windows(&mut self, targets: &Targets) -> Option<Vec<Window>> {
-        let mut windows = Vec::new();
+        let (mut windows, mut frames) = (Vec::new(), Vec::new());
         for clause in self.scope()?.query.windows() {
             let offsets = self.scalars(clause.start_offset().into_iter().chain(clause.end_offset()))?;
             let own = self.scope()?.window_functions.iter().filter(|(number, _)| *number == clause.winref);
@@ -57,6 +58,7 @@ impl Lifter<'_> {
             }
             let frame =
                 format!("frame {} {:?} {:?}", clause.frameOptions, clause.startInRangeFunc, clause.endInRangeFunc);
+            frames.push(clause.frameOptions as u32);
             windows.push(Window {
                 number: clause.winref,
                 partition: self.keys(clause.partition_keys(), targets, |target| target.value.clone())?,
@@ -66,8 +68,30 @@ impl Lifter<'_> {
                 functions,
             });
         }
+        if cfg!(feature = "pg16") && may_be_merged(&windows, &frames) {
+            return self.step_aside(Setback::Unsupported("two windows that PostgreSQL 16 may merge"));
+        }
         Some(windows)
     }
+}
+
+/// Whether the planner may give a ranking window the frame of another, and then merge the two. PostgreSQL 16 loses the
+/// run condition of that window and with it the filter, so no rule may bring one there.
+fn may_be_merged(windows: &[Window], frames: &[u32]) -> bool {
+    const ROWS_SO_FAR: u32 = pg_sys::FRAMEOPTION_NONDEFAULT
+        | pg_sys::FRAMEOPTION_ROWS
+        | pg_sys::FRAMEOPTION_START_UNBOUNDED_PRECEDING
+        | pg_sys::FRAMEOPTION_END_CURRENT_ROW;
+    const IGNORE_THEIR_FRAME: [&str; 6] = ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile"];
+    let ranks = |window: &Window| window.functions.iter().any(|it| IGNORE_THEIR_FRAME.contains(&it.name.as_str()));
+    let framed = || windows.iter().zip(frames.iter().copied());
+    framed().filter(|&(window, frame)| ranks(window) && frame != ROWS_SO_FAR).any(|(window, _)| {
+        framed().any(|(other, frame)| {
+            other.number != window.number
+                && (ranks(other) || frame == ROWS_SO_FAR)
+                && (&other.partition, &other.order) == (&window.partition, &window.order)
+        })
+    })
 }
 
 struct Frame {
