@@ -23,7 +23,7 @@ pub struct Demand {
     pub volatile: Option<Volatile>,
     /// An expression that can raise stands between here and the place where one of `rows` is tested.
     raises_before_test: bool,
-    /// An expression there may turn a NULL into a value, or let a row pass because of one.
+    /// An expression on that stretch may turn a NULL into a value, or let a row pass because of one.
     accepts_nulls: bool,
     /// The columns on which PostgreSQL may push some condition down to here, whether `rows` lists it or not.
     pub restricted: BTreeSet<Column>,
@@ -75,10 +75,14 @@ impl Demand {
         demand
     }
 
-    /// For conditions of another block, which we do not follow into this one.
+    /// The columns that a condition reads.
+    pub fn tested_columns(&self) -> Vec<Column> {
+        self.columns.iter().filter(|&(_, &usage)| usage >= Use::Tested).map(|(&column, _)| column).collect()
+    }
+
+    /// Takes every tested column as restricted, where the conditions are another block's and cannot be followed.
     fn restrict_tested_columns(&mut self) {
-        self.restricted
-            .extend(self.columns.iter().filter(|&(_, &usage)| usage >= Use::Tested).map(|(&column, _)| column));
+        self.restricted.extend(self.tested_columns());
     }
 
     fn add(&mut self, column: Column, usage: Use) {
@@ -173,7 +177,7 @@ impl Demand {
                 && !condition.facts().any(Facts::CAN_RAISE);
             below.accepts_nulls |= !condition.propagates_nulls() && !only_rejects_nulls;
         }
-        let is_condition = matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_));
+        let is_condition = tests_rows(operator);
         let facts = operator.facts();
         // A condition that can raise has marked the columns that it reads instead.
         below.raises_before_test |= facts.any(Facts::CAN_RAISE) && !is_condition && !self.rows.is_empty();
@@ -194,10 +198,8 @@ impl Demand {
     fn on_children(&self, plan: &Plan) -> Vec<Demand> {
         let Some(operator) = plan.logical() else { return vec![self.clone(); plan.children().len()] };
         let mut below = self.below_expressions(operator);
-        // Only the sharing of a block that can raise asks.
-        if matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_))
-            && plan.facts().any(Facts::CAN_RAISE)
-        {
+        // `restricted` only decides whether a block that can raise may be shared, so other plans skip the work.
+        if tests_rows(operator) && plan.facts().any(Facts::CAN_RAISE) {
             add_restricted_columns(plan, &mut below.restricted);
         }
         match operator {
@@ -318,6 +320,11 @@ impl Demand {
         };
         plan.children().iter().enumerate().map(on_input).collect()
     }
+}
+
+/// Whether the operator's expressions are conditions, which PostgreSQL may evaluate as early as it can.
+fn tests_rows(operator: &Logical) -> bool {
+    matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_))
 }
 
 /// Whether one row of the operator's result depends on several rows of its input.

@@ -46,15 +46,16 @@ pub fn add_restricted_columns(plan: &Plan, restricted: &mut BTreeSet<Column>) {
     let mut classes = Vec::<BTreeSet<Column>>::new();
     for condition in conditions {
         let mut columns = BTreeSet::from_iter(condition.columns());
-        let stays_at_join = sources_of(&columns).len() > 1 && sources_of(&columns).is_subset(&sealed_items);
+        let sources = sources_of(&columns);
+        let stays_at_join = sources.len() > 1 && sources.is_subset(&sealed_items) && !can_fold(condition);
         match condition.meaning() {
-            Meaning::Compare(Compare { test: Comparison::Equal, .. }) if stays_at_join && !can_fold(condition) => {
+            Meaning::Compare(Compare { test: Comparison::Equal, .. }) if stays_at_join => {
                 for joined in classes.extract_if(.., |class| condition.columns().iter().any(|it| class.contains(it))) {
                     columns.extend(joined);
                 }
                 classes.push(columns);
             }
-            Meaning::Compare(_) if stays_at_join && !can_fold(condition) => {}
+            Meaning::Compare(_) if stays_at_join => {}
             _ => restricted.extend(columns),
         }
     }

@@ -18,7 +18,7 @@ unsafe extern "C-unwind" {
 const BYTES_SET_ASIDE: usize = 16 << 10;
 
 thread_local! {
-    /// They take turns, since an error that is raised again still points into its last copy.
+    /// The two contexts for copies take turns, since an error that is raised again still points into its last copy.
     static CONTEXTS: Cell<[MemoryContext; 2]> = const { Cell::new([null_mut(); 2]) };
 }
 
@@ -31,7 +31,7 @@ pub fn set_memory_aside() {
     CONTEXTS.set([(); 2].map(new_context));
 }
 
-/// The copy lasts until the second one after it is made.
+/// Copies the current error. The copy lasts until the second one after it is made.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
     let [older, newer] = CONTEXTS.get();

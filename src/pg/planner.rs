@@ -24,7 +24,7 @@ pub fn install() {
     PREVIOUS_HOOK.set(unsafe { (&raw mut pg_sys::planner_hook).replace(Some(plan)) });
 }
 
-/// It has no destructor, since an error of the next planner jumps over it.
+/// What came of trying to rewrite a query. It has no destructor, since an error of the next planner jumps over it.
 #[derive(Clone, Copy)]
 enum Outcome {
     Planned(Node<PlannedStmt>),

@@ -22,7 +22,7 @@ unsafe fn oids(list: *mut List) -> Vec<Oid> {
 }
 
 thread_local! {
-    /// Finding out reads every partition, which takes far longer than planning a query that prunes most of them.
+    /// Which tables have a foreign descendant. Reading every partition takes far longer than planning a pruned query.
     static FOREIGN_DESCENDANTS: RefCell<HashMap<Oid, bool>> = RefCell::default();
     static IS_STALE: Cell<bool> = const { Cell::new(false) };
 }

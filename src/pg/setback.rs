@@ -8,14 +8,14 @@ use thiserror::Error;
 
 use super::guard::ServerError;
 
-/// `winnow.explain` shows the text.
+/// Why rewriting gave no plan. `winnow.explain` shows the text.
 #[derive(Clone, Debug, PartialEq, Error)]
 pub enum Setback {
     #[error("it is too large")]
     TooLarge,
     #[error("it holds {0}, which pg_winnow does not model")]
     Unsupported(&'static str),
-    /// As folding a constant can, or another extension's planner.
+    /// Folding a constant can raise an error, and so can another extension's planner.
     #[error("planning its rewritten form raised an error")]
     Raised,
     /// Something that we rely on did not hold. This alone is a bug.

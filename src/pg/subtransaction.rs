@@ -4,8 +4,8 @@ use pgrx::pg_sys;
 
 use super::guard::{ServerError, boundary, try_protect};
 
-/// Errors whose SQLSTATE starts like this are about the session and not about the call: a rollback, resources, a lock that could not
-/// be had, a cancel, the system.
+/// Errors whose SQLSTATE starts like this are about the session and not about the call: a rollback, resources, a
+/// lock that could not be had, a cancel, the system.
 const SESSION_ERRORS: [&str; 5] = ["40", "53", "55P03", "57", "58"];
 
 /// Whether a subtransaction can start. In a parallel operation it cannot.

@@ -2,7 +2,7 @@
 
 use crate::optimizer::decision::RankFunction;
 
-/// It starts at the input's first row, which every bound keeps.
+/// Counts ranks. A new one stands at the input's first row, which every bound keeps.
 #[derive(Clone, Copy)]
 pub struct Ranker {
     function: RankFunction,

@@ -212,9 +212,9 @@ impl Body {
                 && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))
                 && risky.iter().all(|column| demand.never_folded.contains(column))
         };
-        // A constant from in here may be all that keeps another FROM item from a row that raises.
-        let mut tested = demands.clone().flat_map(|demand| &demand.columns).filter(|&(_, &usage)| usage >= Use::Tested);
-        let hides_constant = tested.any(|(&column, _)| is_pinned(&self.plan, column));
+        // A constant that the body hands to a join may be all that keeps another FROM item from a row that raises.
+        let tested: BTreeSet<_> = demands.clone().flat_map(Demand::tested_columns).collect();
+        let hides_constant = tested.into_iter().any(|column| is_pinned(&self.plan, column));
         if keeps_unused || hides_constant || can_raise && !demands.clone().all(reads_all) {
             Err(Decline::SharingCouldRaise)
         } else {
@@ -223,17 +223,17 @@ impl Body {
     }
 
     /// Whether a result column is an aggregate of the block itself, after which nothing can raise.
-    fn only_follows_aggregates(&self, column: Column) -> bool {
-        let mut columns = vec![column];
+    fn only_follows_aggregates(&self, mut column: Column) -> bool {
         for operator in lineage::spine(&self.plan) {
             match operator {
                 Logical::Aggregate(aggregate) => {
-                    return aggregate.calls.iter().any(|call| columns.contains(&call.column));
+                    return aggregate.calls.iter().any(|call| call.column == column);
                 }
                 _ if operator.facts().any(Facts::CAN_RAISE) => return false,
-                Logical::Output(output) => {
-                    columns = columns.iter().filter_map(|c| output.columns.get(c.index()?).copied()).collect();
-                }
+                Logical::Output(output) => match column.index().and_then(|index| output.columns.get(index)) {
+                    Some(&inner) => column = inner,
+                    None => return false,
+                },
                 Logical::Project(_) | Logical::Filter(Filter { kind: FilterKind::Having, .. }) | Logical::Sort(_) => {}
                 _ => return false,
             }

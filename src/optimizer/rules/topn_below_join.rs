@@ -33,7 +33,7 @@ fn apply(plan: &Plan, context: &Context) -> Outcome {
     let (Some(Logical::PartitionTopN(outer)), Some(cut)) = (plan.logical(), early_cut(plan)) else {
         return Err(Decline::NotApplicable);
     };
-    // An outer cut that has no strategy is left out.
+    // The exact cut above the join must exist, and push-down leaves out a cut that has no allowed strategy.
     if cut.needs_exact_cut_above {
         INDEX_TOPN.allowed(context.settings)?;
     }

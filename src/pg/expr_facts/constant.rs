@@ -47,7 +47,7 @@ pub fn always_succeeds(expression: Node) -> bool {
     if is_immutable_constant(expression) { evaluated(expression).is_some() } else { is_near_the_present(expression) }
 }
 
-/// Such an expression has one outcome for ever, so trying it once tells.
+/// Whether the expression has one outcome for ever, so that trying it once tells.
 fn is_immutable_constant(expression: Node) -> bool {
     descendants([expression]).all(|(node, _)| match Invocation::of(node) {
         Some(call) => {

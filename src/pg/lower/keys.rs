@@ -138,8 +138,7 @@ fn move_last(query: Node<Query>, clause: Node, item: usize) -> bool {
     if around_item(query.join_tree().map(Node::erase)).skip_while(|node| !has_using(node)).skip(1).any(must_swap) {
         return false;
     }
-    let mut current = Some(clause);
-    while let Some(node) = current {
+    for node in around_item(Some(clause)) {
         if let Some(from) = node.cast::<FromExpr>() {
             let (last, others): (Vec<_>, Vec<_>) = from.items().into_iter().partition(holds_item);
             from.edit(|from| from.fromlist = list_of([others, last].concat()));
@@ -149,7 +148,6 @@ fn move_last(query: Node<Query>, clause: Node, item: usize) -> bool {
                 entry.edit(|entry| std::mem::swap(&mut entry.joinleftcols, &mut entry.joinrightcols));
             }
         }
-        current = children(node).into_iter().find(holds_item);
     }
     true
 }

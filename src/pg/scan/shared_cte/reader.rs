@@ -35,10 +35,7 @@ impl Reader {
             root,
             rel,
             correlated: root.is_correlated(),
-            repeated: root
-                .enclosing_queries()
-                .take(entry.ctelevelsup as usize)
-                .any(|outer| outer.passes_values() || outer.hasRecursion),
+            repeated: root.enclosing_queries().take(entry.ctelevelsup as usize).any(reruns_its_subquery),
         };
         let columns_are_plain = || {
             let conditions = rel.restrictions().into_iter().chain(rel.join_conditions());
@@ -66,7 +63,7 @@ impl Reader {
     /// Call it while the reader's query is being planned.
     pub fn producer_may_run_again(self) -> bool {
         let owner_level = self.root.entry(self.rel.relid).map_or(0, |entry| entry.ctelevelsup as usize);
-        self.root.enclosing_queries().skip(owner_level).any(|outer| outer.passes_values() || outer.hasRecursion)
+        self.root.enclosing_queries().skip(owner_level).any(reruns_its_subquery)
     }
 
     /// The reader's CTE Scan path, also if a SharedCteScan has taken its place.
@@ -102,6 +99,11 @@ pub fn variables_in(expressions: impl IntoIterator<Item = Node>) -> Vec<Node<Var
     let flags = pg_sys::PVC_RECURSE_PLACEHOLDERS | pg_sys::PVC_RECURSE_AGGREGATES | pg_sys::PVC_RECURSE_WINDOWFUNCS;
     // SAFETY: with these flags, the result lists only Vars.
     unsafe { members(pg_sys::pull_var_clause(list_of(expressions).cast(), flags as i32)) }.collect()
+}
+
+/// Whether `outer` may run the subquery that is being planned more than once: for each row, or each recursive step.
+fn reruns_its_subquery(outer: Node<PlannerInfo>) -> bool {
+    outer.passes_values() || outer.hasRecursion
 }
 
 /// The planner's state for the CTE that `entry` reads, and its finished plan.
