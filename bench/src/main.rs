@@ -1,6 +1,7 @@
 //! Times pg_winnow against stock on a throwaway cluster, and prints the tables of docs/performance.md.
 
 mod chart;
+mod regret;
 mod stress;
 mod workload;
 
@@ -15,10 +16,11 @@ use winnow_tests::session::{Answer, Session};
 
 #[derive(Parser)]
 struct Options {
-    /// A regular expression on the names of queries, and on tiny_groups, lookup_growth, planning and cancel.
+    /// A regular expression on the names of queries, on regret/SCENARIO, and on tiny_groups, lookup_growth, planning
+    /// and cancel.
     #[arg(default_value = "")]
     only: Regex,
-    /// The rows of the largest tables; at least 100000.
+    /// The rows of the workload's largest tables; at least 100000.
     #[arg(long, default_value_t = 2_000_000)]
     rows: usize,
     /// The best of this many runs counts.
@@ -32,12 +34,12 @@ struct Options {
     chart: Option<PathBuf>,
 }
 
-struct Bench {
+struct Bench<'a> {
     session: Session,
-    options: Options,
+    options: &'a Options,
 }
 
-impl Bench {
+impl Bench<'_> {
     /// Each query's best time in milliseconds, planning included, and its sorted answer. The queries take turns.
     fn race(&mut self, queries: &[(Mode, &str)]) -> Vec<(f64, Answer)> {
         let mut best = vec![(f64::INFINITY, Answer::default()); queries.len()];
@@ -72,20 +74,28 @@ fn main() {
     let options = Options::parse();
     let settings: Vec<_> = ["shared_buffers=2GB"].into_iter().chain(options.set.iter().map(String::as_str)).collect();
     let cluster = Cluster::start(&settings);
-    eprintln!("loading the workload's data");
-    let session = cluster.create_workload("bench", options.rows);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (version, Options { rows, runs, .. }) = (pg_config("--version"), &options);
-    println!("{version}, {cores} cores, {}, {rows} rows. Milliseconds, the best of {runs} runs.", settings.join(", "));
+    let (version, runs) = (pg_config("--version"), options.runs);
+    println!("{version}, {cores} cores, {}. Milliseconds, the best of {runs} runs.", settings.join(", "));
+    run_on_workload(&cluster, &options);
+    regret::run(&cluster, &options);
+}
 
-    let mut bench = Bench { session, options };
-    let speed_ups = workload::run(&mut bench);
-    if let Some(path) = &bench.options.chart {
+/// Runs the selected benchmarks that need the workload's data, and loads that only if there are some.
+fn run_on_workload(cluster: &Cluster, options: &Options) {
+    let queries = workload::selected(&options.only);
+    let stresses: Vec<_> = stress::BENCHMARKS.into_iter().filter(|(name, _)| options.only.is_match(name)).collect();
+    if queries.is_empty() && stresses.is_empty() {
+        return;
+    }
+    println!("The workload's largest tables have {} rows.", options.rows);
+    eprintln!("loading the workload's data");
+    let mut bench = Bench { session: cluster.create_workload("bench", options.rows), options };
+    let speed_ups = workload::run(&mut bench, &queries);
+    if let Some(path) = &options.chart {
         std::fs::write(path, chart::draw(&speed_ups)).expect("the chart's file is writable");
     }
-    for (name, benchmark) in stress::BENCHMARKS {
-        if bench.options.only.is_match(name) {
-            benchmark(&mut bench);
-        }
+    for (_, benchmark) in stresses {
+        benchmark(&mut bench);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use regex_lite::Regex;
 use winnow_tests::mode::Mode;
 use winnow_tests::sql_files;
 
@@ -14,18 +15,21 @@ struct Times {
     yardsticks: [Option<f64>; 2],
 }
 
+/// The name and the text of each query whose name matches.
+pub fn selected(only: &Regex) -> Vec<(String, String)> {
+    sql_files("bench/workload/queries").into_iter().filter(|(name, _)| only.is_match(name)).collect()
+}
+
 /// Prints the tables, and returns each query's speed-up.
-pub fn run(bench: &mut Bench) -> Vec<(String, f64)> {
+pub fn run(bench: &mut Bench, queries: &[(String, String)]) -> Vec<(String, f64)> {
     let yardsticks = ["expert", "floor"].map(|kind| BTreeMap::from_iter(sql_files(&format!("bench/workload/{kind}"))));
-    let mut queries = sql_files("bench/workload/queries");
-    queries.retain(|(name, _)| bench.options.only.is_match(name));
     if queries.is_empty() {
         return Vec::new();
     }
     table("Each query", &["Query", "Stock", "pg_winnow", "Speed-up", "Hand rewrite", "Floor"]);
     let mut families: BTreeMap<&str, Vec<Times>> = BTreeMap::new();
     let mut speed_ups = Vec::new();
-    for (name, query) in &queries {
+    for (name, query) in queries {
         let times = measure(bench, name, query, yardsticks.each_ref().map(|files| files.get(name)));
         let Times { stock, winnow, .. } = times;
         let [expert, floor] = times.yardsticks.map(|time| time.map(figure).unwrap_or_default());

@@ -6,6 +6,7 @@ pub mod fuzz;
 pub mod mode;
 pub mod plan;
 pub mod regress;
+pub mod regret;
 pub mod session;
 pub mod sqlsmith;
 

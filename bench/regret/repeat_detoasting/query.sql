@@ -1,0 +1,2 @@
+-- Six readers filter on a field of a compressed jsonb. Moved into the CTE, each filter would decompress it again.
+WITH c AS (SELECT id, g, body->>'status' AS status FROM doc) SELECT (SELECT count(*) FROM c WHERE status = 's0' AND g >= 0), (SELECT count(*) FROM c WHERE status = 's1' AND g >= 1), (SELECT count(*) FROM c WHERE status = 's2' AND g >= 2), (SELECT count(*) FROM c WHERE status = 's0' AND g >= 3), (SELECT count(*) FROM c WHERE status = 's1' AND g >= 4), (SELECT count(*) FROM c WHERE status = 's2' AND g >= 5);
