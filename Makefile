@@ -39,7 +39,7 @@ test-server: ## Test a release build from outside, against throwaway clusters
 cases: ## Run the differential cases that match ONLY=REGEX
 	$(harness) cases '$(value ONLY)'
 
-fuzz: ## Compare generated queries with stock; ARGS='--queries N --seed N'
+fuzz: ## Compare generated queries with stock; ARGS='--queries N --seed N', and --regret to compare their work
 	$(harness) fuzz $(ARGS)
 
 leaks: ## Run the leak tests at their full counts

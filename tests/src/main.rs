@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use regex_lite::Regex;
-use winnow_tests::{cases, fuzz, regress, sqlsmith};
+use winnow_tests::{cases, fuzz, regress, regret, sqlsmith};
 
 #[derive(Parser)]
 enum Check {
@@ -16,7 +16,13 @@ enum Check {
         filter: Regex,
     },
     /// Compares the answers of generated queries with stock's.
-    Fuzz(fuzz::Options),
+    Fuzz {
+        #[command(flatten)]
+        options: fuzz::Options,
+        /// Compare the work done on medium tables instead. Only --seed and --queries apply.
+        #[arg(long)]
+        regret: bool,
+    },
     /// Runs PostgreSQL's regression suite without the library, with it, and forced, and compares the outputs.
     Regress {
         /// PostgreSQL's source tree.
@@ -36,7 +42,8 @@ enum Check {
 fn main() -> ExitCode {
     let passed = match Check::parse() {
         Check::Cases { filter } => cases::run(&filter),
-        Check::Fuzz(options) => fuzz::run(&options),
+        Check::Fuzz { options, regret: false } => fuzz::run(&options),
+        Check::Fuzz { options, regret: true } => regret::run(options.seed, options.queries),
         Check::Regress { source, results } => regress::run(&source, &results),
         Check::Sqlsmith { statements, seed } => sqlsmith::run(statements, seed),
     };

@@ -27,7 +27,7 @@ pub struct Options {
     /// The first query's seed. Each query has the next one, so `--seed N --queries 1` repeats query N.
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
-    #[arg(long, default_value_t = 20_000)]
+    #[arg(long, default_value_t = 20_000, default_value_if("regret", "true", "2000"))]
     pub queries: u64,
     /// Connections at work at once.
     #[arg(long, default_value_t = 2)]
