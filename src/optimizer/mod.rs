@@ -17,6 +17,7 @@ pub mod lookup;
 pub mod memo;
 pub mod plan;
 pub mod predicate;
+pub mod pricing;
 pub mod report;
 mod restriction;
 pub mod rules;

@@ -6,6 +6,8 @@
 //! - for a top N, in `refname` of an unnamed window that no function uses. That window's frame offset holds the
 //!   bound's expressions, which the planner then folds and binds like any others;
 //! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use.
+//!
+//! A block that has been given join keys is marked by its `stmt_location`. Any negative one means "unknown".
 
 use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
 use serde::{Serialize, de::DeserializeOwned};
@@ -74,6 +76,22 @@ pub fn find_topn(query: Node<Query>, distinct_on: bool) -> Option<CarriedTopN> {
             order: window.order_keys(),
         })
     })
+}
+
+/// How the result for one key is read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum KeyCache {
+    ReadWhole = -2,
+    /// As by EXISTS, or by a join that knows the rows to be unique.
+    ReadInPart = -3,
+}
+
+pub fn attach_key_cache(query: Node<Query>, cache: KeyCache) {
+    query.edit(|query| query.stmt_location = cache as i32);
+}
+
+pub fn find_key_cache(query: Node<Query>) -> Option<KeyCache> {
+    [KeyCache::ReadWhole, KeyCache::ReadInPart].into_iter().find(|&cache| query.stmt_location == cache as i32)
 }
 
 pub fn attach_shared_read(reader: Node<RangeTblEntry>, decision: &SharedReadDecision) {

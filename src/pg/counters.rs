@@ -16,14 +16,25 @@ pub fn count_of(rule: &str) -> u64 {
 }
 
 thread_local! {
-    static JOINS: Cell<u64> = const { Cell::new(0) };
+    static EFFORT: Cell<u64> = const { Cell::new(0) };
 }
+
+/// Microseconds that the planner takes for a pair of relations to join, for a table or a partition, and for an index.
+const JOIN_EFFORT: u64 = 4;
+const RELATION_EFFORT: u64 = 30;
+const INDEX_EFFORT: u64 = 10;
+/// Microseconds that one unit of a plan's cost takes to run.
+const COST_UNIT: f64 = 10.0;
 
 pub fn count_join() {
-    JOINS.set(JOINS.get() + 1);
+    EFFORT.set(EFFORT.get() + JOIN_EFFORT);
 }
 
-/// How many pairs of relations the planner has tried to join. Unlike a clock, it gives the same plan on every run.
-pub fn joins_considered() -> u64 {
-    JOINS.get()
+pub fn count_relation(indexes: usize) {
+    EFFORT.set(EFFORT.get() + RELATION_EFFORT + indexes as u64 * INDEX_EFFORT);
+}
+
+/// What planning has taken so far, in the units of a plan's cost. Unlike a clock, it gives the same plan on every run.
+pub fn planning_effort() -> f64 {
+    EFFORT.get() as f64 / COST_UNIT
 }

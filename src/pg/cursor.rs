@@ -7,7 +7,6 @@ use pgrx::pg_sys::{self, NodeTag, Oid, PlannedStmt};
 
 use super::node::Node;
 use super::plan_tree::{children, scanned_table};
-use super::trial::TrialPlan;
 
 /// Whether our plan can serve the cursor.
 pub enum Fit {
@@ -22,12 +21,12 @@ pub fn is_declared(options: c_int) -> bool {
     options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0
 }
 
-pub fn fit(options: c_int, ours: &TrialPlan, stock: &TrialPlan) -> Fit {
+pub fn fit(options: c_int, ours: Node<PlannedStmt>, stock: Node<PlannedStmt>) -> Fit {
     // A cursor that says neither SCROLL nor NO SCROLL may go backward if its plan can.
     let leaves_scroll_open = options as u32 & (pg_sys::CURSOR_OPT_SCROLL | pg_sys::CURSOR_OPT_NO_SCROLL) == 0;
-    let needs_scroll = leaves_scroll_open && stock.inspect(can_run_backward) && !ours.inspect(can_run_backward);
-    let updatable = if needs_scroll { Vec::new() } else { ours.inspect(updatable_tables) };
-    if !stock.inspect(updatable_tables).iter().all(|table| updatable.contains(table)) {
+    let needs_scroll = leaves_scroll_open && can_run_backward(stock) && !can_run_backward(ours);
+    let updatable = if needs_scroll { Vec::new() } else { updatable_tables(ours) };
+    if !updatable_tables(stock).iter().all(|table| updatable.contains(table)) {
         Fit::Never
     } else if needs_scroll {
         Fit::WithScroll

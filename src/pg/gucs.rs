@@ -15,6 +15,7 @@ static ENABLE_CTE_REUSE: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static FORCE: GucSetting<bool> = GucSetting::<bool>::new(false);
 static INLINE_CTE_REFERENCED_THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(1);
 static DISABLED_RULES: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
+pub static MIN_PLAN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MIN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(12);
 static SEARCH_MARGIN: GucSetting<f64> = GucSetting::<f64>::new(0.1);
@@ -43,6 +44,12 @@ pub fn define() {
         c"A CTE with at most this many references is inlined where that is legal.",
         &INLINE_CTE_REFERENCED_THRESHOLD,
         0..=i32::MAX,
+    );
+    real(
+        c"winnow.min_plan_cost",
+        c"A statement whose own plan costs less than this keeps it, and is not looked at further.",
+        &MIN_PLAN_COST,
+        0.0..=f64::MAX,
     );
     real(
         c"winnow.search_min_cost",

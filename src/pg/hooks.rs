@@ -9,8 +9,9 @@ use pgrx::pg_sys::{
 };
 
 use super::guard::boundary;
-use super::node::Node;
+use super::node::{Node, cells};
 use super::scan::{partition_topn, shared_cte};
+use super::{loop_guard, memoize};
 
 thread_local! {
     static PREVIOUS_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
@@ -44,7 +45,10 @@ unsafe extern "C-unwind" fn upper_paths(
         if stage == UpperRelationKind::UPPERREL_FINAL
             && let (Some(root), Some(output)) = (Node::from_ptr(root), Node::from_ptr(output))
         {
-            boundary(|| shared_cte::memoize_aggregate(root, output));
+            boundary(|| {
+                shared_cte::memoize_aggregate(root, output);
+                memoize::cache_passed_keys(root, output);
+            });
         }
         if matches!(stage, UpperRelationKind::UPPERREL_WINDOW | UpperRelationKind::UPPERREL_DISTINCT)
             && let (Some(root), Some(input), Some(output)) =
@@ -70,6 +74,7 @@ unsafe extern "C-unwind" fn rel_paths(
         else {
             return;
         };
+        super::counters::count_relation(cells(rel.indexlist).len());
         match entry.rtekind {
             pg_sys::RTEKind::RTE_CTE => boundary(|| shared_cte::add_paths(root, rel, entry)),
             pg_sys::RTEKind::RTE_SUBQUERY => boundary(|| partition_topn::correct_subquery_rows(root, rel)),
@@ -95,7 +100,11 @@ unsafe extern "C-unwind" fn join_paths(
         if let (Some(root), Some(extra), [Some(rel), Some(outer), Some(inner)]) =
             (Node::from_ptr(root), Node::from_ptr(extra), [rel, outer, inner].map(|rel| Node::from_ptr(rel)))
         {
-            boundary(|| shared_cte::add_join_paths(shared_cte::Join { root, rel, outer, inner, kind, extra }));
+            let join = shared_cte::Join { root, rel, outer, inner, kind, extra };
+            boundary(|| {
+                shared_cte::add_join_paths(join);
+                loop_guard::replace_plain_loops(join);
+            });
         }
     }
 }

@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int};
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::guard::protect;
+use super::loop_guard;
 use super::node::Node;
 
 unsafe extern "C-unwind" {
@@ -36,11 +37,14 @@ pub struct Request {
     pub values: ParamListInfo,
     /// Whether `winnow.explain` wants to know what the rules and the path hooks did.
     pub is_traced: bool,
+    /// Whether [`super::loop_guard`] acts. It never does on PostgreSQL's own plan.
+    pub guards_loops: bool,
 }
 
 impl Request {
     /// Plans `query`, which the planner scribbles on.
     pub fn plan(self, query: Node<Query>) -> Node<PlannedStmt> {
+        let _scope = loop_guard::Scope::enter(self.guards_loops);
         // SAFETY: the closure holds nothing, and a planner returns a finished plan.
         unsafe { Node::from_ptr(protect(|| self.plan_raw(query.as_ptr()))) }
             .unwrap_or_else(|| pgrx::error!("the planner gave no plan"))

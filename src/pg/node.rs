@@ -217,9 +217,10 @@ tagged! {
     IncrementalSortPath T_IncrementalSortPath, IndexPath T_IndexPath, MergeAppendPath T_MergeAppendPath,
     Path T_Path, PlaceHolderVar T_PlaceHolderVar, ProjectionPath T_ProjectionPath, RestrictInfo T_RestrictInfo,
     SortPath T_SortPath, SubPlan T_SubPlan, SubqueryScanPath T_SubqueryScanPath, UpperUniquePath T_UpperUniquePath,
-    WindowAggPath T_WindowAggPath, NestPath T_NestPath,
+    WindowAggPath T_WindowAggPath, NestPath T_NestPath, MaterialPath T_MaterialPath,
     IndexOptInfo T_IndexOptInfo, RelOptInfo T_RelOptInfo,
     // Plans
     Append T_Append, CteScan T_CteScan, NestLoop T_NestLoop, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
-    IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan,
+    IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan, Agg T_Agg, Gather T_Gather, GatherMerge T_GatherMerge,
+    Limit T_Limit, MergeAppend T_MergeAppend, WindowAgg T_WindowAgg,
 }

@@ -4,27 +4,28 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::Query;
 
-use super::counters::joins_considered;
+use super::counters::planning_effort;
 use super::guard::check_recursion;
+use super::incumbent::Incumbent;
 use super::lift::{Lifted, lift};
 use super::lower::{Purpose, edited, spell_out_ctes};
 use super::next_planner::Request;
 use super::node::Node;
+use super::pricing::price;
 use super::setback::Setback;
 use super::survey::Survey;
 use super::templates::Templates;
 use super::trial::TrialPlan;
 use crate::optimizer::edit::Edit;
+use crate::optimizer::facts::Facts;
 use crate::optimizer::plan::Plan;
+use crate::optimizer::pricing::Price;
 use crate::optimizer::report::Report;
 use crate::optimizer::search::{self, CostOracle, early_cuts};
 use crate::optimizer::{Session, Settings, push_down, settle_ctes};
 
 /// First the CTEs that PostgreSQL would inline, then those that the threshold adds.
 const SETTLING_ROUNDS: usize = 2;
-
-/// Considering one join takes about 4 microseconds, and running one unit of cost about 10.
-const JOIN_EFFORT: f64 = 0.4;
 
 /// One step: the query as it found it, and what it did.
 pub struct Step {
@@ -51,13 +52,17 @@ impl Finished {
     }
 }
 
+type PricedPlan = (TrialPlan, Price);
+
 pub struct Optimized {
     /// All but the last.
     pub steps: Vec<Step>,
     pub finished: Finished,
     pub templates: Templates,
+    /// How the final query is to be planned.
+    pub request: Request,
     /// The plan of the final query, if the search has made it.
-    pub plan: Option<TrialPlan>,
+    plan: Option<PricedPlan>,
 }
 
 impl Optimized {
@@ -69,17 +74,42 @@ impl Optimized {
     pub fn query(&self, purpose: Purpose) -> Result<Node<Query>, Setback> {
         self.finished.query(&self.templates, purpose)
     }
+
+    pub fn is_edited(&self) -> bool {
+        self.all_steps().any(|step| !step.edits.is_empty())
+    }
+
+    /// The plan of the final query.
+    pub fn priced_plan(&mut self, incumbent: Option<&Incumbent>) -> Result<PricedPlan, Setback> {
+        self.plan.take().map_or_else(|| plan_and_price(self.request, incumbent, || self.query(Purpose::Planning)), Ok)
+    }
+}
+
+fn plan_and_price(
+    request: Request,
+    incumbent: Option<&Incumbent>,
+    make: impl FnOnce() -> Result<Node<Query>, Setback>,
+) -> Result<PricedPlan, Setback> {
+    let plan = TrialPlan::new(request, make)?;
+    let price = plan.inspect(|statement| {
+        incumbent.iter().for_each(|incumbent| incumbent.limit_jit(statement));
+        price(statement, request.options)
+    })?;
+    Ok((plan, price))
 }
 
 pub fn optimize(
     query: Node<Query>,
     survey: Survey,
     settings: &Settings,
-    request: Request,
+    mut request: Request,
     purpose: Purpose,
+    incumbent: Option<&Incumbent>,
 ) -> Result<Optimized, Setback> {
     let mut templates = Templates::default();
     let (mut query, mut lifted) = (query, Rc::new(lift(survey, &mut templates)?));
+    // The method of a join decides how often a volatile function below it runs.
+    request.guards_loops = purpose == Purpose::Planning && !lifted.plan.facts().any(Facts::VOLATILE);
     let mut steps = Vec::new();
     for _ in 0..SETTLING_ROUNDS {
         let mut session = new_session(settings, request);
@@ -97,8 +127,18 @@ pub fn optimize(
     }
 
     let (tried, effort, broken) = (Vec::new(), 0.0, None);
-    let mut oracle =
-        Oracle { query, lifted: lifted.clone(), templates, settings, request, purpose, tried, effort, broken };
+    let mut oracle = Oracle {
+        query,
+        lifted: lifted.clone(),
+        templates,
+        settings,
+        request,
+        purpose,
+        incumbent,
+        tried,
+        effort,
+        broken,
+    };
     let mut session = new_session(settings, request);
     let has_choices = lifted.survey.blocks.len() > 1;
     let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
@@ -115,7 +155,7 @@ pub fn optimize(
         (finished, plan) = oracle.conclude(&edits)?;
         steps.push(Step { lifted: oracle.lifted, report: session.report, edits });
     }
-    Ok(Optimized { steps, finished, templates: oracle.templates, plan })
+    Ok(Optimized { steps, finished, templates: oracle.templates, request, plan })
 }
 
 fn new_session(settings: &Settings, request: Request) -> Session<'_> {
@@ -139,8 +179,9 @@ struct Oracle<'a> {
     request: Request,
     /// SQL for another server is priced without our nodes.
     purpose: Purpose,
-    /// The trials that could still win. The first is the query as it is.
-    tried: Vec<(Vec<Edit>, Finished, TrialPlan)>,
+    incumbent: Option<&'a Incumbent>,
+    /// The trials that could still win, with their costs. The first is the query without any of the choices.
+    tried: Vec<(Vec<Edit>, Finished, PricedPlan, f64)>,
     effort: f64,
     /// The first internal failure of a trial. The search only learns that the trial has no cost.
     broken: Option<Setback>,
@@ -148,11 +189,11 @@ struct Oracle<'a> {
 
 impl Oracle<'_> {
     /// The query with the chosen edits, and its plan if a trial has made it. The other trials are freed.
-    fn conclude(&mut self, chosen: &[Edit]) -> Result<(Finished, Option<TrialPlan>), Setback> {
+    fn conclude(&mut self, chosen: &[Edit]) -> Result<(Finished, Option<PricedPlan>), Setback> {
         self.broken.take().map_or(Ok(()), Err)?;
         let winner = self.tried.drain(..).find(|(tried, ..)| tried == chosen);
         match winner {
-            Some((_, finished, plan)) => Ok((finished, Some(plan))),
+            Some((_, finished, plan, _)) => Ok((finished, Some(plan))),
             None => Ok((self.finish(chosen)?, None)),
         }
     }
@@ -171,12 +212,14 @@ impl Oracle<'_> {
 
     fn try_edits(&mut self, edits: &[Edit]) -> Result<f64, Setback> {
         let finished = self.finish(edits)?;
-        let joins_before = joins_considered();
-        let plan = TrialPlan::new(self.request, || finished.query(&self.templates, self.purpose))?;
-        self.effort = self.effort.max((joins_considered() - joins_before) as f64 * JOIN_EFFORT);
-        let cost = plan.cost;
-        if self.tried.first().is_none_or(|(.., first)| cost < first.cost) {
-            self.tried.push((edits.to_vec(), finished, plan));
+        let effort_before = planning_effort();
+        let plan = plan_and_price(self.request, self.incumbent, || finished.query(&self.templates, self.purpose))?;
+        if edits.is_empty() {
+            self.effort = planning_effort() - effort_before;
+        }
+        let cost = self.incumbent.map_or(plan.1.alone(), |incumbent| plan.1.against(&incumbent.price));
+        if self.tried.first().is_none_or(|&(.., first)| cost < first) {
+            self.tried.push((edits.to_vec(), finished, plan, cost));
         }
         Ok(cost)
     }
@@ -195,5 +238,9 @@ impl CostOracle for Oracle<'_> {
 
     fn effort(&self) -> f64 {
         self.effort
+    }
+
+    fn incumbent_cost(&self) -> f64 {
+        self.incumbent.map_or(f64::INFINITY, |incumbent| incumbent.price.expected)
     }
 }

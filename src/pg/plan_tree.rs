@@ -5,6 +5,56 @@ use pgrx::pg_sys::{self, NodeTag, Oid, Plan, PlannedStmt, RangeTblEntry};
 use super::node::{Node, accessors, cells, members};
 
 accessors!(PlannedStmt { top: node(planTree) -> Plan });
+accessors!(Plan {
+    input: node(lefttree) -> Plan,
+    outputs: list(targetlist) -> TargetEntry,
+    conditions: list(qual) -> Node,
+    init_plans: list(initPlan) -> SubPlan,
+});
+accessors!(Limit { count: node(limitCount) -> Node, offset: node(limitOffset) -> Node });
+accessors!(WindowAgg { run_conditions: list(runConditionOrig) -> Node });
+
+impl Node<Plan> {
+    /// What an index answers for a scan of a table.
+    pub fn index_conditions(self) -> Vec<Node> {
+        // SAFETY: each arm reads the type that the tag names, and a list of expressions.
+        unsafe {
+            members(match self.type_ {
+                NodeTag::T_IndexScan => (*self.as_ptr::<pg_sys::IndexScan>()).indexqualorig,
+                NodeTag::T_IndexOnlyScan => (*self.as_ptr::<pg_sys::IndexOnlyScan>()).indexqual,
+                NodeTag::T_BitmapHeapScan => (*self.as_ptr::<pg_sys::BitmapHeapScan>()).bitmapqualorig,
+                _ => std::ptr::null_mut(),
+            })
+            .collect()
+        }
+    }
+
+    /// What a join tests each pair of rows for, apart from its hash or merge keys.
+    pub fn join_conditions(self) -> Vec<Node> {
+        let is_join = matches!(self.type_, NodeTag::T_NestLoop | NodeTag::T_HashJoin | NodeTag::T_MergeJoin);
+        // SAFETY: each of these starts with a Join, whose field lists expressions.
+        if is_join { unsafe { members((*self.as_ptr::<pg_sys::Join>()).joinqual) }.collect() } else { Vec::new() }
+    }
+}
+
+/// The subplan with this id, from 1. One that nothing uses has been removed.
+pub fn subplan(statement: Node<PlannedStmt>, id: usize) -> Option<Node<Plan>> {
+    // SAFETY: a finished statement lists subplans or nulls.
+    unsafe { Node::from_ptr(cells(statement.subplans).get(id.checked_sub(1)?)?.ptr_value.cast()) }
+}
+
+/// Each subplan, with its id.
+pub fn subplans(statement: Node<PlannedStmt>) -> impl Iterator<Item = (usize, Node<Plan>)> {
+    // SAFETY: the list is live.
+    let count = unsafe { cells(statement.subplans) }.len();
+    (1..=count).filter_map(move |id| Some((id, subplan(statement, id)?)))
+}
+
+/// The range table entry with this index, from 1.
+pub fn range_entry(statement: Node<PlannedStmt>, index: pg_sys::Index) -> Option<Node<RangeTblEntry>> {
+    // SAFETY: the list holds range table entries.
+    unsafe { Node::from_ptr(cells(statement.rtable).get((index as usize).checked_sub(1)?)?.ptr_value.cast()) }
+}
 
 /// The table that a scan node reads.
 pub fn scanned_table(statement: Node<PlannedStmt>, plan: Node<Plan>) -> Option<Oid> {
@@ -24,11 +74,8 @@ pub fn scanned_table(statement: Node<PlannedStmt>, plan: Node<Plan>) -> Option<O
         T_CustomScan,
     ];
     scans.contains(&plan.type_).then_some(())?;
-    // SAFETY: each of these nodes starts with a Scan, and the list holds range table entries.
-    unsafe {
-        let index = ((*plan.as_ptr::<pg_sys::Scan>()).scanrelid as usize).checked_sub(1)?;
-        Some(Node::<RangeTblEntry>::from_ptr(cells(statement.rtable).get(index)?.ptr_value.cast())?.relid)
-    }
+    // SAFETY: each of these nodes starts with a Scan.
+    Some(range_entry(statement, unsafe { (*plan.as_ptr::<pg_sys::Scan>()).scanrelid })?.relid)
 }
 
 pub fn children(plan: Node<Plan>) -> Vec<Node<Plan>> {

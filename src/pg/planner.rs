@@ -1,21 +1,25 @@
-//! The planner hook. Whatever goes wrong with a rewrite, the statement is planned again from its untouched tree.
+//! The planner hook. PostgreSQL plans the statement first, and its plan runs unless ours is made without a fault and
+//! beats it.
 
 use std::ffi::{c_char, c_int};
 
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::cursor::{self, Fit};
-use super::guard::boundary;
+use super::guard::{boundary, protect};
+use super::incumbent::{Incumbent, is_overruled};
+use super::locks::PlanningLocks;
 use super::lower::Purpose;
 use super::memory::{in_context, new_context};
 use super::next_planner::{PREVIOUS_HOOK, Request, THROUGH_ALL_HOOKS};
 use super::node::{Node, c_string, rust_string};
 use super::pipeline::{Optimized, optimize};
 use super::precheck::{is_worth_lifting, may_gain};
+use super::pricing::is_cheaper_throughout;
 use super::setback::{Setback, record_fallback};
 use super::survey::Survey;
 use super::trial::TrialPlan;
-use super::{counters, gucs, subtransaction};
+use super::{counters, gucs, loop_guard, subtransaction};
 use crate::optimizer::Settings;
 use crate::optimizer::edit::Edit;
 
@@ -39,31 +43,79 @@ unsafe extern "C-unwind" fn plan(
     options: c_int,
     values: ParamListInfo,
 ) -> *mut PlannedStmt {
+    let request =
+        Request { text, options: options & !THROUGH_ALL_HOOKS, values, is_traced: false, guards_loops: false };
     // SAFETY: the server passes a live query. This frame holds nothing, so an error of the next planner passes unchanged.
     unsafe {
-        let request = Request { text, options: options & !THROUGH_ALL_HOOKS, values, is_traced: false };
-        let is_ours_to_rewrite = gucs::ENABLED.get() && options == request.options;
-        let candidate = Node::from_ptr(query).filter(|&query| is_ours_to_rewrite && may_gain(query));
-        match candidate.map_or(Outcome::LeftAlone, |query| boundary(|| try_rewriting(query, request))) {
-            Outcome::Planned(statement) => statement.as_ptr(),
-            Outcome::LeftAlone => request.plan_raw(query),
-            // An error that the untouched query raises too was not our fault, and is not counted.
-            Outcome::Broken(cause) => {
-                let statement = request.plan_raw(query);
-                boundary(|| record_fallback(&rust_string(cause).unwrap_or_default()));
-                statement
-            }
+        let Some(query) = Node::from_ptr(query).filter(|_| options == request.options) else {
+            return request.plan_raw(query);
+        };
+        // Folding a constant may run a query of its own in the middle of our planning.
+        if loop_guard::is_active() {
+            return boundary(|| {
+                let _scope = loop_guard::Scope::enter(false);
+                protect(|| plan(query.as_ptr(), text, options, values))
+            });
         }
+        let approach = if gucs::ENABLED.get() && may_gain(query) {
+            boundary(|| approach(query, request))
+        } else {
+            Approach::Done(Outcome::LeftAlone)
+        };
+        let (statement, outcome) = match approach {
+            Approach::Done(Outcome::Planned(statement)) => return statement.as_ptr(),
+            Approach::Done(outcome) => (request.plan_raw(query.as_ptr()), outcome),
+            Approach::StockFirst { copy, locks, caller } => {
+                let effort_before = counters::planning_effort();
+                let stock = request.plan_raw(query.as_ptr());
+                pg_sys::CurrentResourceOwner = caller;
+                let effort = counters::planning_effort() - effort_before;
+                boundary(|| {
+                    let outcome =
+                        Node::from_ptr(stock).map_or(Outcome::LeftAlone, |it| challenge(it, effort, copy, request));
+                    locks.end(!matches!(outcome, Outcome::Planned(_)));
+                    (stock, outcome)
+                })
+            }
+        };
+        match outcome {
+            Outcome::Planned(ours) => return ours.as_ptr(),
+            Outcome::LeftAlone => {}
+            // An error that the untouched query raises too was not our fault, and has ended this function by now.
+            Outcome::Broken(cause) => boundary(|| record_fallback(&rust_string(cause).unwrap_or_default())),
+        }
+        statement
     }
 }
 
-fn try_rewriting(query: Node<Query>, request: Request) -> Outcome {
+/// How a statement is planned. Like an [`Outcome`], it has no destructor.
+enum Approach {
+    Done(Outcome),
+    /// The planner scribbles on the query, so the rules get a `copy`. `locks` is the current resource owner.
+    StockFirst {
+        copy: Node<Query>,
+        locks: PlanningLocks,
+        caller: pg_sys::ResourceOwner,
+    },
+}
+
+fn approach(query: Node<Query>, request: Request) -> Approach {
     let settings = gucs::settings();
-    let Some(survey) = Survey::of(query).filter(|survey| is_worth_lifting(survey, &settings)) else {
-        return Outcome::LeftAlone;
-    };
+    match Survey::of(query).filter(|survey| is_worth_lifting(survey, &settings)) {
+        Some(survey) if is_overruled(&survey, &settings) => {
+            Approach::Done(attempt(|| plan_regardless(query, survey, &settings, request)))
+        }
+        Some(_) if subtransaction::is_possible() => {
+            let (copy, (locks, caller)) = (query.deep_copy(), PlanningLocks::begin());
+            Approach::StockFirst { copy, locks, caller }
+        }
+        _ => Approach::Done(Outcome::LeftAlone),
+    }
+}
+
+/// Runs `rewrite` so that nothing is left of it if it fails or gives no plan.
+fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>) -> Outcome {
     let memory = new_context(c"pg_winnow planning");
-    let rewrite = || plan_rewritten(query, survey, &settings, request);
     let planned = in_context(memory, || match subtransaction::is_possible() {
         // PostgreSQL alone may need less memory than we do.
         // SAFETY: the closure makes no raw call outside `protect`.
@@ -78,39 +130,72 @@ fn try_rewriting(query: Node<Query>, request: Request) -> Outcome {
     if let Err(Setback::Broken(cause)) = planned { Outcome::Broken(c_string(&cause)) } else { Outcome::LeftAlone }
 }
 
-/// `None` leaves the query to be planned as it is.
-fn plan_rewritten(
+/// Looks for a plan that beats `stock`, whose planning took `effort`.
+fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request: Request) -> Outcome {
+    if is_cheaper_throughout(stock, gucs::MIN_PLAN_COST.get()) {
+        return Outcome::LeftAlone;
+    }
+    attempt(|| {
+        let (settings, incumbent) = (gucs::settings(), Incumbent::new(stock, request.options, effort)?);
+        let survey = Survey::of(query).ok_or(Setback::TooLarge)?;
+        if incumbent.is_worth_challenging(&survey, &settings).is_err() {
+            return Ok(None);
+        }
+        let mut optimized = optimize(query, survey, &settings, request, Purpose::Planning, Some(&incumbent))?;
+        if !optimized.is_edited() {
+            return Ok(None);
+        }
+        let (ours, price) = optimized.priced_plan(Some(&incumbent))?;
+        let ours = if price.beats(&incumbent.price).is_ok() { for_cursor(ours, stock, &optimized)? } else { None };
+        Ok(ours.map(|ours| {
+            count_rules(&optimized);
+            ours.inspect(|ours| incumbent.limit_jit(ours));
+            ours.adopt(query)
+        }))
+    })
+}
+
+/// Plans the rewritten query without a comparison. `None` leaves the query to be planned as it is.
+fn plan_regardless(
     query: Node<Query>,
     survey: Survey,
     settings: &Settings,
-    mut request: Request,
+    request: Request,
 ) -> Result<Option<Node<PlannedStmt>>, Setback> {
-    let mut optimized = optimize(query, survey, settings, request, Purpose::Planning)?;
-    let is_edited = optimized.all_steps().any(|step| !step.edits.is_empty());
-    if !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
+    let mut optimized = optimize(query, survey, settings, request, Purpose::Planning, None)?;
+    if !optimized.is_edited() || !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
         return Ok(None);
     }
-    let mut trial = optimized.plan.take();
-    if is_edited && cursor::is_declared(request.options) {
-        let ours = trial.map_or_else(|| TrialPlan::new(request, || optimized.query(Purpose::Planning)), Ok)?;
+    if cursor::is_declared(request.options) {
+        let (ours, _) = optimized.priced_plan(None)?;
         let stock = TrialPlan::new(request, || Ok(query.deep_copy()))?;
-        trial = match cursor::fit(request.options, &ours, &stock) {
-            Fit::AsPlanned => Some(ours),
-            Fit::WithScroll => {
-                request.options |= pg_sys::CURSOR_OPT_SCROLL as c_int;
-                None
-            }
+        match ours.inspect(|ours| stock.inspect(|stock| cursor::fit(request.options, ours, stock))) {
+            Fit::AsPlanned => {}
+            Fit::WithScroll => optimized.request.options |= pg_sys::CURSOR_OPT_SCROLL as c_int,
             Fit::Never => return Ok(None),
-        };
+        }
     }
-    // Another hook must see the plan that runs being made, with the query's own id.
-    let statement = match trial.filter(|_| PREVIOUS_HOOK.get().is_none()) {
-        Some(trial) => Some(trial.adopt(query)),
-        None if is_edited => Some(request.plan(optimized.query(Purpose::Planning)?)),
-        None => None,
-    };
+    // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
+    let statement = optimized.request.plan(optimized.query(Purpose::Planning)?);
+    count_rules(&optimized);
+    Ok(Some(statement))
+}
+
+/// Our plan, in a form that allows a cursor all that `stock` would.
+fn for_cursor(ours: TrialPlan, stock: Node<PlannedStmt>, optimized: &Optimized) -> Result<Option<TrialPlan>, Setback> {
+    let options = optimized.request.options;
+    match cursor::is_declared(options).then(|| ours.inspect(|ours| cursor::fit(options, ours, stock))) {
+        None | Some(Fit::AsPlanned) => Ok(Some(ours)),
+        Some(Fit::WithScroll) => {
+            let request = Request { options: options | pg_sys::CURSOR_OPT_SCROLL as c_int, ..optimized.request };
+            TrialPlan::new(request, || optimized.query(Purpose::Planning)).map(Some)
+        }
+        Some(Fit::Never) => Ok(None),
+    }
+}
+
+fn count_rules(optimized: &Optimized) {
     optimized.all_steps().flat_map(|step| &step.report.fired).for_each(|&(rule, _)| counters::count(rule));
-    Ok(statement)
 }
 
 /// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise. A path hook

@@ -20,18 +20,25 @@ pub fn may_gain(query: Node<Query>) -> bool {
 }
 
 pub fn is_worth_lifting(survey: &Survey, settings: &Settings) -> bool {
-    let is_stored = |block: &Block| {
-        block.cte.is_some_and(|cte| {
-            block.references > settings.inline_threshold.min(1)
-                || cte.cterecursive
-                || cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeAlways
-                || block.query.commandType != pg_sys::CmdType::CMD_SELECT
-        })
-    };
-    let has_candidate = settings.partition_topn && survey.blocks.iter().any(ranks)
-        || settings.cte_reuse && (survey.blocks.iter().any(is_stored) || may_have_repeats(survey));
+    let has_candidate = settings.cte_reuse && survey.blocks.iter().any(is_fixed_cte) || may_rewrite(survey, settings);
     // A later hook may plan parts of our query through us again. New edits would not respect the old decisions.
     has_candidate && !survey.blocks.iter().any(|block| carrier::has_topn(block.query))
+}
+
+/// Whether a rule may do more than let a reader of a CTE look rows up.
+pub fn may_rewrite(survey: &Survey, settings: &Settings) -> bool {
+    let is_rewritable = |block: &Block| block.references > settings.inline_threshold.min(1) && !is_fixed_cte(block);
+    settings.partition_topn && survey.blocks.iter().any(ranks)
+        || settings.cte_reuse && (survey.blocks.iter().any(is_rewritable) || may_have_repeats(survey))
+}
+
+/// Whether the block is a CTE that is stored as it is written.
+fn is_fixed_cte(block: &Block) -> bool {
+    block.cte.is_some_and(|cte| {
+        cte.cterecursive
+            || cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeAlways
+            || block.query.commandType != pg_sys::CmdType::CMD_SELECT
+    })
 }
 
 fn ranks(block: &Block) -> bool {

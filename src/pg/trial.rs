@@ -2,15 +2,16 @@
 
 use std::mem::ManuallyDrop;
 
-use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query, ResourceOwner, ResourceReleasePhase};
+use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query};
 
 use super::guard::check_interrupts;
+use super::locks::PlanningLocks;
 use super::memory::{in_context, new_context};
 use super::next_planner::Request;
 use super::node::Node;
 use super::setback::Setback;
 use super::trace::{self, TopNNote};
-use super::{gucs, plan_cost, subtransaction};
+use super::{gucs, subtransaction};
 
 /// `lock_not_available` and `deadlock_detected`. A trial may reach partitions that the final plan never needs.
 const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
@@ -19,10 +20,9 @@ const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
 /// plan and releases the locks that planning took.
 pub struct TrialPlan {
     statement: Node<PlannedStmt>,
-    pub cost: f64,
     pub notes: Vec<TopNNote>,
     memory: MemoryContext,
-    locks: ResourceOwner,
+    locks: PlanningLocks,
 }
 
 impl TrialPlan {
@@ -35,7 +35,7 @@ impl TrialPlan {
         let (planned, notes) =
             trace::with_notes(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
         match planned {
-            Ok((statement, locks)) => Ok(Self { statement, cost: plan_cost::of(statement), notes, memory, locks }),
+            Ok((statement, locks)) => Ok(Self { statement, notes, memory, locks }),
             Err(setback) => {
                 // SAFETY: a setback owns its text, and nothing else outside the context points into it.
                 unsafe { pg_sys::MemoryContextDelete(memory) };
@@ -53,23 +53,10 @@ impl TrialPlan {
     pub fn adopt(mut self, query: Node<Query>) -> Node<PlannedStmt> {
         self.notes = Vec::new();
         let plan = ManuallyDrop::new(self);
-        plan.end_owner(true);
+        // SAFETY: the plan will not be dropped.
+        unsafe { plan.locks.end(true) };
         plan.statement.edit(|statement| statement.queryId = query.queryId);
         plan.statement
-    }
-
-    /// Passes the locks to the owner's parent, or releases them. Call it once.
-    fn end_owner(&self, keeps_locks: bool) {
-        use ResourceReleasePhase::{
-            RESOURCE_RELEASE_AFTER_LOCKS, RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS,
-        };
-        // SAFETY: the owner is live and not current, and it is released in the three phases before it is deleted.
-        unsafe {
-            for phase in [RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS, RESOURCE_RELEASE_AFTER_LOCKS] {
-                pg_sys::ResourceOwnerRelease(self.locks, phase, keeps_locks, false);
-            }
-            pg_sys::ResourceOwnerDelete(self.locks);
-        }
     }
 }
 
@@ -77,15 +64,17 @@ impl Drop for TrialPlan {
     fn drop(&mut self) {
         // After an error, the abort frees both along with their parents.
         if !std::thread::panicking() {
-            self.end_owner(false);
-            // SAFETY: nothing outside the context points into it.
-            unsafe { pg_sys::MemoryContextDelete(self.memory) };
+            // SAFETY: the locks are the plan's alone, and nothing outside the context points into it.
+            unsafe {
+                self.locks.end(false);
+                pg_sys::MemoryContextDelete(self.memory);
+            }
         }
     }
 }
 
 /// The plan, and the resource owner that holds its locks.
-fn plan_without_waiting(request: Request, query: Node<Query>) -> Result<(Node<PlannedStmt>, ResourceOwner), Setback> {
+fn plan_without_waiting(request: Request, query: Node<Query>) -> Result<(Node<PlannedStmt>, PlanningLocks), Setback> {
     // pg_stat_statements counts no planning of a query without an id.
     query.edit(|query| query.queryId = 0);
     // SAFETY: the closure makes no raw call. The new owner starts as a child of the subtransaction's, whose abort
@@ -94,14 +83,13 @@ fn plan_without_waiting(request: Request, query: Node<Query>) -> Result<(Node<Pl
     unsafe {
         let caller = pg_sys::CurrentResourceOwner;
         Ok(subtransaction::run(LOCK_ERRORS, || {
-            let locks = pg_sys::ResourceOwnerCreate(pg_sys::CurrentResourceOwner, c"pg_winnow trial plan".as_ptr());
-            pg_sys::CurrentResourceOwner = locks;
+            let (locks, _) = PlanningLocks::begin();
             // The shortest that there is: zero would mean no limit.
             gucs::set_for_nest_level(c"lock_timeout", c"1ms");
             let statement = request.plan(query);
             // The timeout may have fired just as a lock was granted.
             check_interrupts();
-            pg_sys::ResourceOwnerNewParent(locks, caller);
+            locks.move_to(caller);
             (statement, locks)
         })?)
     }

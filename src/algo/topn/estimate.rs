@@ -1,5 +1,6 @@
 //! The planner's view of a cut: the rows that it keeps and the work that it takes.
 
+use super::table::PLACES_PER_COMPARISON;
 use crate::optimizer::decision::RankFunction;
 
 /// The input of one process.
@@ -62,8 +63,17 @@ pub enum LaterConditions {
 /// A stored row's header and null flags, and a partition's entry and ring.
 const ROW_OVERHEAD: f64 = 16.0;
 const PARTITION_OVERHEAD: f64 = 28.0;
-/// Opening a gap in a ring of this many places costs about one comparison.
-const PLACES_PER_OPERATOR: f64 = 1000.0;
+
+/// Visiting a cached table in an index's order takes about as long as reading this many rows in its own.
+const ROWS_PER_VISIT: f64 = 8.0;
+
+impl IndexScan {
+    /// The cost of reading every entry that the filters reject, beside the `rows` that pass.
+    pub fn cost_of_rejected_entries(&self, rows: f64, prices: Prices) -> f64 {
+        let rejected = rows.max(1.0) * (self.entries_per_row - 1.0);
+        (self.run_cost * (1.0 - 1.0 / self.entries_per_row)).max(rejected * self.visits * ROWS_PER_VISIT * prices.tuple)
+    }
+}
 
 impl Shape {
     pub fn kept(&self) -> f64 {
@@ -73,6 +83,11 @@ impl Shape {
             RankFunction::DenseRank => self.bound * self.peers,
         };
         (self.partitions * per_partition).min(self.rows).max(1.0)
+    }
+
+    /// The estimate to plan joins with. Statistics know the average number of ties, and the first places often have more.
+    pub fn kept_with_unforeseen_ties(&self) -> f64 {
+        if self.function == RankFunction::RowNumber { self.kept() } else { (self.kept() * self.rows).sqrt().max(1.0) }
     }
 
     /// The shape of so many of its rows, picked at random.
@@ -100,7 +115,8 @@ impl Shape {
         let probes = self.rows * (keys + 1) as f64 * prices.operator;
         // The n-th row of a partition enters its best k with chance k / n.
         let stored = kept * (1.0 + (self.rows / kept).max(1.0).ln());
-        let placing = 2.0 * self.bound.log2() + self.bound / PLACES_PER_OPERATOR;
+        // On average it then moves a quarter of the ring.
+        let placing = 2.0 * self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
         let storing = stored * (prices.tuple + placing * prices.operator);
         let spilled = self.rows * self.overflow(row_bytes, memory);
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;

@@ -16,6 +16,8 @@ pub struct Thresholds {
 pub struct Forecast {
     pub rows: f64,
     pub partitions: f64,
+    /// Whether comparing two rows calls into a collation, which a sort may avoid by abbreviating its keys.
+    pub is_collated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +36,20 @@ const FULL_INTERVAL: u64 = 256;
 /// A table that dropped this much while it filled can do no better than start again.
 const AMPLE_DROP: f64 = 0.9;
 /// A bypass lasts this many times the rows read so far, so fruitless trials are a shrinking share of the input.
-const BACK_OFF: u64 = 4;
+pub const BACK_OFF: u64 = 4;
+
+/// A sort spends some twenty comparisons on a row, in a tighter loop. The table may spend this many on average, so that
+/// little is lost if it then gives up. After that it must keep below the second figure.
+const PLACING_ALLOWANCE: f64 = 3.0;
+const PLACING_LIMIT: f64 = 8.0;
+const COLLATED_COMPARISON: f64 = 3.0;
 
 pub struct Governor {
     thresholds: Thresholds,
     forecast: Forecast,
     bound: f64,
-    may_spill: bool,
+    /// Among how many tables spilling can still divide the partitions. It is 1 if it may not.
+    spill_reach: f64,
     next_review: u64,
     /// The tally and the partitions at the last review.
     previous: (Tally, f64),
@@ -55,12 +64,12 @@ fn share(part: u64, whole: u64) -> f64 {
 }
 
 impl Governor {
-    pub fn new(thresholds: Thresholds, forecast: Forecast, bound: usize, may_spill: bool) -> Self {
+    pub fn new(thresholds: Thresholds, forecast: Forecast, bound: usize, spill_reach: f64) -> Self {
         Self {
             thresholds,
             forecast,
             bound: bound as f64,
-            may_spill,
+            spill_reach,
             next_review: ROOMY_INTERVAL,
             previous: (Tally::default(), 0.0),
             at_full: None,
@@ -70,7 +79,7 @@ impl Governor {
 
     /// The table has been emptied.
     pub fn restart(&mut self) {
-        *self = Self::new(self.thresholds, self.forecast, self.bound as usize, self.may_spill);
+        *self = Self::new(self.thresholds, self.forecast, self.bound as usize, self.spill_reach);
     }
 
     #[inline]
@@ -97,17 +106,24 @@ impl Governor {
         let Thresholds { min_drop, spill_drop } = self.thresholds;
         let bypass = read.saturating_mul(BACK_OFF);
 
+        let weight = if self.forecast.is_collated { COLLATED_COMPARISON } else { 1.0 };
+        if weight * tally.placing as f64 > PLACING_ALLOWANCE * self.forecast.rows.max(read as f64)
+            && weight * share(tally.placing - before.placing, tally.offered - before.offered) > PLACING_LIMIT
+        {
+            return Verdict::Pause { flush: false, bypass };
+        }
         let Some(at_full) = self.at_full else {
             let pays = recent_drop.max(expected_drop) >= min_drop;
             return if pays { Verdict::Pass } else { Verdict::Pause { flush: false, bypass } };
         };
         let filling_drop = share(at_full.dropped, at_full.offered);
         // Splitting the partitions among files helps only if the table can hold several whole ones.
-        let divisible = 2.0 * self.bound <= tally.held() as f64;
+        let divisible = 2.0 * self.bound <= tally.held() as f64
+            && self.outlook(table, read).partitions * self.bound <= self.spill_reach * tally.held() as f64;
         if filling_drop > recent_drop && filling_drop >= min_drop {
             // The input is clustered, and has moved on from the partitions in the table.
             Verdict::Pause { flush: true, bypass: 0 }
-        } else if self.may_spill && divisible && expected_drop >= spill_drop {
+        } else if self.spill_reach > 1.0 && divisible && expected_drop >= spill_drop {
             Verdict::Spill
         } else if recent_drop >= min_drop {
             Verdict::Pass
@@ -121,7 +137,7 @@ impl Governor {
         let tally = table.tally;
         let filled = self.at_full.unwrap_or(tally);
         let tied = (filled.held() as f64 - table.partitions() as f64 * self.bound).max(0.0);
-        let Forecast { rows, partitions } = self.outlook(table, read);
+        let Forecast { rows, partitions, .. } = self.outlook(table, read);
         (1.0 - partitions * self.bound / rows - tied / filled.offered.max(1) as f64).max(0.0)
     }
 
@@ -135,6 +151,10 @@ impl Governor {
         if resident <= self.forecast.partitions && read < 2.0 * self.forecast.partitions {
             partitions = partitions.min(self.forecast.partitions);
         }
-        Forecast { rows: if read > self.forecast.rows { 2.0 * read } else { self.forecast.rows }, partitions }
+        Forecast {
+            rows: if read > self.forecast.rows { 2.0 * read } else { self.forecast.rows },
+            partitions,
+            ..self.forecast
+        }
     }
 }

@@ -15,5 +15,5 @@ mod table;
 mod tests;
 
 pub use governor::{Forecast, Thresholds};
-pub use pruner::{Config, Input, Output, Pruner, Statistics};
+pub use pruner::{Config, Input, Output, Pruner, ROWS_PER_STREAMED_PARTITION, Statistics};
 pub use table::Candidate;

@@ -1,6 +1,6 @@
 //! Drives a [`Table`] over an input: reads, spills, lets rows through and empties it, as the [`Governor`] says.
 
-use super::governor::{Forecast, Governor, Thresholds, Verdict};
+use super::governor::{BACK_OFF, Forecast, Governor, Thresholds, Verdict};
 use super::table::{Candidate, Cursor, Table};
 use crate::optimizer::decision::RankFunction;
 
@@ -31,9 +31,19 @@ pub struct Config {
     pub bound: Option<usize>,
     /// If set, the weights of each partition's rows keep their sum, and none exceeds this.
     pub largest_weight: Option<u64>,
+    /// Whether each partition's rows arrive together. They then leave together, as soon as the next partition starts.
+    pub streams: bool,
     pub memory: usize,
     pub thresholds: Thresholds,
     pub forecast: Forecast,
+}
+
+impl Config {
+    /// The ranks that the table keeps, once so many partitions have left it.
+    fn table_bound(&self, partitions: u64) -> usize {
+        let is_starting = self.streams && partitions < SORTED_TOGETHER as u64;
+        self.bound.unwrap_or(1).max(if is_starting { SORTED_TOGETHER } else { 1 })
+    }
 }
 
 pub enum Output<'a> {
@@ -60,6 +70,18 @@ pub struct Statistics {
 const MOST_SPILLS: u32 = 2;
 /// Each spill picks a file by its own bits of the hash, above those that the table uses.
 const FAN_OUT_BITS: u32 = 5;
+
+/// An Incremental Sort returns nothing before it has this many rows. So that it need not wait for as many partitions,
+/// that many partitions of a stream keep that many rows.
+const SORTED_TOGETHER: usize = 32;
+/// A stream is reviewed after this many rows. Starting a partition takes as long as sorting the second figure.
+const STREAM_INTERVAL: u64 = 2048;
+pub const ROWS_PER_STREAMED_PARTITION: u64 = 4;
+
+/// How many tables the rows can still go through, once they have been spilled so often.
+fn spill_reach(fan_out: usize, spills: u32) -> f64 {
+    (0..=MOST_SPILLS.saturating_sub(spills)).map(|level| fan_out.pow(level) as f64).sum()
+}
 
 struct Spilled<B> {
     batch: B,
@@ -93,6 +115,10 @@ pub struct Pruner<B> {
     waiting: Vec<Spilled<B>>,
     partitions_per_row: f64,
     flushed: bool,
+    /// The input's current row has ended a streamed partition, and is yet to be offered.
+    is_row_waiting: bool,
+    /// The statistics when the stream was last reviewed.
+    reviewed: Statistics,
     /// Leaves out the table's current contents.
     statistics: Statistics,
 }
@@ -104,8 +130,13 @@ impl<B> Pruner<B> {
         let bound = config.bound.unwrap_or(1);
         Self {
             config,
-            table: Table::new(config.function, bound, config.largest_weight.is_some(), memory),
-            governor: Governor::new(config.thresholds, config.forecast, bound, true),
+            table: Table::new(config.function, config.table_bound(0), config.largest_weight.is_some(), memory),
+            governor: Governor::new(
+                config.thresholds,
+                config.forecast,
+                bound,
+                if config.streams { 1.0 } else { spill_reach(fan_out, 0) },
+            ),
             state: State::Reading,
             cursor: Cursor::default(),
             read: 0,
@@ -117,6 +148,8 @@ impl<B> Pruner<B> {
             waiting: Vec::new(),
             partitions_per_row: 1.0,
             flushed: false,
+            is_row_waiting: false,
+            reviewed: Statistics::default(),
             statistics: Statistics::default(),
         }
     }
@@ -144,17 +177,24 @@ impl<B> Pruner<B> {
     #[inline]
     fn read_until_output<I: Input<Batch = B>>(&mut self, input: &mut I) -> bool {
         while self.state == State::Reading {
-            if self.bypass == 0 && self.table.outgrows_cache() {
+            if self.bypass == 0 && self.table.outgrows_cache() && !self.config.streams {
                 self.table.warm(input.look_ahead());
             }
-            if !input.advance() {
-                self.emit_table(State::Finishing);
-                break;
+            if !std::mem::take(&mut self.is_row_waiting) {
+                if !input.advance() {
+                    self.emit_table(State::Finishing);
+                    break;
+                }
+                self.read += 1;
             }
-            self.read += 1;
             if self.bypass > 0 {
                 self.bypass -= 1;
                 return true;
+            }
+            if self.config.streams && self.table.is_other_partition(input) {
+                self.is_row_waiting = true;
+                self.emit_table(State::Flushing);
+                break;
             }
             if let Some(largest) = self.config.largest_weight {
                 self.weight += input.weight();
@@ -195,7 +235,7 @@ impl<B> Pruner<B> {
             }
             Verdict::Pause { flush, bypass } => {
                 self.bypass = bypass;
-                if flush {
+                if flush || self.config.streams {
                     self.emit_table(State::Flushing);
                 }
             }
@@ -214,7 +254,14 @@ impl<B> Pruner<B> {
     #[cold]
     fn empty_table<I: Input>(&mut self) {
         self.statistics = self.statistics::<I>();
-        self.table.clear();
+        self.table.clear(self.config.table_bound(self.statistics.partitions));
+        if self.config.streams && self.read >= self.reviewed.rows_in + STREAM_INTERVAL {
+            let (now, then) = (self.statistics, std::mem::replace(&mut self.reviewed, self.statistics));
+            if now.removed - then.removed < ROWS_PER_STREAMED_PARTITION * (now.partitions - then.partitions) {
+                self.bypass = self.read.saturating_mul(BACK_OFF);
+                self.reviewed.rows_in += self.bypass;
+            }
+        }
         self.governor.restart();
         (self.state, self.cursor, self.weight) = (State::Reading, Cursor::default(), 0);
         (self.spilling, self.flushed) = (false, true);
@@ -229,9 +276,10 @@ impl<B> Pruner<B> {
         self.empty_table::<I>();
         let Spilled { batch, rows, spills } = self.waiting.pop()?;
         (self.read, self.spills, self.bypass) = (0, spills, 0);
-        let forecast = Forecast { rows: rows as f64, partitions: rows as f64 * self.partitions_per_row };
+        let forecast =
+            Forecast { rows: rows as f64, partitions: rows as f64 * self.partitions_per_row, ..self.config.forecast };
         let bound = self.config.bound.unwrap_or(1);
-        self.governor = Governor::new(self.config.thresholds, forecast, bound, spills < MOST_SPILLS);
+        self.governor = Governor::new(self.config.thresholds, forecast, bound, spill_reach(self.writing.len(), spills));
         input.read_from(batch);
         Some(())
     }

@@ -37,6 +37,8 @@ pub struct Tally {
     pub refused: u64,
     /// Rows whose partition was not in the table.
     pub strangers: u64,
+    /// The work of placing rows in the middle of a ring, in comparisons.
+    pub placing: u64,
 }
 
 impl Tally {
@@ -57,6 +59,8 @@ struct Partition {
 /// A table up to this size mostly stays in a core's own cache.
 const CACHE_BYTES: usize = 1 << 20;
 const WARMED_TOGETHER: usize = 32;
+/// Moving this many places of a ring takes about as long as one comparison.
+pub const PLACES_PER_COMPARISON: usize = 200;
 /// What the allocator adds to a ring, at most.
 const RING_OVERHEAD: usize = 24;
 
@@ -109,8 +113,14 @@ impl Table {
         Self { function, bound, partitions: HashTable::new(), store, tally: Tally::default() }
     }
 
-    pub fn clear(&mut self) {
-        *self = Self::new(self.function, self.bound, self.store.weight_words > 0, self.store.budget.limit());
+    /// Whether the table, which holds one partition at most, holds another than the row's.
+    #[inline]
+    pub fn is_other_partition(&self, row: &mut impl Candidate) -> bool {
+        self.partitions.iter().next().is_some_and(|held| !row.same_partition(self.store.row(held.last)))
+    }
+
+    pub fn clear(&mut self, bound: usize) {
+        *self = Self::new(self.function, bound, self.store.weight_words > 0, self.store.budget.limit());
     }
 
     pub fn partitions(&self) -> usize {
@@ -161,7 +171,7 @@ impl Table {
                     store.add_weight(partition.last, row.weight());
                     Some(1)
                 } else {
-                    store.admit(self.function, partition, order, full, row)
+                    store.admit(self.function, partition, order, full, row, &mut self.tally.placing)
                 }
             }
             None => self.add_partition(hash, row).map(|()| 0),
@@ -299,6 +309,7 @@ impl Store {
         order: Ordering,
         full: bool,
         row: &mut impl Candidate,
+        placing: &mut u64,
     ) -> Option<u64> {
         let dense = function == RankFunction::DenseRank;
         if order.is_eq() && (dense || full) {
@@ -314,6 +325,10 @@ impl Store {
             Position::Before(position) => position,
             Position::TiedWith(place) => return self.add_tie(place, row),
         };
+        if position > 0 {
+            let places = self.rings[partition.ring as usize].len();
+            *placing += u64::from(places.ilog2()) + (position.min(places - position) / PLACES_PER_COMPARISON) as u64;
+        }
         if !full {
             self.widen_ring(partition)?;
             let block = self.keep(row)?;

@@ -101,8 +101,9 @@ fn config(function: RankFunction, bound: usize, memory: usize, rows: usize) -> C
         bound: Some(bound),
         largest_weight: None,
         memory,
+        streams: false,
         thresholds: Thresholds { min_drop: 0.2, spill_drop: 0.5 },
-        forecast: Forecast { rows: rows as f64, partitions: 1.0 },
+        forecast: Forecast { rows: rows as f64, partitions: 1.0, is_collated: false },
     }
 }
 
@@ -240,7 +241,10 @@ fn clustered_partitions_flush_instead() {
 #[test]
 fn partitions_that_take_turns_are_spilled_on_the_planners_word() {
     let input = rows(60_000, |id| (id % 6000, 60_000 - id));
-    let config = Config { forecast: Forecast { rows: 6e4, partitions: 6e3 }, ..config(RowNumber, 1, 32_000, 0) };
+    let config = Config {
+        forecast: Forecast { rows: 6e4, partitions: 6e3, is_collated: false },
+        ..config(RowNumber, 1, 32_000, 0)
+    };
     assert!(prune(&input, config, u64::MAX).1.removed > 45_000);
 }
 

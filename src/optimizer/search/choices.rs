@@ -218,6 +218,17 @@ impl<'a> Choices<'a> {
         self.ctes.size_after_inlining(self.plan, &mut |reader, _, _| readers.contains(&reader))
     }
 
+    /// The most readers of one CTE that the selection inlines, at least 1.
+    pub fn most_copies(&self, selection: &Selection) -> usize {
+        let mut copies = BTreeMap::<CteId, usize>::new();
+        for choice in self.taken(selection) {
+            if let Alternative::Inline { cte, .. } = choice.alternative {
+                *copies.entry(cte).or_default() += 1;
+            }
+        }
+        copies.into_values().max().unwrap_or(1)
+    }
+
     /// At most how many times the selection evaluates something that costs more than PostgreSQL believes.
     pub fn costly_repeats(&self, selection: &Selection) -> usize {
         let costly = self.ctes.iter().filter(|cte| cte.body.plan.facts().any(Facts::COSTLY));

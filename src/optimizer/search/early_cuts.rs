@@ -47,7 +47,7 @@ fn cheapest(offers: Vec<Edit>, oracle: &mut dyn CostOracle, session: &mut Sessio
     let (settings, trials) = (session.settings, &mut session.report.trials);
     trials.push(Trial { edits: Vec::new(), cost: Some(best_cost), chosen: false });
     for offer in offers {
-        if !settings.allows_trial(trials.len(), best_cost, oracle.effort()) {
+        if !settings.allows_trial(trials.len(), best_cost.min(oracle.incumbent_cost()), oracle.effort()) {
             break;
         }
         let edits = [best.clone(), vec![offer]].concat();

@@ -18,8 +18,13 @@ pub trait CostOracle {
     /// The cost with these edits, or `None` if planning it fails.
     fn cost(&mut self, edits: &[Edit]) -> Option<f64>;
 
-    /// What the dearest trial so far took to plan, in the units of a plan's cost.
+    /// What the query took to plan without any edit, in the units of a plan's cost.
     fn effort(&self) -> f64;
+
+    /// The cost of PostgreSQL's own plan. No trial can save more.
+    fn incumbent_cost(&self) -> f64 {
+        f64::INFINITY
+    }
 }
 
 /// All trials together plan at most `PLANNING_FACTOR` times the query's operators, plus this many.
@@ -98,7 +103,9 @@ impl<'a, 'b> Search<'a, 'b> {
     fn attempt(&mut self, selection: Selection) -> bool {
         (self.session.checkpoint)();
         let (settings, trials) = (self.session.settings, &mut self.session.report.trials);
-        if !settings.allows_trial(trials.len(), self.best_cost, self.oracle.effort()) {
+        // The body of a CTE may be most of the planning, and each copy is planned anew.
+        let effort = self.oracle.effort() * self.choices.most_copies(&selection) as f64;
+        if !settings.allows_trial(trials.len(), self.best_cost.min(self.oracle.incumbent_cost()), effort) {
             return false;
         }
         let edits = self.choices.edits(&selection);

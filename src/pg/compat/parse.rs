@@ -159,14 +159,6 @@ pub fn move_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, targ
     }
 }
 
-/// The plan's cost. From 18 a disabled node adds nothing to it, so this does.
-pub fn total_cost(plan: Node<pg_sys::Plan>) -> f64 {
-    #[cfg(feature = "pg18")]
-    return plan.total_cost + f64::from(plan.disabled_nodes) * 1e10;
-    #[cfg(not(feature = "pg18"))]
-    return plan.total_cost;
-}
-
 /// On 15, the check on a view's own name rides in its body, on the first of two entries for the view.
 pub fn own_entry_of_view(body: Node<Query>) -> Option<Node<RangeTblEntry>> {
     let [old, new, ..] = body.range_table()[..] else { return None };

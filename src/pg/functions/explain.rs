@@ -11,13 +11,17 @@ use crate::optimizer::decision::TopNClause;
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::print::{Names, Printer, Tree};
 use crate::optimizer::plan::{BlockId, CteId, CteKind, Logical, Plan};
+use crate::optimizer::pricing::Price;
 use crate::optimizer::report::{Decline, Subject};
 use crate::pg::gucs;
+use crate::pg::incumbent::{Incumbent, is_overruled};
 use crate::pg::lift::QueryNames;
 use crate::pg::lower::Purpose;
 use crate::pg::pipeline::{Optimized, Step};
+use crate::pg::survey::Survey;
 use crate::pg::trace::{PathNote, TopNNote};
-use crate::pg::trial::TrialPlan;
+
+const WHOLE: &str = "the statement";
 
 #[derive(Default, Serialize)]
 struct Explanation {
@@ -51,18 +55,18 @@ pub fn explain(sql: &str, format: &str) -> Vec<String> {
         "json" => true,
         _ => refuse(ERRCODE_INVALID_PARAMETER_VALUE, "unrecognized format", "The formats are 'text' and 'json'."),
     };
-    let (statement, stock_cost) = Statement::checked(sql);
+    let (statement, stock) = Statement::checked(sql);
     let mut explanation = Explanation::default();
     explanation.costs.push(Cost {
         plan: "without pg_winnow".to_owned(),
-        cost: Some(stock_cost),
+        cost: stock.as_ref().ok().map(|stock| stock.price.expected),
         instead_of: None,
-        chosen: false,
+        chosen: true,
     });
-    match statement.optimize(Purpose::Planning) {
-        _ if !gucs::ENABLED.get() => explanation.leave("the statement".to_owned(), "winnow.enabled is off"),
-        Ok(optimized) => explanation.describe(optimized, &statement),
-        Err(setback) => explanation.leave("the statement".to_owned(), setback),
+    match stock.and_then(|stock| Ok((statement.optimize(Purpose::Planning, &stock)?, stock))) {
+        _ if !gucs::ENABLED.get() => explanation.leave(WHOLE.to_owned(), "winnow.enabled is off"),
+        Ok((optimized, stock)) => explanation.describe(optimized, &statement, &stock),
+        Err(setback) => explanation.leave(WHOLE.to_owned(), setback),
     }
     if is_json { vec![serde_json::to_string_pretty(&explanation).unwrap_or_default()] } else { explanation.lines() }
 }
@@ -72,10 +76,10 @@ impl Explanation {
         self.left_alone.push(LeftAlone { subject, reason: reason.to_string() });
     }
 
-    fn describe(&mut self, mut optimized: Optimized, statement: &Statement) {
-        let tried = optimized.plan.take();
-        let plan_anew = || reported(TrialPlan::new(statement.request(), || optimized.query(Purpose::Planning)));
-        let plan = tried.or_else(|| plan_anew().ok());
+    fn describe(&mut self, mut optimized: Optimized, statement: &Statement, stock: &Incumbent) {
+        let settings = gucs::settings();
+        let survey = Survey::of(statement.query).filter(|survey| !is_overruled(survey, &settings));
+        let plan = reported(optimized.priced_plan(survey.as_ref().map(|_| stock))).ok();
         let names = |step| names_of(step, &optimized);
         let last = &optimized.finished.step;
         self.before = optimized.all_steps().next().map(|first| Tree::of(&first.lifted.plan, &names(first)));
@@ -88,13 +92,22 @@ impl Explanation {
             }
             self.describe_search(step, &names(step));
         }
-        let notes = plan.as_ref().map_or([].as_slice(), |plan| &plan.notes);
+        let notes = plan.as_ref().map_or([].as_slice(), |(plan, _)| &plan.notes);
         for part in optimized.finished.plan.descendants() {
             self.describe_ranking(part, last, notes, &names(last));
             self.describe_cte(part, &optimized);
         }
-        let cost = plan.map(|plan| plan.cost);
-        self.costs.push(Cost { plan: "with pg_winnow".to_owned(), cost, instead_of: None, chosen: false });
+        let price = plan.as_ref().map(|(_, price)| price);
+        let challenge = |(survey, price): (Survey, &Price)| {
+            stock.is_worth_challenging(&survey, &settings).and_then(|()| price.beats(&stock.price)).err()
+        };
+        let loss = survey.zip(price).and_then(challenge).filter(|_| optimized.is_edited());
+        let is_ours = optimized.is_edited() && price.is_some() && loss.is_none();
+        loss.into_iter().for_each(|loss| self.leave(WHOLE.to_owned(), loss));
+        // The first cost is stock's, and the others are parts of our plan.
+        self.costs.iter_mut().enumerate().for_each(|(index, cost)| cost.chosen &= is_ours == (index > 0));
+        let cost = price.map(|price| price.against(&stock.price));
+        self.costs.push(Cost { plan: "with pg_winnow".to_owned(), cost, instead_of: None, chosen: is_ours });
     }
 
     fn describe_search(&mut self, step: &Step, names: &QueryNames) {

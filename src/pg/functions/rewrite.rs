@@ -19,9 +19,9 @@ unsafe extern "C-unwind" {
 
 /// The statement as it was given, if no rule changes anything that SQL can say.
 pub fn rewrite(sql: &str) -> String {
-    let (statement, _) = Statement::checked(sql);
+    let (statement, stock) = Statement::checked(sql);
     let changes_sql = |edit: &Edit| !edit.is_for_our_nodes();
-    let optimized = statement.optimize(Purpose::Printing).ok();
+    let optimized = stock.and_then(|stock| statement.optimize(Purpose::Printing, &stock)).ok();
     let Some(optimized) = optimized.filter(|it| it.all_steps().flat_map(|step| &step.edits).any(changes_sql)) else {
         return sql.to_owned();
     };

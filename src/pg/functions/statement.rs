@@ -9,14 +9,14 @@ use pgrx::pg_sys::{self, CmdType, DestReceiver, List, Oid, ParamListInfo, Planne
 use super::refuse;
 use crate::pg::compat::parse::run_to_end;
 use crate::pg::guard::protect;
-use crate::pg::gucs;
+use crate::pg::incumbent::{Incumbent, is_overruled};
 use crate::pg::lower::Purpose;
 use crate::pg::next_planner::{Request, THROUGH_ALL_HOOKS};
 use crate::pg::node::{Node, c_string, members};
 use crate::pg::pipeline::{Optimized, optimize};
 use crate::pg::setback::{Setback, record_fallback};
 use crate::pg::survey::Survey;
-use crate::pg::{plan_cost, subtransaction};
+use crate::pg::{counters, gucs, subtransaction};
 
 unsafe extern "C-unwind" {
     fn pg_parse_query(text: *const c_char) -> *mut List;
@@ -90,16 +90,18 @@ pub fn reported<T>(outcome: Result<T, Setback>) -> Result<T, Setback> {
 }
 
 impl Statement {
-    /// Parses the statement, and makes the privilege checks that EXPLAIN makes. Returns the cost of its stock plan too.
-    pub fn checked(sql: &str) -> (Self, f64) {
+    /// Parses the statement, and makes the privilege checks that EXPLAIN makes. Returns its stock plan too.
+    pub fn checked(sql: &str) -> (Self, Result<Incumbent, Setback>) {
         let statement = Self::parse(c_string(sql));
         let query = statement.query.deep_copy();
         // pg_stat_statements counts nothing for a query without an id.
         query.edit(|query| query.queryId = 0);
+        let effort_before = counters::planning_effort();
         let plan = statement.request().plan(query);
+        let stock = Incumbent::new(plan, statement.request().options, counters::planning_effort() - effort_before);
         // SAFETY: the plan is finished, and the server's own receiver discards rows.
         unsafe { statement.execute(plan.as_ptr(), pg_sys::None_Receiver, pg_sys::EXEC_FLAG_EXPLAIN_ONLY) };
-        (statement, plan_cost::of(plan))
+        (statement, stock)
     }
 
     /// Whether [`Statement::checked`] would succeed.
@@ -168,13 +170,15 @@ impl Statement {
             options: pg_sys::CURSOR_OPT_PARALLEL_OK as c_int | THROUGH_ALL_HOOKS,
             values: null_mut(),
             is_traced: true,
+            guards_loops: false,
         }
     }
 
-    /// What the planner hook would do with the statement.
-    pub fn optimize(&self, purpose: Purpose) -> Result<Optimized, Setback> {
-        let survey = Survey::of(self.query).ok_or(Setback::TooLarge)?;
-        reported(optimize(self.query, survey, &gucs::settings(), self.request(), purpose))
+    /// What the rules make of the statement, however cheap it is.
+    pub fn optimize(&self, purpose: Purpose, stock: &Incumbent) -> Result<Optimized, Setback> {
+        let (survey, settings) = (Survey::of(self.query).ok_or(Setback::TooLarge)?, gucs::settings());
+        let incumbent = Some(stock).filter(|_| !is_overruled(&survey, &settings));
+        reported(optimize(self.query, survey, &settings, self.request(), purpose, incumbent))
     }
 
     /// Plans the statement through every hook, and runs it under the caller's snapshot.

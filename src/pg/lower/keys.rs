@@ -8,6 +8,7 @@ use super::build::shift_outer_references;
 use super::{Editor, ranking_keys};
 use crate::optimizer::edit::{KeyPass, KeyPassKind};
 use crate::optimizer::plan::Origin;
+use crate::pg::carrier::{self, KeyCache};
 use crate::pg::compat::parse::{aliased_expressions, without_join_aliases};
 use crate::pg::node::{Node, list_of, or_null};
 use crate::pg::survey::Survey;
@@ -66,6 +67,11 @@ impl Editor<'_> {
         let join_tree = ranked.join_tree()?.erase();
         set_condition(join_tree, [conjuncts(condition_of(join_tree)), passed].concat());
         ranked.edit(|ranked| ranked.hasSubLinks |= pass.kind == KeyPassKind::SemiJoin);
+        let is_joined_whole =
+            pass.kind == KeyPassKind::Lateral && ranked.distinctClause.is_null() && ranked.groupClause.is_null();
+        if pass.kind != KeyPassKind::SemiJoin {
+            carrier::attach_key_cache(ranked, if is_joined_whole { KeyCache::ReadWhole } else { KeyCache::ReadInPart });
+        }
         if pass.kind == KeyPassKind::Lateral {
             self.entry(Origin { item: pass.subquery, ..pass.clause })?.edit(|entry| entry.lateral = true);
         }

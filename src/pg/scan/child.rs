@@ -153,10 +153,17 @@ pub unsafe fn reset_row_memory(context: *mut ExprContext) {
 #[inline]
 pub unsafe fn project(node: Node<CustomScanState>, row: *mut TupleTableSlot) -> *mut TupleTableSlot {
     let projection = node.ss.ps.ps_ProjInfo;
-    if projection.is_null() {
-        return row;
-    }
-    // SAFETY: the executor built the projection over the node's virtual result slot.
+    // SAFETY: the caller's promise.
+    if projection.is_null() { row } else { unsafe { apply_projection(projection) } }
+}
+
+/// `ExecProject`.
+///
+/// # Safety
+/// A raw call: see the module's comment. The projection's expression context holds the rows that it reads.
+#[inline]
+pub unsafe fn apply_projection(projection: *mut pg_sys::ProjectionInfo) -> *mut TupleTableSlot {
+    // SAFETY: the executor built the projection over a virtual result slot.
     unsafe {
         let result = (*projection).pi_state.resultslot;
         clear_slot(result);

@@ -17,8 +17,11 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
     explain.expressions(c"Order Key", order);
     explain.text(c"Bound", &node.output.bound.describe(explain));
     match &spec.method {
-        Method::Hash(_) => {
+        Method::Hash(hash) => {
             explain.text(c"Strategy", "hash");
+            if hash.streams {
+                explain.text(c"Input", "ordered by the partition key");
+            }
             let refetches = matches!(&node.strategy, Strategy::Hash(scan) if scan.refetches());
             if refetches || !explain.is_text() {
                 explain.text(c"Storage", if refetches { "keys" } else { "rows" });

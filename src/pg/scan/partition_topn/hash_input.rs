@@ -28,7 +28,8 @@ pub struct HashInput {
     scratch: Scratch,
     /// Of stored rows: the output's columns, or if `addresses`, a row's address and then its keys.
     pub layout: Layout,
-    addresses: bool,
+    /// The slot that has the address of the child's current row.
+    addresses: Option<*mut TupleTableSlot>,
     partition: Vec<HashedKey>,
     order: Vec<SortedKey>,
     key_columns: Vec<Column>,
@@ -56,10 +57,16 @@ pub struct HashInput {
 
 impl HashInput {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
-    pub fn new(spec: &Spec, child: Child, sources: &[(usize, Oid)], addresses: bool, scratch: Scratch) -> Self {
+    pub fn new(
+        spec: &Spec,
+        child: Child,
+        sources: &[(usize, Oid)],
+        addresses: Option<*mut TupleTableSlot>,
+        scratch: Scratch,
+    ) -> Self {
         let (sources, weight_source) = spec.split_weight(sources);
         let keys = || spec.partition.iter().chain(&spec.order);
-        let (layout, key_columns) = if addresses {
+        let (layout, key_columns) = if addresses.is_some() {
             let layout = Layout::new(&keys().map(|key| sources[key.column]).collect::<Vec<_>>(), 1);
             let columns = layout.columns.clone();
             (layout, columns)
@@ -170,12 +177,12 @@ impl HashInput {
 /// # Safety
 /// The slot holds the row that `layout` last measured.
 #[inline]
-unsafe fn store(layout: &Layout, with_address: bool, slot: *mut TupleTableSlot, row: &mut [u64]) {
+unsafe fn store(layout: &Layout, addresses: Option<*mut TupleTableSlot>, slot: *mut TupleTableSlot, row: &mut [u64]) {
     // SAFETY: the caller's promise. Addresses are kept only for a scan of a table.
     unsafe {
         layout.write(Fields::of(slot), row);
-        if with_address {
-            row[0] = refetch::address(slot);
+        if let Some(scanned) = addresses {
+            row[0] = refetch::address(scanned);
         }
     }
 }

@@ -1,16 +1,16 @@
-//! The hash strategy's paths: serial, and two ways of combining what parallel workers keep.
+//! The hash strategy's paths: serial, streaming, and two ways of combining what parallel workers keep.
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, Path, ProjectionPath, Var};
+use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
 
-use super::chain::{base, is_sorted, sorted};
+use super::chain::{base, is_sorted, path_keys, sorted};
 use super::paths::Cut;
 use super::request::{PlannedKey, Request, columns, labelled_columns, prices};
 use super::settings;
 use super::spec::{HashSpec, Method, Phase};
-use crate::algo::topn::Forecast;
 use crate::algo::topn::estimate::{Shape, Storage};
+use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
 use crate::pg::gucs::FORCE;
 use crate::pg::node::{Node, list_of};
 
@@ -28,13 +28,24 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     if !FORCE.get() {
         check_worthwhile(request, input, shape)?;
     }
+    let mut streamed: Vec<_> =
+        request.input.paths().into_iter().filter_map(|path| stream(request, path, shape)).collect();
+    // Reading all of an input that is in order anyway would only put off the first row.
+    if partition_order(request, input).is_some() {
+        return if streamed.is_empty() {
+            Err("the partitions are too small to gain from one by one".into())
+        } else {
+            Ok(streamed)
+        };
+    }
     let serial = Cut { name: "hash".into(), path: hashed(request, input, Phase::Complete, shape) };
-    let Some(partial) = partial_input(request) else { return Ok(vec![serial]) };
+    let Some(partial) = partial_input(request) else { return Ok([serial].into_iter().chain(streamed).collect()) };
     let mut cuts = parallel_cuts(request, partial, shape);
     // SAFETY: a plain read of a setting.
     let workers_pay = partial.total_cost + unsafe { pg_sys::parallel_setup_cost } <= input.total_cost;
     if !(FORCE.get() && workers_pay) {
         cuts.push(serial);
+        cuts.append(&mut streamed);
     }
     Ok(cuts)
 }
@@ -89,9 +100,11 @@ fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
     let whole = Storage { row_bytes: unsafe { (*input.pathtarget).width }.into(), table_pages: None };
     let scan = input.cast::<ProjectionPath>().map_or(input, |projection| base(projection.subpath));
     let outputs = columns(input.pathtarget);
-    let is_plain = |output: &Node| output.cast::<Var>().is_some_and(|column| column.varattno > 0);
+    // PostgreSQL puts a NULL in the place of a column that nothing reads.
+    let is_plain =
+        |output: &Node| output.is::<Const>() || output.cast::<Var>().is_some_and(|column| column.varattno > 0);
     let scans_table = scan.pathtype == pg_sys::NodeTag::T_SeqScan && outputs.iter().all(is_plain);
-    if !scans_table || request.weighted() || may_replay(request) {
+    if !scans_table || request.weighted() || may_replay(request) || !is_heap(request, scan) {
         return whole;
     }
     let width = |key: &PlannedKey| {
@@ -104,6 +117,15 @@ fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
     let pages = unsafe { (*scan.parent).pages };
     let keys = Storage { row_bytes: key_bytes + size_of::<u64>() as f64, table_pages: Some(pages.into()) };
     if work(request, shape, keys) < work(request, shape, whole) { keys } else { whole }
+}
+
+/// Another access method need not be able to fetch a row by its address.
+fn is_heap(request: &Request, scan: Node<Path>) -> bool {
+    // SAFETY: a scan's parent is its table, which the planner has locked.
+    unsafe {
+        let entry = request.root.entry((*scan.parent).relid);
+        entry.is_some_and(|entry| (*pgrx::PgRelation::open(entry.relid).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID)
+    }
 }
 
 fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
@@ -119,20 +141,51 @@ fn may_replay(request: &Request) -> bool {
 }
 
 fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {
-    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions };
+    hash_path(request, child, phase, shape, false)
+}
+
+fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, streams: bool) -> Node<Path> {
+    let is_collated = |key: &PlannedKey| ![pg_sys::InvalidOid, pg_sys::C_COLLATION_OID].contains(&key.key.collation);
+    let is_collated = request.order.first().is_some_and(is_collated);
+    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions, is_collated };
     let storage = storage(request, child, shape);
-    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some() };
+    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
     // Under the input's own relation, the planner would test that relation's one-time filters a second time.
     let path = request.path(request.output, child, phase, Method::Hash(spec));
-    let work = work(request, shape, storage);
+    let work = match streams {
+        true => {
+            let one = Shape { rows: shape.rows / shape.partitions, partitions: 1.0, ..shape };
+            shape.partitions * (work(request, one, storage) + ROWS_PER_STREAMED_PARTITION as f64 * prices().tuple)
+        }
+        false => work(request, shape, storage),
+    };
+    let first_share = if streams { 1.0 / shape.partitions } else { 1.0 };
     path.edit(|path| {
         // Only a parallel-aware node gets shared memory, which carries the workers' counters.
         path.parallel_aware = phase == Phase::Partial;
         path.rows = shape.kept().round();
-        path.startup_cost = child.total_cost + work;
-        path.total_cost = path.startup_cost + path.rows * prices().operator;
+        path.startup_cost = child.startup_cost + (child.total_cost - child.startup_cost + work) * first_share;
+        path.total_cost = child.total_cost + work + path.rows * prices().operator;
     });
     path
+}
+
+/// The order of the partition keys, if the path has it.
+fn partition_order(request: &Request, path: Node<Path>) -> Option<*mut pg_sys::List> {
+    let keys: Vec<_> = request.partition.iter().map(|key| key.clause).collect();
+    Some(path_keys(request.root, &keys)).filter(|&order| !order.is_null() && is_sorted(path, order))
+}
+
+/// Cuts an input that is ordered by the partition keys one partition at a time, and keeps that order.
+fn stream(request: &Request, input: Node<Path>, shape: Shape) -> Option<Cut> {
+    let order = partition_order(request, input).filter(|_| input.param_info.is_null())?;
+    let pays = shape.rows - shape.kept() >= ROWS_PER_STREAMED_PARTITION as f64 * shape.partitions
+        && !is_sorted(input, request.chain.input_order(request.root));
+    (pays || FORCE.get()).then(|| {
+        let path = hash_path(request, input, Phase::Complete, shape, true);
+        path.edit(|path| path.pathkeys = order);
+        Cut { name: "hash, one partition at a time".into(), path }
+    })
 }
 
 fn partial_input(request: &Request) -> Option<Node<Path>> {

@@ -33,6 +33,7 @@ pub struct HashScan {
     weighted: bool,
     forecast: Forecast,
     replay: bool,
+    streams: bool,
     state: State,
     pruner: Option<Pruner<Batch>>,
     /// Those of earlier scans.
@@ -42,16 +43,17 @@ pub struct HashScan {
 impl HashScan {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
-        let HashSpec { forecast, replay, refetch } = hash;
+        let HashSpec { forecast, replay, refetch, streams } = hash;
         let refetch = refetch.then(|| Refetch::new(child, settings::memory_limit())).flatten();
         Self {
             child,
-            input: HashInput::new(spec, child, sources, refetch.is_some(), scratch),
+            input: HashInput::new(spec, child, sources, refetch.as_ref().map(|refetch| refetch.scanned), scratch),
             refetch,
             function: spec.function,
             weighted: spec.weighted,
             forecast,
             replay,
+            streams,
             state: State::Fresh,
             pruner: None,
             counters: Counters::default(),
@@ -146,6 +148,7 @@ impl HashScan {
             function: self.function,
             bound,
             largest_weight: self.weighted.then_some(i32::MAX as u64),
+            streams: self.streams,
             memory: if self.refetch.is_some() { memory - memory / MEMORY_DIVISOR } else { memory },
             thresholds: settings::thresholds(),
             forecast: self.forecast,

@@ -15,6 +15,7 @@ use crate::optimizer::facts::Facts;
 use crate::pg::compat::topn as compat;
 use crate::pg::expr_facts::facts_of;
 use crate::pg::guard::{check_recursion, protect};
+use crate::pg::gucs::FORCE;
 use crate::pg::node::{Node, list_of, members};
 use crate::pg::trace::{PathNote, note_topn};
 
@@ -122,11 +123,11 @@ fn cheapest_skip(request: &Request, leaf: &Leaf, keys: &EssentialKeys, phase: Ph
         .into_iter()
         .flat_map(|index| index_match::find(request.root, leaf.rel, index, keys, &outputs));
     let order = request.chain.input_order(request.root);
-    let paths = matches.map(|found| skip(request, leaf, &found, phase));
+    let paths = matches.filter_map(|found| skip(request, leaf, &found, phase));
     paths.min_by(|a, b| a.total_cost.total_cmp(&b.total_cost).then(is_sorted(*b, order).cmp(&is_sorted(*a, order))))
 }
 
-fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Node<Path> {
+fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Option<Node<Path>> {
     let outputs = columns(leaf.target);
     let child = base(found.scan.as_ptr::<Path>());
     child.edit(|child| child.pathtarget = leaf.target);
@@ -159,6 +160,12 @@ fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Nod
     };
     let shape = shape(request, leaf, found, child.rows);
     let cost = shape.skip_cost(found.columns.len(), scan, prices());
+    // Statistics cannot tell whether the rows that a filter rejects come first in each partition, or fill whole ones.
+    let worst = scan.cost_of_rejected_entries(child.rows, prices());
+    let stock_cost = request.stock_cost() * share_of_input(request, leaf);
+    if worst > stock_cost && child.total_cost > stock_cost && !FORCE.get() {
+        return None;
+    }
 
     let list = found.list.map(|(list, _)| list);
     let spec = IndexSpec { index: index.indexoid, columns: found.columns.clone(), list, scouts };
@@ -166,7 +173,13 @@ fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Nod
     path.edit(|path| {
         (path.pathkeys, path.rows, path.total_cost) = (child.pathkeys, shape.kept().round(), child.startup_cost + cost)
     });
-    path
+    Some(path)
+}
+
+/// How much of the work of reading the input falls on one of its tables.
+fn share_of_input(request: &Request, leaf: &Leaf) -> f64 {
+    let cost = |rel: Node<RelOptInfo>| rel.cheapest_path().map_or(0.0, |path| path.total_cost);
+    if leaf.rel == request.input { 1.0 } else { (cost(leaf.rel) / cost(request.input).max(1.0)).min(1.0) }
 }
 
 /// The planner's count of groups does not know that a key list selects whole partitions.

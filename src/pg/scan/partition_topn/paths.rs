@@ -57,7 +57,7 @@ fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
 
 fn offer(request: &Request, cuts: Vec<Cut>) {
     let Request { root, output, decision, chain, .. } = request;
-    let stock_cost = output.paths().iter().map(|path| path.total_cost).fold(f64::INFINITY, f64::min);
+    let stock_cost = request.stock_cost();
     let input_rows = base(request.input.cheapest_total_path).rows;
     let (shape, known) = request.shape(input_rows);
     output.edit(|output| output.tuples = input_rows);
@@ -68,8 +68,8 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
         let path = if decision.hazards.needs_exact_cut { exactly(request, path) } else { path };
         let top = chain.rebuild(*root, *output, path, request.weighted());
         if top.is::<WindowAggPath>() {
-            // Without statistics, too few rows would be the more dangerous guess.
-            top.edit(|top| top.rows = if known { shape.kept().round() } else { input_rows });
+            // Too few rows would be the more dangerous guess.
+            top.edit(|top| top.rows = if known { shape.kept_with_unforeseen_ties().round() } else { input_rows });
         }
         note_topn(decision.block, decision.clause, || {
             Some(PathNote::Costed { path: name, cost: top.total_cost, stock_cost })

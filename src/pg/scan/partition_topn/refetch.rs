@@ -3,10 +3,10 @@
 //! Addresses are collected and sorted first, so the table is read in its own order, as by a bitmap scan.
 
 use pgrx::itemptr::{item_pointer_to_u64, u64_to_item_pointer};
-use pgrx::pg_sys::{self, ItemPointerData, NodeTag, Relation, ScanState, Snapshot, TupleTableSlot};
+use pgrx::pg_sys::{self, ItemPointerData, NodeTag, ProjectionInfo, Relation, ScanState, Snapshot, TupleTableSlot};
 
 use crate::algo::{LONGEST_SORT, allocation};
-use crate::pg::scan::child::Child;
+use crate::pg::scan::child::{Child, apply_projection};
 
 /// The addresses take this part of the node's memory.
 pub const MEMORY_DIVISOR: usize = 8;
@@ -15,6 +15,10 @@ pub struct Refetch {
     table: Relation,
     snapshot: Snapshot,
     slot: *mut TupleTableSlot,
+    /// The scan's own, if it has one. It must, if the table has a dropped column or one that was added with a default.
+    projection: *mut ProjectionInfo,
+    /// Holds the table's row that the scan's current one comes from.
+    pub scanned: *mut TupleTableSlot,
     addresses: Vec<u64>,
     capacity: usize,
     /// Whether `addresses` is sorted, last first, and being emptied.
@@ -32,17 +36,19 @@ pub unsafe fn address(slot: *mut TupleTableSlot) -> u64 {
 }
 
 impl Refetch {
-    /// `None` unless the child returns whole rows of an ordinary table. Call it while the node starts.
+    /// `None` unless the child is a sequential scan of an ordinary table. Call it while the node starts.
     pub fn new(child: Child, memory: usize) -> Option<Self> {
         // SAFETY: the tag tells the type. The executor drops the slots in its table when the query ends.
         unsafe {
             let state = child.state().as_ref().filter(|state| state.type_ == NodeTag::T_SeqScanState)?;
             let (table, query) = ((*child.state().cast::<ScanState>()).ss_currentRelation, state.state);
             let is_plain = (*(*table).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID && (*query).es_epq_active.is_null();
-            (is_plain && state.ps_ProjInfo.is_null()).then(|| Self {
+            is_plain.then(|| Self {
                 table,
                 snapshot: (*query).es_snapshot,
                 slot: pg_sys::table_slot_create(table, &raw mut (*query).es_tupleTable),
+                projection: state.ps_ProjInfo,
+                scanned: (*child.state().cast::<ScanState>()).ss_ScanTupleSlot,
                 addresses: Vec::new(),
                 capacity: (memory / MEMORY_DIVISOR / size_of::<u64>()).min(LONGEST_SORT),
                 fetching: false,
@@ -89,6 +95,14 @@ impl Refetch {
         if !found {
             pgrx::error!("PartitionTopN could not fetch a row again");
         }
-        Some(self.slot)
+        if self.projection.is_null() {
+            return Some(self.slot);
+        }
+        // SAFETY: the projection reads a slot of this kind, and only copies columns and constants. The scan points it
+        // at its own row again before each use.
+        unsafe {
+            (*(*self.projection).pi_exprContext).ecxt_scantuple = self.slot;
+            Some(apply_projection(self.projection))
+        }
     }
 }

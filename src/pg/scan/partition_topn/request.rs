@@ -109,6 +109,11 @@ impl Request {
         })
     }
 
+    /// The cost of PostgreSQL's own cheapest path, as long as none of ours has been offered.
+    pub fn stock_cost(&self) -> f64 {
+        self.output.paths().iter().map(|path| path.total_cost).fold(f64::INFINITY, f64::min)
+    }
+
     pub fn weighted(&self) -> bool {
         !self.decision.counting_windows.is_empty()
     }

@@ -44,6 +44,8 @@ pub struct HashSpec {
     pub replay: bool,
     /// Whether to keep only keys and addresses, if the child allows it. Never with `replay` or with weights.
     pub refetch: bool,
+    /// Whether the input is ordered by the partition keys, and the output must be. Never with `refetch`.
+    pub streams: bool,
 }
 
 /// A partition key that is a column of the index.

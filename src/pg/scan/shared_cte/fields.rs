@@ -12,7 +12,6 @@ accessors!(RelOptInfo {
 accessors!(RestrictInfo { expression: node(clause) -> Node });
 accessors!(ParamPathInfo { conditions: list(ppi_clauses) -> RestrictInfo });
 accessors!(JoinPathExtraData { conditions: list(restrictlist) -> RestrictInfo });
-accessors!(Plan { input: node(lefttree) -> Plan, outputs: list(targetlist) -> TargetEntry });
 accessors!(CustomScan { expressions: list(custom_exprs) -> Node });
 
 impl Node<PlannerInfo> {

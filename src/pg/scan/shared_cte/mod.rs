@@ -17,10 +17,24 @@ mod reader;
 mod rows;
 mod statistics;
 
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{CustomScan, Plan};
+
+use super::ScanNode;
+use crate::pg::node::Node;
+pub use conditions::parameters_in;
+pub use fields::as_path;
 pub use joins::{Join, add_join_paths};
 pub use memoize::memoize_aggregate;
 pub use paths::add_paths;
 pub use statistics::supply_statistics;
+
+pub fn is_shared_cte_scan(plan: Node<Plan>) -> bool {
+    // SAFETY: a custom scan has methods, and those have a name.
+    let name = |scan: Node<CustomScan>| unsafe { CStr::from_ptr((*scan.methods).CustomName) };
+    plan.cast().map(name) == Some(exec::SharedCteScan::NAME)
+}
 
 pub fn register() {
     super::Methods::<exec::SharedCteScan>::register();

@@ -1,0 +1,220 @@
+//! Adds up what an outline costs. Each step is asked for a share of its rows, and asks its inputs for shares of theirs.
+//!
+//! A step's own cost is what the planner's figure holds beyond its inputs'. So where nothing stops early and no estimate
+//! is corrected, the sum is the planner's total.
+
+use std::collections::HashMap;
+
+use super::outline::{Access, Estimate, Kind, Outline, Role, Step, Subplan};
+
+/// The rows that a LIMIT of unknown size is taken to ask for, at most.
+const PAGE_ROWS: f64 = 100.0;
+/// A cautious evaluation runs a loop this many times as often as is likely, and a few times more.
+const LOOP_FACTOR: f64 = 2.0;
+const UNFORESEEN_LOOPS: f64 = 3.0;
+/// A loop with at most so many rows on one side is linear. One that can exceed its estimate by at most so many times
+/// is no guess.
+const FEW: f64 = 10.0;
+/// The cost of testing one pair of rows, as PostgreSQL's defaults have it.
+const PAIR_COST: f64 = 0.0125;
+/// Allows for rounding in the planner's sums.
+const NEARLY: f64 = 0.999;
+
+#[derive(Default)]
+pub struct Evaluation {
+    is_cautious: bool,
+    /// For each CTE, the share of its rows that the hungriest reader so far asks for.
+    cte_shares: HashMap<usize, f64>,
+    pub gambles: Vec<f64>,
+    pub rescans_cte: bool,
+}
+
+/// What is asked of a step.
+#[derive(Clone, Copy)]
+struct Demand {
+    share: f64,
+    is_repeated: bool,
+}
+
+impl Demand {
+    fn of_share(self, share: f64) -> Self {
+        Self { share: share.min(1.0), ..self }
+    }
+}
+
+impl Evaluation {
+    pub fn expected() -> Self {
+        Self::default()
+    }
+
+    pub fn cautious() -> Self {
+        Self { is_cautious: true, ..Self::default() }
+    }
+
+    pub fn statement(&mut self, outline: &Outline, share: f64) -> f64 {
+        for subplan in &outline.other_subplans {
+            self.cost(subplan, Demand { share: 1.0, is_repeated: true });
+        }
+        self.cost(&outline.top, Demand { share, is_repeated: false })
+    }
+
+    fn cost(&mut self, step: &Step, demand: Demand) -> f64 {
+        let estimate = without_init_plans(step);
+        let mut cost = match (step.kind, step.inputs.as_slice()) {
+            (Kind::NestedLoop { is_parameterized, .. }, [outer, inner]) => {
+                self.nested_loop(estimate, [outer, inner], is_parameterized, demand) + demand.share * step.surcharge
+            }
+            (Kind::Limit { count, offset }, [input]) => {
+                let count = count.unwrap_or(estimate.rows.min(PAGE_ROWS)).min(input.rows.likely);
+                self.cost(input, demand.of_share((offset + demand.share * count) / input.rows.likely))
+            }
+            (Kind::Append { in_turn, prunes }, _) if in_turn || prunes => self.append(step, estimate, demand),
+            (Kind::Ranking { keeps, stops: true, .. }, [input]) => {
+                self.over_inputs(step, estimate, demand.of_share(demand.share * (keeps / input.rows.likely).min(1.0)))
+            }
+            _ => self.over_inputs(step, estimate, demand),
+        };
+        if self.is_cautious {
+            cost += demand.share * step.skew;
+        }
+        if let Kind::CteScan { cte, access, .. } = step.kind {
+            let share = self.cte_shares.entry(cte).or_default();
+            *share = share.max(if demand.is_repeated { 1.0 } else { demand.share });
+            self.rescans_cte |= demand.is_repeated && access != Access::Keyed;
+        }
+        for subplan in step.subplans.iter().rev() {
+            cost = (cost + self.subplan(step, subplan, demand)).max(0.0);
+        }
+        cost
+    }
+
+    /// Any step that reads its inputs once, side by side.
+    fn over_inputs(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
+        let sum = |figure: fn(&Step) -> f64| step.inputs.iter().map(figure).sum::<f64>();
+        let (startups, totals) = (sum(|input| input.estimate.startup), sum(|input| input.estimate.total));
+        let reads_all_first = step.inputs.len() == 1 && estimate.startup >= totals * NEARLY;
+        // A merge join or a skipping scan is expected to end before its inputs do.
+        let reach = if estimate.total < totals * NEARLY && totals > startups {
+            ((estimate.total - startups) / (totals - startups)).max(0.0)
+        } else {
+            1.0
+        };
+        let share = if reads_all_first { 1.0 } else { demand.share };
+        let mut cost = 0.0;
+        for (index, input) in step.inputs.iter().enumerate() {
+            let is_repeated = demand.is_repeated || step.kind == Kind::RecursiveUnion && index == 1;
+            cost += self.cost(input, Demand { share: share * reach, is_repeated });
+        }
+        let total = (estimate.total - totals).max(0.0);
+        let startup = (estimate.startup - if reads_all_first { totals } else { startups }).clamp(0.0, total);
+        let own = Estimate { startup, total, ..estimate }.of_share(demand.share) + share * step.surcharge;
+        // Rows that the planner expects and that never come cost nothing.
+        let present = sum(|input| input.rows.likely.min(input.estimate.rows)) / sum(|input| input.estimate.rows);
+        cost + own.max(0.0) * if present < 1.0 { present } else { 1.0 }
+    }
+
+    fn append(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
+        let Kind::Append { in_turn, prunes } = step.kind else { return estimate.total };
+        // The planner evaluates stable functions for its estimates, so it expects no row from what they will prune.
+        let mut inputs: Vec<_> = step.inputs.iter().filter(|input| !prunes || input.estimate.rows > 1.0).collect();
+        if inputs.is_empty() {
+            inputs.extend(step.inputs.iter().max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total)));
+        }
+        let totals: f64 = step.inputs.iter().map(|input| input.estimate.total).sum();
+        let mut wanted = demand.share * inputs.iter().map(|input| input.rows.likely).sum::<f64>();
+        let mut cost = 0.0;
+        for input in inputs {
+            let share = if in_turn && demand.share < 1.0 { wanted / input.rows.likely } else { demand.share };
+            wanted -= input.rows.likely;
+            if share > 0.0 {
+                cost += self.cost(input, demand.of_share(share));
+            }
+        }
+        // Workers divide the inputs of a parallel Append among them.
+        if estimate.total < totals * NEARLY {
+            return cost * estimate.total / totals;
+        }
+        cost + (estimate.total - totals).max(0.0) * demand.share * step.misestimate().min(1.0)
+    }
+
+    fn nested_loop(&mut self, estimate: Estimate, sides: [&Step; 2], is_parameterized: bool, demand: Demand) -> f64 {
+        let [outer, inner] = sides;
+        let is_stored = inner.kind == Kind::Store && !is_parameterized;
+        let inner_rows = if is_parameterized { rows_scanned(inner) } else { rows_scanned(inner).max(inner.rows.most) };
+        self.note_loop(outer.estimate.rows * inner.estimate.rows, outer.rows.most, inner_rows);
+        self.rescans_cte |= !is_parameterized && matches!(outer.kind, Kind::CteScan { .. });
+
+        let loops = demand.share * self.loop_factor(outer);
+        let all_loops = (estimate.total - outer.estimate.total).max(0.0);
+        let inner_cost = if is_stored {
+            self.cost(inner, demand.of_share(demand.share * outer.rows.likely))
+                + loops * (all_loops - inner.estimate.total).max(0.0)
+        } else {
+            let once = self.cost(inner, Demand { share: 1.0, is_repeated: true });
+            let correction = if inner.estimate.total > 0.0 { once / inner.estimate.total } else { 1.0 };
+            correction * (loops * all_loops).max(inner.estimate.startup.min(all_loops))
+        };
+        self.cost(outer, demand) + inner_cost
+    }
+
+    /// How many times the planner's count a loop over these rows runs.
+    fn loop_factor(&self, outer: &Step) -> f64 {
+        match self.is_cautious {
+            true => {
+                (LOOP_FACTOR * outer.rows.likely + UNFORESEEN_LOOPS).min(outer.rows.most) / outer.estimate.rows.max(1.0)
+            }
+            false => outer.misestimate().min(1.0),
+        }
+    }
+
+    /// `outer` and `inner` are the most rows that a loop can pair.
+    fn note_loop(&mut self, estimated_pairs: f64, outer: f64, inner: f64) {
+        if outer.min(inner) > FEW && outer * inner > FEW * estimated_pairs {
+            self.gambles.push(outer * inner * PAIR_COST);
+        }
+    }
+
+    /// What a subplan adds to the cost of its caller without its InitPlans.
+    fn subplan(&mut self, caller: &Step, subplan: &Subplan, demand: Demand) -> f64 {
+        let plan = &subplan.plan;
+        let needed = demand.of_share(if subplan.stops_at_first { 1.0 / plan.rows.likely } else { 1.0 });
+        match subplan.role {
+            Role::Cte(cte) => self.cte_shares.remove(&cte).map_or(0.0, |share| self.cost(plan, demand.of_share(share))),
+            Role::Init => self.cost(plan, needed),
+            Role::Hashed => self.cost(plan, needed) - charge(subplan),
+            Role::PerRow => {
+                let tested = caller.inputs.first().map_or(caller.rows.most, |input| input.rows.most);
+                self.note_loop(1.0, tested, rows_scanned(plan));
+                let once = self.cost(plan, Demand { is_repeated: true, ..needed });
+                let calls = demand.share * caller.estimate.rows;
+                let unforeseen = calls * (self.loop_factor(caller) - 1.0).max(0.0);
+                calls * caller.misestimate().min(1.0) * (once - charge(subplan)) + unforeseen * once
+            }
+        }
+    }
+}
+
+/// What the planner charges for one run of a subplan.
+fn charge(subplan: &Subplan) -> f64 {
+    let estimate = subplan.plan.estimate;
+    estimate.of_share(if subplan.stops_at_first { 1.0 / estimate.rows.max(1.0) } else { 1.0 })
+}
+
+fn without_init_plans(step: &Step) -> Estimate {
+    let init_plans = step.subplans.iter().filter(|subplan| matches!(subplan.role, Role::Cte(_) | Role::Init));
+    let charged: f64 = init_plans.map(charge).sum();
+    let Estimate { startup, total, rows } = step.estimate;
+    // When PostgreSQL 15 removes a Subquery Scan, it moves the InitPlans down without their cost.
+    let charged = if startup >= charged * NEARLY { charged.min(startup) } else { 0.0 };
+    Estimate { startup: startup - charged, total: total - charged, rows }
+}
+
+/// The most rows that one rescan reads without the help of an index.
+fn rows_scanned(step: &Step) -> f64 {
+    match step.kind {
+        Kind::Scan { access: Access::Keyed, .. } | Kind::CteScan { access: Access::Keyed, .. } | Kind::Store => 0.0,
+        Kind::Scan { source, .. } => source,
+        Kind::CteScan { source, .. } => source.most,
+        _ => step.inputs.iter().map(rows_scanned).sum(),
+    }
+}

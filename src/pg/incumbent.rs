@@ -1,0 +1,57 @@
+//! PostgreSQL's own plan for a statement, which runs unless ours beats it.
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys::PlannedStmt;
+
+use super::gucs;
+use super::node::Node;
+use super::precheck::may_rewrite;
+use super::pricing::price;
+use super::setback::Setback;
+use super::survey::Survey;
+use crate::optimizer::Settings;
+use crate::optimizer::pricing::{Loss, Price};
+
+/// The most that planning a statement a second time may take, as a share of its plan's cost.
+const SECOND_PLANNING_SHARE: f64 = 0.2;
+
+pub struct Incumbent {
+    pub statement: Node<PlannedStmt>,
+    pub price: Price,
+    /// What planning it took, in the units of a plan's cost.
+    effort: f64,
+}
+
+/// Whether the user has asked for our rewrites whatever they cost, so that there is no incumbent.
+pub fn is_overruled(survey: &Survey, settings: &Settings) -> bool {
+    let has_ctes = || survey.blocks.iter().any(|block| block.cte.is_some());
+    settings.force || settings.cte_reuse && settings.inline_threshold != 1 && has_ctes()
+}
+
+impl Incumbent {
+    pub fn new(statement: Node<PlannedStmt>, options: c_int, effort: f64) -> Result<Self, Setback> {
+        Ok(Self { statement, price: price(statement, options)?, effort })
+    }
+
+    /// Whether another plan could save more than it takes to make one.
+    pub fn is_worth_challenging(&self, survey: &Survey, settings: &Settings) -> Result<(), Loss> {
+        let least = gucs::MIN_PLAN_COST.get();
+        if least == 0.0 {
+            Ok(())
+        } else if self.price.expected < least {
+            Err(Loss::Cheap)
+        } else if self.price.expected * SECOND_PLANNING_SHARE < self.effort {
+            Err(Loss::DearToPlan)
+        } else if !self.price.rescans_cte && !may_rewrite(survey, settings) {
+            Err(Loss::NothingToGain)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Our estimates may be higher than stock's. That must not buy a compilation which stock would not make.
+    pub fn limit_jit(&self, ours: Node<PlannedStmt>) {
+        ours.edit(|ours| ours.jitFlags &= self.statement.jitFlags);
+    }
+}

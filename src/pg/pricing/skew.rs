@@ -1,0 +1,41 @@
+//! Prices hot keys under an index loop.
+//!
+//! The planner charges each probe for an average key. But where one key is common on both sides, many probes each read
+//! all of its entries, and a hash join would have read them once.
+
+use std::collections::HashMap;
+
+use pgrx::pg_sys::{self, NestLoopParam, OpExpr, Param, Plan, PlannedStmt};
+
+use super::columns::TableColumn;
+use crate::pg::node::{Node, members};
+use crate::pg::types::unlabelled;
+
+/// Reading an index entry and its row takes about as long as this many rows of a sequential scan.
+const ROWS_PER_ENTRY: f64 = 5.0;
+
+/// The table column that each parameter of a nested loop comes from, by the parameter's number.
+pub type ParameterSources = HashMap<i32, TableColumn>;
+
+pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSources {
+    let source = |parameter: Node<NestLoopParam>| {
+        // SAFETY: the field is the outer side's column.
+        let value = unsafe { Node::from_ptr(parameter.paramval.cast()) }?;
+        Some((parameter.paramno, TableColumn::behind(statement, plan, value)?))
+    };
+    // SAFETY: the field lists the loop's parameters.
+    let parameters = plan.cast::<pg_sys::NestLoop>().into_iter().flat_map(|join| unsafe { members(join.nestParams) });
+    parameters.filter_map(source).collect()
+}
+
+/// What an average probe adds if the common values of its key are those of the parameter too.
+pub fn cost(statement: Node<PlannedStmt>, scan: Node<Plan>, sources: &ParameterSources) -> Option<f64> {
+    let [condition] = scan.index_conditions()[..] else { return None };
+    let [key, value] = condition.cast::<OpExpr>()?.arguments()[..] else { return None };
+    let source = sources.get(&unlabelled(value).cast::<Param>()?.paramid)?;
+    let key = TableColumn::behind(statement, scan, key)?;
+    let meetings: f64 = key.common_frequencies().into_iter().zip(source.common_frequencies()).map(|(a, b)| a * b).sum();
+    let entries = key.table_rows() * (meetings - 1.0 / key.distinct_values()?).max(0.0);
+    // SAFETY: a plain read of a setting.
+    Some(entries * ROWS_PER_ENTRY * unsafe { pg_sys::cpu_tuple_cost })
+}
