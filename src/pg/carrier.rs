@@ -78,12 +78,12 @@ pub fn find_topn(query: Node<Query>, distinct_on: bool) -> Option<CarriedTopN> {
     })
 }
 
-/// How the result for one key is read.
+/// How the cache gets the rows of one key.
 #[derive(Clone, Copy, PartialEq)]
 pub enum KeyCache {
-    ReadWhole = -2,
-    /// As by EXISTS, or by a join that knows the rows to be unique.
-    ReadInPart = -3,
+    AsRead = -2,
+    /// To their end, for a reader that may stop early: EXISTS, or a join that knows the rows to be unique.
+    Drained = -3,
 }
 
 pub fn attach_key_cache(query: Node<Query>, cache: KeyCache) {
@@ -91,7 +91,7 @@ pub fn attach_key_cache(query: Node<Query>, cache: KeyCache) {
 }
 
 pub fn find_key_cache(query: Node<Query>) -> Option<KeyCache> {
-    [KeyCache::ReadWhole, KeyCache::ReadInPart].into_iter().find(|&cache| query.stmt_location == cache as i32)
+    [KeyCache::AsRead, KeyCache::Drained].into_iter().find(|&cache| query.stmt_location == cache as i32)
 }
 
 pub fn attach_shared_read(reader: Node<RangeTblEntry>, decision: &SharedReadDecision) {

@@ -21,6 +21,16 @@ pub fn is_declared(options: c_int) -> bool {
     options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0
 }
 
+/// The share of the rows that the planner expects to be fetched, if they go to a cursor. A PL/pgSQL `FOR` loop has one
+/// that is planned to be read to its end, and may exit at any row.
+pub fn expected_share(options: c_int) -> Option<f64> {
+    if is_declared(options) {
+        // SAFETY: a plain read of a setting.
+        return Some(unsafe { pg_sys::cursor_tuple_fraction }.max(1e-10));
+    }
+    (options as u32 & pg_sys::CURSOR_OPT_NO_SCROLL != 0).then_some(1.0)
+}
+
 pub fn fit(options: c_int, ours: Node<PlannedStmt>, stock: Node<PlannedStmt>) -> Fit {
     // A cursor that says neither SCROLL nor NO SCROLL may go backward if its plan can.
     let leaves_scroll_open = options as u32 & (pg_sys::CURSOR_OPT_SCROLL | pg_sys::CURSOR_OPT_NO_SCROLL) == 0;

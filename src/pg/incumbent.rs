@@ -11,15 +11,17 @@ use super::pricing::price;
 use super::setback::Setback;
 use super::survey::Survey;
 use crate::optimizer::Settings;
-use crate::optimizer::pricing::{Loss, Price};
+use crate::optimizer::pricing::{Loss, Price, UNNOTICED_COST};
 
 /// The most that planning a statement a second time may take, as a share of its plan's cost.
 const SECOND_PLANNING_SHARE: f64 = 0.2;
+/// Lifting, lowering and pricing a small statement, in the units of a plan's cost.
+pub const OWN_EFFORT: f64 = 30.0;
 
 pub struct Incumbent {
     pub statement: Node<PlannedStmt>,
     pub price: Price,
-    /// What planning it took, in the units of a plan's cost.
+    /// What planning it again takes, in the units of a plan's cost.
     effort: f64,
 }
 
@@ -31,17 +33,18 @@ pub fn is_overruled(survey: &Survey, settings: &Settings) -> bool {
 
 impl Incumbent {
     pub fn new(statement: Node<PlannedStmt>, options: c_int, effort: f64) -> Result<Self, Setback> {
-        Ok(Self { statement, price: price(statement, options)?, effort })
+        Ok(Self { statement, price: price(statement, options)?, effort: effort + OWN_EFFORT })
     }
 
     /// Whether another plan could save more than it takes to make one.
     pub fn is_worth_challenging(&self, survey: &Survey, settings: &Settings) -> Result<(), Loss> {
         let least = gucs::MIN_PLAN_COST.get();
+        let affordable = |cost: f64| cost * SECOND_PLANNING_SHARE;
         if least == 0.0 {
             Ok(())
-        } else if self.price.expected < least {
+        } else if self.price.cached < least {
             Err(Loss::Cheap)
-        } else if self.price.expected * SECOND_PLANNING_SHARE < self.effort {
+        } else if self.effort > affordable(self.price.cached).min(affordable(self.price.sparse) + UNNOTICED_COST) {
             Err(Loss::DearToPlan)
         } else if !self.price.rescans_cte && !may_rewrite(survey, settings) {
             Err(Loss::NothingToGain)

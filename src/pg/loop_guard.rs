@@ -67,14 +67,22 @@ pub fn replace_plain_loops(join: Join) {
 fn replacement(join: Join, plain: Node<NestPath>, is_partial: bool) -> Option<Node<Path>> {
     let (outer, inner) = plain.sides()?;
     let is_this_join = outer.parent == join.outer.as_ptr() && inner.parent == join.inner.as_ptr();
-    (is_this_join && outer.param_info.is_null() && inner.param_info.is_null()).then_some(())?;
+    // The planner may have made the loop for another kind of join of the same two sides.
+    let is_this_kind = [JoinType::JOIN_INNER, join.kind].contains(&plain.jpath.jointype)
+        && plain.jpath.inner_unique == join.extra.inner_unique;
+    (is_this_join && is_this_kind && outer.param_info.is_null() && inner.param_info.is_null()).then_some(())?;
     // SAFETY: a Materialize has a path below it.
     let inner = inner.cast::<MaterialPath>().map_or(Some(inner), |stored| unsafe { as_path(stored.subpath) })?;
     let keys = hash_keys(join, plain);
-    (!keys.is_empty()).then_some(())?;
-
     let kind = plain.jpath.jointype;
-    let extra = JoinPathExtraData { inner_unique: plain.jpath.inner_unique, ..*join.extra };
+    // Such a loop may never reach the later inner rows, and a hash join reads them all.
+    let ends_at_match = plain.jpath.inner_unique || matches!(kind, JoinType::JOIN_SEMI | JoinType::JOIN_ANTI);
+    let can_raise = |test: Node<RestrictInfo>| test.condition().is_none_or(|it| facts_of(it).any(Facts::CAN_RAISE));
+    if keys.is_empty() || ends_at_match && join.inner.restrictions().into_iter().any(can_raise) {
+        return None;
+    }
+
+    let extra = *join.extra;
     let straight = hash_join(join, plain, kind, [outer, inner], &keys, extra);
     // The loop may have displaced the hash join of the other direction.
     let commuted = match kind {

@@ -7,26 +7,26 @@ use std::ptr;
 use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, RelOptInfo};
 
 use super::carrier::{self, KeyCache};
-use super::expr_facts::facts_of;
 use super::node::{Node, list_of, members};
-use super::scan::shared_cte::{as_path, parameters_in};
-use crate::optimizer::facts::Facts;
+use super::scan::shared_cte::{as_path, parameters_in, reruns_its_subquery};
 
 /// For a block that `join_keys_into_window` has given keys. However often a key repeats, its rows are ranked once.
 pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> Option<()> {
     let query = root.query()?;
     let cache = carrier::find_key_cache(query)?;
+    // A new run of a CTE may give other rows, and if its parameters are among the keys, the cache would not notice.
+    let mut above_ctes = root.enclosing_queries().skip_while(|outer| outer.cte_plan_ids.is_null()).skip(1);
+    (!above_ctes.any(reruns_its_subquery)).then_some(())?;
     // SAFETY: each list describes the values that a query passes to the subquery that it is planning.
     let passed = root.enclosing_queries().flat_map(|outer| unsafe { members::<PlannerParamItem>(outer.plan_params) });
     let passed: Vec<_> = passed.map(|value| value.paramId).collect();
     let targets = query.targets().into_iter().map(Node::erase);
-    let mut keys: Vec<_> = targets.clone().chain([query.join_tree()?.erase()]).flat_map(parameters_in).collect();
+    let mut keys: Vec<_> = targets.chain([query.join_tree()?.erase()]).flat_map(parameters_in).collect();
     keys.retain(|key| passed.contains(&key.paramid));
 
     // Memoize keeps an entry only if it was read to its end. A Sort does that for a reader which stops early.
     let orders = [root.sort_pathkeys, root.distinct_pathkeys, root.window_pathkeys];
-    let is_drained = cache == KeyCache::ReadInPart && !targets.map(facts_of).any(|facts| facts.any(Facts::CAN_RAISE));
-    let order = orders.into_iter().find(|order| is_drained && !order.is_null());
+    let order = orders.into_iter().find(|order| cache == KeyCache::Drained && !order.is_null());
     memoize(root, output, keys, false, |cached| match order {
         // SAFETY: the final target has the keys of each of those orders.
         Some(order) => unsafe {

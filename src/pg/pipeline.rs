@@ -6,12 +6,13 @@ use pgrx::pg_sys::Query;
 
 use super::counters::planning_effort;
 use super::guard::check_recursion;
-use super::incumbent::Incumbent;
+use super::incumbent::{Incumbent, OWN_EFFORT};
 use super::lift::{Lifted, lift};
 use super::lower::{Purpose, edited, spell_out_ctes};
 use super::next_planner::Request;
 use super::node::Node;
 use super::pricing::price;
+use super::rescans::check_rescans;
 use super::setback::Setback;
 use super::survey::Survey;
 use super::templates::Templates;
@@ -92,6 +93,7 @@ fn plan_and_price(
 ) -> Result<PricedPlan, Setback> {
     let plan = TrialPlan::new(request, make)?;
     let price = plan.inspect(|statement| {
+        check_rescans(statement)?;
         incumbent.iter().for_each(|incumbent| incumbent.limit_jit(statement));
         price(statement, request.options)
     })?;
@@ -215,9 +217,10 @@ impl Oracle<'_> {
         let effort_before = planning_effort();
         let plan = plan_and_price(self.request, self.incumbent, || finished.query(&self.templates, self.purpose))?;
         if edits.is_empty() {
-            self.effort = planning_effort() - effort_before;
+            self.effort = planning_effort() - effort_before + OWN_EFFORT;
         }
-        let cost = self.incumbent.map_or(plan.1.alone(), |incumbent| plan.1.against(&incumbent.price));
+        let as_written = self.tried.first().map_or(&plan.1, |(_, _, (_, price), _)| price);
+        let cost = self.incumbent.map_or(plan.1.alone(), |incumbent| plan.1.as_trial(&incumbent.price, as_written));
         if self.tried.first().is_none_or(|&(.., first)| cost < first) {
             self.tried.push((edits.to_vec(), finished, plan, cost));
         }
@@ -241,6 +244,6 @@ impl CostOracle for Oracle<'_> {
     }
 
     fn incumbent_cost(&self) -> f64 {
-        self.incumbent.map_or(f64::INFINITY, |incumbent| incumbent.price.expected)
+        self.incumbent.map_or(f64::INFINITY, |incumbent| incumbent.price.cached)
     }
 }

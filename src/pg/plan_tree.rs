@@ -91,3 +91,9 @@ pub fn children(plan: Node<Plan>) -> Vec<Node<Plan>> {
         members(others).chain(Node::from_ptr(single)).chain(Node::from_ptr(plan.righttree)).collect()
     }
 }
+
+/// Every node of the statement, those of its subplans too.
+pub fn all_nodes(statement: Node<PlannedStmt>) -> impl Iterator<Item = Node<Plan>> {
+    let mut pending: Vec<_> = subplans(statement).map(|(_, plan)| plan).chain(statement.top()).collect();
+    std::iter::from_fn(move || pending.pop().inspect(|&plan| pending.extend(children(plan))))
+}

@@ -8,7 +8,6 @@ use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 use super::cursor::{self, Fit};
 use super::guard::{boundary, protect};
 use super::incumbent::{Incumbent, is_overruled};
-use super::locks::PlanningLocks;
 use super::lower::Purpose;
 use super::memory::{in_context, new_context};
 use super::next_planner::{PREVIOUS_HOOK, Request, THROUGH_ALL_HOOKS};
@@ -16,6 +15,7 @@ use super::node::{Node, c_string, rust_string};
 use super::pipeline::{Optimized, optimize};
 use super::precheck::{is_worth_lifting, may_gain};
 use super::pricing::is_cheaper_throughout;
+use super::rescans::check_rescans;
 use super::setback::{Setback, record_fallback};
 use super::survey::Survey;
 use super::trial::TrialPlan;
@@ -65,17 +65,12 @@ unsafe extern "C-unwind" fn plan(
         let (statement, outcome) = match approach {
             Approach::Done(Outcome::Planned(statement)) => return statement.as_ptr(),
             Approach::Done(outcome) => (request.plan_raw(query.as_ptr()), outcome),
-            Approach::StockFirst { copy, locks, caller } => {
+            Approach::StockFirst { copy } => {
                 let effort_before = counters::planning_effort();
                 let stock = request.plan_raw(query.as_ptr());
-                pg_sys::CurrentResourceOwner = caller;
                 let effort = counters::planning_effort() - effort_before;
-                boundary(|| {
-                    let outcome =
-                        Node::from_ptr(stock).map_or(Outcome::LeftAlone, |it| challenge(it, effort, copy, request));
-                    locks.end(!matches!(outcome, Outcome::Planned(_)));
-                    (stock, outcome)
-                })
+                let challenged = |stock| boundary(|| challenge(stock, effort, copy, request));
+                (stock, Node::from_ptr(stock).map_or(Outcome::LeftAlone, challenged))
             }
         };
         match outcome {
@@ -91,11 +86,9 @@ unsafe extern "C-unwind" fn plan(
 /// How a statement is planned. Like an [`Outcome`], it has no destructor.
 enum Approach {
     Done(Outcome),
-    /// The planner scribbles on the query, so the rules get a `copy`. `locks` is the current resource owner.
+    /// The planner scribbles on the query, so the rules get a `copy`.
     StockFirst {
         copy: Node<Query>,
-        locks: PlanningLocks,
-        caller: pg_sys::ResourceOwner,
     },
 }
 
@@ -105,10 +98,7 @@ fn approach(query: Node<Query>, request: Request) -> Approach {
         Some(survey) if is_overruled(&survey, &settings) => {
             Approach::Done(attempt(|| plan_regardless(query, survey, &settings, request)))
         }
-        Some(_) if subtransaction::is_possible() => {
-            let (copy, (locks, caller)) = (query.deep_copy(), PlanningLocks::begin());
-            Approach::StockFirst { copy, locks, caller }
-        }
+        Some(_) if subtransaction::is_possible() => Approach::StockFirst { copy: query.deep_copy() },
         _ => Approach::Done(Outcome::LeftAlone),
     }
 }
@@ -177,6 +167,7 @@ fn plan_regardless(
     }
     // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
     let statement = optimized.request.plan(optimized.query(Purpose::Planning)?);
+    check_rescans(statement)?;
     count_rules(&optimized);
     Ok(Some(statement))
 }

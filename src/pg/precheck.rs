@@ -1,6 +1,6 @@
 //! Turns away the statements that no rule could improve, since lifting one takes about as long as planning it.
 
-use pgrx::pg_sys::{self, Aggref, Const, Query, RTEKind, RangeTblEntry, Var, WindowFunc};
+use pgrx::pg_sys::{self, Aggref, CTEMaterialize, Const, Query, RTEKind, RangeTblEntry, Var, WindowFunc};
 
 use super::carrier;
 use super::node::{Node, members};
@@ -20,7 +20,10 @@ pub fn may_gain(query: Node<Query>) -> bool {
 }
 
 pub fn is_worth_lifting(survey: &Survey, settings: &Settings) -> bool {
-    let has_candidate = settings.cte_reuse && survey.blocks.iter().any(is_fixed_cte) || may_rewrite(survey, settings);
+    let is_stored = |block: &Block| {
+        is_fixed_cte(block) || block.cte.is_some_and(|cte| cte.ctematerialized == CTEMaterialize::CTEMaterializeAlways)
+    };
+    let has_candidate = settings.cte_reuse && survey.blocks.iter().any(is_stored) || may_rewrite(survey, settings);
     // A later hook may plan parts of our query through us again. New edits would not respect the old decisions.
     has_candidate && !survey.blocks.iter().any(|block| carrier::has_topn(block.query))
 }
@@ -32,13 +35,9 @@ pub fn may_rewrite(survey: &Survey, settings: &Settings) -> bool {
         || settings.cte_reuse && (survey.blocks.iter().any(is_rewritable) || may_have_repeats(survey))
 }
 
-/// Whether the block is a CTE that is stored as it is written.
+/// Whether the block is a CTE that no rule changes, and whose columns get no statistics.
 fn is_fixed_cte(block: &Block) -> bool {
-    block.cte.is_some_and(|cte| {
-        cte.cterecursive
-            || cte.ctematerialized == pg_sys::CTEMaterialize::CTEMaterializeAlways
-            || block.query.commandType != pg_sys::CmdType::CMD_SELECT
-    })
+    block.cte.is_some_and(|cte| cte.cterecursive || block.query.commandType != pg_sys::CmdType::CMD_SELECT)
 }
 
 fn ranks(block: &Block) -> bool {
@@ -63,11 +62,12 @@ fn has_duplicate(mut hashes: Vec<u64>) -> bool {
     hashes.windows(2).any(|pair| pair[0] == pair[1])
 }
 
-/// Adds a block's constants and aggregates to its signature, in any order. `None` if it is correlated.
+/// Adds a block's constants, parameters and aggregates to its signature, in any order. `None` if it is correlated.
 fn likeness(block: &Block) -> Option<u64> {
     descendants(expressions_of(block.query)).try_fold(block.signature, |sum, (node, _)| {
         let constant = node.cast::<Const>().map(constant_hash);
-        let part = constant.or(node.cast::<Aggref>().map(|call| call.aggfnoid.to_u32()));
+        let parameter = || node.cast::<pg_sys::Param>().map(|parameter| parameter.paramid as u32);
+        let part = constant.or_else(parameter).or(node.cast::<Aggref>().map(|call| call.aggfnoid.to_u32()));
         let is_outer = node.cast::<Var>().is_some_and(|column| column.varlevelsup > 0);
         (!is_outer).then(|| sum.wrapping_add(part.map_or(0, |part| mix(part.into(), 3))))
     })

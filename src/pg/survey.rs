@@ -76,6 +76,7 @@ impl Survey {
             signature = signature.wrapping_add(match entry.rtekind {
                 RTEKind::RTE_SUBQUERY => mix(self.add(entry.query()?, Some(id), None)?, 1),
                 RTEKind::RTE_RELATION => mix(entry.relid.to_u32().into(), 2),
+                RTEKind::RTE_CTE => mix(entry.self_reference.into(), 4),
                 _ => 0,
             });
         }

@@ -2,17 +2,15 @@
 
 use std::mem::ManuallyDrop;
 
-use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query};
+use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query, ResourceOwner, ResourceReleasePhase};
 
 use super::guard::check_interrupts;
-use super::locks::PlanningLocks;
 use super::memory::{in_context, new_context};
 use super::next_planner::Request;
 use super::node::Node;
 use super::setback::Setback;
 use super::trace::{self, TopNNote};
 use super::{gucs, subtransaction};
-
 /// `lock_not_available` and `deadlock_detected`. A trial may reach partitions that the final plan never needs.
 const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
 
@@ -22,7 +20,9 @@ pub struct TrialPlan {
     statement: Node<PlannedStmt>,
     pub notes: Vec<TopNNote>,
     memory: MemoryContext,
-    locks: PlanningLocks,
+    locks: ResourceOwner,
+    /// A function that the planner called has written rows, which need their locks until the transaction ends.
+    has_written: bool,
 }
 
 impl TrialPlan {
@@ -35,7 +35,7 @@ impl TrialPlan {
         let (planned, notes) =
             trace::with_notes(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
         match planned {
-            Ok((statement, locks)) => Ok(Self { statement, notes, memory, locks }),
+            Ok((statement, locks, has_written)) => Ok(Self { statement, notes, memory, locks, has_written }),
             Err(setback) => {
                 // SAFETY: a setback owns its text, and nothing else outside the context points into it.
                 unsafe { pg_sys::MemoryContextDelete(memory) };
@@ -53,10 +53,23 @@ impl TrialPlan {
     pub fn adopt(mut self, query: Node<Query>) -> Node<PlannedStmt> {
         self.notes = Vec::new();
         let plan = ManuallyDrop::new(self);
-        // SAFETY: the plan will not be dropped.
-        unsafe { plan.locks.end(true) };
+        plan.end_owner(true);
         plan.statement.edit(|statement| statement.queryId = query.queryId);
         plan.statement
+    }
+
+    /// Passes the locks to the owner's parent, or releases them. Call it once.
+    fn end_owner(&self, keeps_locks: bool) {
+        use ResourceReleasePhase::{
+            RESOURCE_RELEASE_AFTER_LOCKS, RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS,
+        };
+        // SAFETY: the owner is live and not current, and it is released in the three phases before it is deleted.
+        unsafe {
+            for phase in [RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS, RESOURCE_RELEASE_AFTER_LOCKS] {
+                pg_sys::ResourceOwnerRelease(self.locks, phase, keeps_locks, false);
+            }
+            pg_sys::ResourceOwnerDelete(self.locks);
+        }
     }
 }
 
@@ -64,17 +77,18 @@ impl Drop for TrialPlan {
     fn drop(&mut self) {
         // After an error, the abort frees both along with their parents.
         if !std::thread::panicking() {
-            // SAFETY: the locks are the plan's alone, and nothing outside the context points into it.
-            unsafe {
-                self.locks.end(false);
-                pg_sys::MemoryContextDelete(self.memory);
-            }
+            self.end_owner(self.has_written);
+            // SAFETY: nothing outside the context points into it.
+            unsafe { pg_sys::MemoryContextDelete(self.memory) };
         }
     }
 }
 
-/// The plan, and the resource owner that holds its locks.
-fn plan_without_waiting(request: Request, query: Node<Query>) -> Result<(Node<PlannedStmt>, PlanningLocks), Setback> {
+/// The plan, the resource owner that holds its locks, and whether planning wrote anything.
+fn plan_without_waiting(
+    request: Request,
+    query: Node<Query>,
+) -> Result<(Node<PlannedStmt>, ResourceOwner, bool), Setback> {
     // pg_stat_statements counts no planning of a query without an id.
     query.edit(|query| query.queryId = 0);
     // SAFETY: the closure makes no raw call. The new owner starts as a child of the subtransaction's, whose abort
@@ -83,14 +97,15 @@ fn plan_without_waiting(request: Request, query: Node<Query>) -> Result<(Node<Pl
     unsafe {
         let caller = pg_sys::CurrentResourceOwner;
         Ok(subtransaction::run(LOCK_ERRORS, || {
-            let (locks, _) = PlanningLocks::begin();
+            let locks = pg_sys::ResourceOwnerCreate(pg_sys::CurrentResourceOwner, c"pg_winnow trial plan".as_ptr());
+            pg_sys::CurrentResourceOwner = locks;
             // The shortest that there is: zero would mean no limit.
             gucs::set_for_nest_level(c"lock_timeout", c"1ms");
             let statement = request.plan(query);
             // The timeout may have fired just as a lock was granted.
             check_interrupts();
-            locks.move_to(caller);
-            (statement, locks)
+            pg_sys::ResourceOwnerNewParent(locks, caller);
+            (statement, locks, pg_sys::GetCurrentTransactionIdIfAny() != pg_sys::InvalidTransactionId)
         })?)
     }
 }

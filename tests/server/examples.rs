@@ -68,7 +68,7 @@ fn a_cte_joined_on_correlated_columns_is_not_taken_for_one_row() {
          CREATE TABLE refund AS SELECT * FROM sale WHERE id % 5 = 0;
          ANALYZE sale, refund",
     )
-    .connect(Mode::Default);
+    .connect(Mode::Forced);
     let mut estimate = |clause: &str| {
         let query = format!(
             "WITH c AS MATERIALIZED (SELECT s.id FROM sale s JOIN refund r USING (ticket, item) {clause}) TABLE c"

@@ -70,6 +70,7 @@ pub fn query_using(node: Feature, condition: &str) -> String {
     match node {
         Feature::HashTopN | Feature::PartialTopN => top_two(&format!("heap WHERE {condition}")),
         Feature::IndexTopN => top_two(&format!("sorted WHERE {condition}")),
+        Feature::StreamedTopN => top_two(&format!("(SELECT * FROM heap WHERE {condition} ORDER BY g) ordered")),
         Feature::SortedTopN => top_two(&format!("heap WHERE {condition}")).replace("SELECT id,", "SELECT 10 / id, id,"),
         Feature::SharedScan | Feature::KeyedScan => format!(
             "WITH c AS MATERIALIZED (SELECT id, g, v, note FROM heap WHERE {condition})

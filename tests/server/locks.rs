@@ -1,6 +1,7 @@
 //! The locks that trial plans take.
 
 use winnow_tests::mode::Mode;
+use winnow_tests::plan::Feature;
 use winnow_tests::session::Session;
 
 use crate::fixture::*;
@@ -50,4 +51,19 @@ fn only_the_final_plan_waits_for_a_lock() {
     let waiting = "wait_event_type = 'Lock' AND clock_timestamp() > query_start + interval '200ms'";
     let outcome = database.during(&mut session, "EXECUTE p(3)", waiting, |_| drop(holder.run("COMMIT")));
     assert_eq!(outcome, session.try_run("EXECUTE p(3)"));
+}
+
+#[test]
+fn a_function_that_writes_during_planning_keeps_its_lock() {
+    let setup = "CREATE TABLE audit (n int);
+        CREATE FUNCTION note(n int) RETURNS int LANGUAGE plpgsql AS $$BEGIN
+          IF current_setting('test.noted', true) IS DISTINCT FROM 'y' THEN
+            INSERT INTO audit VALUES (n); PERFORM set_config('test.noted', 'y', true);
+          END IF; RETURN n; END$$;
+        CREATE FUNCTION tenant() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN note(7); END'";
+    let mut session = Database::new(&(tables(50_000) + setup)).connect(Mode::Default);
+    session.run("BEGIN");
+    assert_shows(&mut session, &top_two("heap WHERE id > tenant()"), Feature::HashTopN);
+    let held = "SELECT mode FROM pg_locks WHERE pid = pg_backend_pid() AND relation = 'audit'::regclass";
+    assert_eq!(session.text(held), "RowExclusiveLock");
 }

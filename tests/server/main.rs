@@ -16,5 +16,6 @@ mod locks;
 mod memory;
 mod neighbours;
 mod planner_hooks;
+mod regret;
 mod settings;
 mod shared_cte;

@@ -11,6 +11,7 @@ use crate::fixture::*;
 use crate::loading::NOT_PRELOADED;
 use crate::neighbours::{ROWS_FOR_TRIALS, TRIED};
 
+const PLAIN: &str = "SELECT count(*) FROM heap";
 const REPEATED: &str = "SELECT * FROM (SELECT max(v) FROM heap) a, (SELECT max(v) FROM heap) b";
 
 static NEIGHBOUR: LazyLock<String> = LazyLock::new(|| {
@@ -34,12 +35,12 @@ fn connect(neighbour_is_inner: bool) -> Session {
 fn every_plan_goes_through_the_other_hook_whether_loaded_before_or_after() {
     for neighbour_is_inner in [true, false] {
         let mut session = connect(neighbour_is_inner);
-        for query in ["SELECT count(*) FROM heap", TRIED, &top_two("heap")] {
+        for query in [PLAIN, TRIED, &top_two("heap")] {
             session.notices();
             session.run(query);
             let plannings = session.notices();
             let count = |kind| plannings.iter().filter(|notice| notice.message() == kind).count();
-            assert_eq!((count("plan"), count("trial") > 0), (1, query == TRIED && neighbour_is_inner), "{query}");
+            assert_eq!((count("plan"), count("trial") > 0), (1, query != PLAIN && neighbour_is_inner), "{query}");
             assert!(plannings.iter().all(|notice| notice.hint() != Some("0")), "no path hook ran: {query}");
 
             assert_eq!(session.text(&format!("SELECT same_result FROM winnow.verify({})", literal(query))), "t");
@@ -123,4 +124,34 @@ fn an_internal_error_falls_back_to_stock_and_is_counted_and_logged_once() {
         assert_eq!(session.text("SELECT value FROM winnow.status() WHERE name = 'internal_fallbacks'"), "2");
         assert_eq!(NOT_PRELOADED.log().matches(&format!("[{pid}] LOG:  {FALLBACK}")).count(), 1);
     }
+}
+
+#[test]
+fn a_statement_that_is_cheap_or_dear_to_plan_is_planned_once() {
+    let mut session = connect(true);
+    session.run(
+        "CREATE TEMP TABLE parted (k int, g int) PARTITION BY LIST (k);
+         DO $$ BEGIN FOR k IN 1..100 LOOP
+           EXECUTE format('CREATE TEMP TABLE parted_%s PARTITION OF parted FOR VALUES IN (%1$s)', k);
+         END LOOP; END $$;
+         INSERT INTO parted SELECT 1 + i % 100, i FROM generate_series(1, 50000) i; ANALYZE parted",
+    );
+    let mut plannings = |settings: &str, query: &str| {
+        session.notices();
+        session.run(&format!("{settings}; EXPLAIN {query}"));
+        session.notices().iter().filter(|notice| notice.message() == "trial").count() + 1
+    };
+    let short = top_two("sorted WHERE g = 1 AND v = 5");
+    for query in [
+        &short,
+        "SELECT * FROM (SELECT row_number() OVER (ORDER BY g, v) AS rn FROM sorted) s WHERE rn <= 20",
+        "WITH c AS (TABLE heap) SELECT EXISTS (SELECT FROM c WHERE g = 1), EXISTS (SELECT FROM c WHERE g = 2)",
+        "WITH RECURSIVE r AS (SELECT 1 AS v UNION SELECT s.v FROM r JOIN sorted s ON s.g = 1 AND s.v = r.v) TABLE r",
+        "WITH u AS (UPDATE heap SET v = 0 WHERE id = 1 RETURNING g) SELECT * FROM u",
+        "WITH c AS (SELECT g FROM parted WHERE k = length(current_user))
+         SELECT (SELECT count(*) FROM c WHERE g < 9), (SELECT max(g) FROM c)",
+    ] {
+        assert_eq!(plannings("", query), 1, "{query}");
+    }
+    assert_eq!(plannings("SET LOCAL winnow.min_plan_cost = 0", &short), 2);
 }

@@ -1,6 +1,7 @@
 //! What SharedCteScan does under default settings, which comparing answers cannot show.
 
 use winnow_tests::cluster::Cluster;
+use winnow_tests::mode::Mode;
 use winnow_tests::session::Session;
 
 const SETUP: &str = "
@@ -68,6 +69,8 @@ fn a_reader_misjudged_at_one_row_is_looked_up_but_a_hash_join_stays() {
 fn statistics_pass_through_grouping_and_unions_but_not_a_barrier() {
     with_sales(|session| {
         session.run("CREATE VIEW guarded WITH (security_barrier) AS SELECT * FROM sale WHERE id > 0");
+        // Otherwise stock's plan would stay, since other estimates make this one no better.
+        session.enter(Mode::Forced);
         let mut groups = |producer: &str| {
             let query = format!("EXPLAIN WITH c(k) AS MATERIALIZED ({producer}) SELECT k FROM c GROUP BY k");
             figure(&session.text(&query), "rows=")

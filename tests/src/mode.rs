@@ -11,7 +11,7 @@ pub enum Mode {
     StockParallel,
     Inlined,
     Stored,
-    /// The smallest query gets trial plans, and the smallest saving wins.
+    /// The smallest query is rewritten and gets trial plans, among which the smallest saving wins.
     Searched,
 }
 
@@ -37,7 +37,7 @@ impl Mode {
             ],
             Self::Inlined => &["winnow.inline_cte_referenced_threshold = 1000"],
             Self::Stored => &["winnow.inline_cte_referenced_threshold = 0"],
-            Self::Searched => &["winnow.search_min_cost = 0", "winnow.search_margin = 0"],
+            Self::Searched => &["winnow.min_plan_cost = 0", "winnow.search_min_cost = 0", "winnow.search_margin = 0"],
         }
     }
 

@@ -9,6 +9,7 @@ use crate::session::{Answer, Session};
 pub enum Feature {
     HashTopN,
     PartialTopN,
+    StreamedTopN,
     IndexTopN,
     SortedTopN,
     SharedScan,
@@ -16,8 +17,15 @@ pub enum Feature {
 }
 
 impl Feature {
-    pub const ALL: [Self; 6] =
-        [Self::HashTopN, Self::PartialTopN, Self::IndexTopN, Self::SortedTopN, Self::SharedScan, Self::KeyedScan];
+    pub const ALL: [Self; 7] = [
+        Self::HashTopN,
+        Self::PartialTopN,
+        Self::StreamedTopN,
+        Self::IndexTopN,
+        Self::SortedTopN,
+        Self::SharedScan,
+        Self::KeyedScan,
+    ];
 
     pub fn is_shown_by(self, node: &Value) -> bool {
         let has = |label: &str, value: &str| node[label].as_str().is_some_and(|text| text.eq_ignore_ascii_case(value));
@@ -25,6 +33,7 @@ impl Feature {
         match self {
             Self::HashTopN => provider("PartitionTopN") && has("Strategy", "hash"),
             Self::PartialTopN => provider("PartitionTopN") && has("Phase", "partial"),
+            Self::StreamedTopN => provider("PartitionTopN") && !node["Input"].is_null(),
             Self::IndexTopN => provider("PartitionTopN") && has("Strategy", "index"),
             Self::SortedTopN => provider("PartitionTopN") && has("Strategy", "sorted"),
             Self::SharedScan => provider("SharedCteScan"),

@@ -141,6 +141,7 @@ fn prune(input: &[Row], config: Config, hash_mask: u64) -> (BTreeSet<u64>, Stati
     let mut stream = Stream { rest: Vec::from(input).into_iter(), current, hash_mask };
     let mut pruner = Pruner::new::<Stream>(config);
     let (mut kept, mut weights) = (BTreeSet::new(), BTreeMap::<_, u64>::new());
+    let mut last_partition = None;
     while let Some(output) = pruner.next(&mut stream) {
         let row = match output {
             Output::Current => stream.current,
@@ -151,6 +152,8 @@ fn prune(input: &[Row], config: Config, hash_mask: u64) -> (BTreeSet<u64>, Stati
             }
         };
         assert!(kept.insert(row.id), "a row came out twice");
+        assert!(!config.streams || last_partition <= row.partition, "a stream lost its order");
+        last_partition = row.partition;
         assert!(config.largest_weight.is_none_or(|largest| row.weight <= largest));
         *weights.entry(row.partition).or_default() += row.weight;
     }
@@ -268,4 +271,51 @@ fn hashing_resumes_when_the_input_changes() {
 fn without_a_bound_everything_passes() {
     let config = Config { bound: None, ..config(RowNumber, 1, 32_000, 100) };
     assert_eq!(prune(&rows(100, |id| (0, id)), config, u64::MAX).1.passed_through, 100);
+}
+
+#[test]
+fn a_stream_keeps_its_order_its_ranked_rows_and_its_weights_in_any_memory() {
+    let settings = (8..22u32, prop::option::of(3..5000u64), 0.0..1.0);
+    check(300, (inputs(8000), functions(), 1..40usize, settings), |(mut input, function, bound, settings)| {
+        let (memory_bits, largest_weight, min_drop) = settings;
+        input.sort_by_key(|row| row.partition);
+        (0..).zip(&mut input).for_each(|(id, row)| row.id = id);
+        let config = Config {
+            largest_weight,
+            streams: true,
+            thresholds: Thresholds { min_drop, spill_drop: 0.0 },
+            ..config(function, bound, 1 << memory_bits, input.len())
+        };
+        assert_eq!(prune(&input, config, u64::MAX).1.spilled, 0);
+    });
+}
+
+#[test]
+fn a_stream_returns_a_partition_as_soon_as_the_next_starts() {
+    let input = rows(10_000, |id| (id / 100, scatter(id, 999)));
+    let mut stream = Stream { rest: input.into_iter(), current: Row::new(0, 0, 0), hash_mask: u64::MAX };
+    let mut pruner = Pruner::new::<Stream>(Config { streams: true, ..config(RowNumber, 1, 1 << 20, 10_000) });
+    assert!(pruner.next(&mut stream).is_some());
+    assert_eq!(stream.current.id, 100);
+}
+
+#[test]
+fn a_stream_of_tiny_partitions_bypasses_the_table() {
+    let stream = |size| {
+        let input = rows(100_000, |id| (id / size, scatter(id, 999)));
+        prune(&input, Config { streams: true, ..config(RowNumber, 1, 1 << 20, input.len()) }, u64::MAX).1
+    };
+    assert!(stream(2).passed_through > 90_000, "{:?}", stream(2));
+    assert!(stream(50).removed > 95_000, "{:?}", stream(50));
+}
+
+#[test]
+fn a_large_bound_gives_up_only_if_rows_keep_landing_among_those_kept() {
+    let passed = |order: fn(u32) -> u32| {
+        let input = rows(200_000, |id| (1, order(id)));
+        prune(&input, config(RowNumber, 10_000, 1 << 30, input.len()), u64::MAX).1.passed_through
+    };
+    assert!(passed(|id| 300_000 - id - scatter(id, 10_000)) > 100_000);
+    assert_eq!(passed(|id| 300_000 - id), 0);
+    assert_eq!(passed(|id| 1 + id), 0);
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::outline::{Access, Estimate, Kind, Outline, Role, Step, Subplan};
+use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Step, Subplan};
 
 /// The rows that a LIMIT of unknown size is taken to ask for, at most.
 const PAGE_ROWS: f64 = 100.0;
@@ -20,9 +20,27 @@ const PAIR_COST: f64 = 0.0125;
 /// Allows for rounding in the planner's sums.
 const NEARLY: f64 = 0.999;
 
-#[derive(Default)]
+/// Fetching a row through an index costs this much if all pages are in memory.
+const CACHED_FETCH_COST: f64 = 0.2;
+/// The share of a step's rows that is its first.
+const FIRST_ROW: f64 = 1e-9;
+
+/// What is assumed where the plan leaves room for doubt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outlook {
+    Expected,
+    /// Loops run more often, keys are skewed, and the rows that a filter rejects come first.
+    Cautious,
+    /// Conditions that no statistics describe keep almost nothing.
+    Sparse,
+    /// Whatever may stop early does so as soon as it can.
+    Brief,
+    /// As expected, but without reading from disk through an index.
+    Cached,
+}
+
 pub struct Evaluation {
-    is_cautious: bool,
+    outlook: Outlook,
     /// For each CTE, the share of its rows that the hungriest reader so far asks for.
     cte_shares: HashMap<usize, f64>,
     pub gambles: Vec<f64>,
@@ -43,12 +61,8 @@ impl Demand {
 }
 
 impl Evaluation {
-    pub fn expected() -> Self {
-        Self::default()
-    }
-
-    pub fn cautious() -> Self {
-        Self { is_cautious: true, ..Self::default() }
+    pub fn new(outlook: Outlook) -> Self {
+        Self { outlook, cte_shares: HashMap::new(), gambles: Vec::new(), rescans_cte: false }
     }
 
     pub fn statement(&mut self, outline: &Outline, share: f64) -> f64 {
@@ -58,28 +72,50 @@ impl Evaluation {
         self.cost(&outline.top, Demand { share, is_repeated: false })
     }
 
-    fn cost(&mut self, step: &Step, demand: Demand) -> f64 {
-        let estimate = without_init_plans(step);
+    fn rows(&self, step: &Step) -> f64 {
+        if self.outlook == Outlook::Sparse { step.rows.fewest } else { step.rows.likely }
+    }
+
+    /// The share of the rows that the planner expects which will come.
+    fn present(&self, step: &Step) -> f64 {
+        (self.rows(step) / step.estimate.rows.max(1.0)).min(1.0)
+    }
+
+    fn cost(&mut self, step: &Step, mut demand: Demand) -> f64 {
+        let (estimate, outlook) = (without_init_plans(step), self.outlook);
+        if outlook == Outlook::Cautious {
+            demand = demand.of_share(demand.share + step.rejects().max(0.0));
+        }
         let mut cost = match (step.kind, step.inputs.as_slice()) {
-            (Kind::NestedLoop { is_parameterized, .. }, [outer, inner]) => {
-                self.nested_loop(estimate, [outer, inner], is_parameterized, demand) + demand.share * step.surcharge
+            (Kind::NestedLoop { is_parameterized, matches }, [outer, inner]) => {
+                let loops = self.nested_loop(estimate, [outer, inner], is_parameterized, matches, demand);
+                loops + demand.share * step.surcharge * self.present(step)
             }
             (Kind::Limit { count, offset }, [input]) => {
-                let count = count.unwrap_or(estimate.rows.min(PAGE_ROWS)).min(input.rows.likely);
-                self.cost(input, demand.of_share((offset + demand.share * count) / input.rows.likely))
+                let unknown = if outlook == Outlook::Brief { 1.0 } else { estimate.rows.min(PAGE_ROWS) };
+                let count = count.unwrap_or(unknown).min(self.rows(input));
+                self.cost(input, demand.of_share((offset + demand.share * count) / self.rows(input)))
             }
             (Kind::Append { in_turn, prunes }, _) if in_turn || prunes => self.append(step, estimate, demand),
             (Kind::Ranking { keeps, stops: true, .. }, [input]) => {
-                self.over_inputs(step, estimate, demand.of_share(demand.share * (keeps / input.rows.likely).min(1.0)))
+                self.over_inputs(step, estimate, demand.of_share(demand.share * (keeps / self.rows(input)).min(1.0)))
+            }
+            (Kind::Scan { access: Access::Keyed, selection, .. }, _) => {
+                let cost = self.over_inputs(step, estimate, demand);
+                match outlook {
+                    Outlook::Sparse if selection.has_blind_keys => cost * self.present(step),
+                    Outlook::Cached if selection.rejects == 0.0 => cost.min(step.rows.likely * CACHED_FETCH_COST),
+                    _ => cost,
+                }
             }
             _ => self.over_inputs(step, estimate, demand),
         };
-        if self.is_cautious {
+        if outlook == Outlook::Cautious {
             cost += demand.share * step.skew;
         }
         if let Kind::CteScan { cte, access, .. } = step.kind {
             let share = self.cte_shares.entry(cte).or_default();
-            *share = share.max(if demand.is_repeated { 1.0 } else { demand.share });
+            *share = share.max(if demand.is_repeated && outlook != Outlook::Brief { 1.0 } else { demand.share });
             self.rescans_cte |= demand.is_repeated && access != Access::Keyed;
         }
         for subplan in step.subplans.iter().rev() {
@@ -90,8 +126,8 @@ impl Evaluation {
 
     /// Any step that reads its inputs once, side by side.
     fn over_inputs(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
-        let sum = |figure: fn(&Step) -> f64| step.inputs.iter().map(figure).sum::<f64>();
-        let (startups, totals) = (sum(|input| input.estimate.startup), sum(|input| input.estimate.total));
+        let sum = |figure: &dyn Fn(&Step) -> f64| step.inputs.iter().map(figure).sum::<f64>();
+        let (startups, totals) = (sum(&|input| input.estimate.startup), sum(&|input| input.estimate.total));
         let reads_all_first = step.inputs.len() == 1 && estimate.startup >= totals * NEARLY;
         // A merge join or a skipping scan is expected to end before its inputs do.
         let reach = if estimate.total < totals * NEARLY && totals > startups {
@@ -100,32 +136,37 @@ impl Evaluation {
             1.0
         };
         let share = if reads_all_first { 1.0 } else { demand.share };
-        let mut cost = 0.0;
+        let (mut cost, mut rows_read) = (0.0, 0.0);
         for (index, input) in step.inputs.iter().enumerate() {
             let is_repeated = demand.is_repeated || step.kind == Kind::RecursiveUnion && index == 1;
-            cost += self.cost(input, Demand { share: share * reach, is_repeated });
+            let merged = if self.outlook == Outlook::Brief { shortest_merge(step, index) } else { 1.0 };
+            cost += self.cost(input, Demand { share: share * reach.min(merged), is_repeated });
+            rows_read += self.rows(input).min(input.estimate.rows) * merged;
         }
         let total = (estimate.total - totals).max(0.0);
         let startup = (estimate.startup - if reads_all_first { totals } else { startups }).clamp(0.0, total);
         let own = Estimate { startup, total, ..estimate }.of_share(demand.share) + share * step.surcharge;
         // Rows that the planner expects and that never come cost nothing.
-        let present = sum(|input| input.rows.likely.min(input.estimate.rows)) / sum(|input| input.estimate.rows);
-        cost + own.max(0.0) * if present < 1.0 { present } else { 1.0 }
+        let present = (rows_read / sum(&|input| input.estimate.rows)).min(1.0);
+        let fixed = if let Kind::Gather { setup } = step.kind { setup } else { 0.0 };
+        cost + (own * present).max(fixed)
     }
 
     fn append(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
         let Kind::Append { in_turn, prunes } = step.kind else { return estimate.total };
         // The planner evaluates stable functions for its estimates, so it expects no row from what they will prune.
         let mut inputs: Vec<_> = step.inputs.iter().filter(|input| !prunes || input.estimate.rows > 1.0).collect();
-        if inputs.is_empty() {
+        // Of parameters it knows nothing, and those may leave one partition.
+        if inputs.is_empty() || prunes && self.outlook == Outlook::Sparse && inputs.len() == step.inputs.len() {
+            inputs.clear();
             inputs.extend(step.inputs.iter().max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total)));
         }
         let totals: f64 = step.inputs.iter().map(|input| input.estimate.total).sum();
-        let mut wanted = demand.share * inputs.iter().map(|input| input.rows.likely).sum::<f64>();
+        let mut wanted = demand.share * inputs.iter().map(|input| self.rows(input)).sum::<f64>();
         let mut cost = 0.0;
         for input in inputs {
-            let share = if in_turn && demand.share < 1.0 { wanted / input.rows.likely } else { demand.share };
-            wanted -= input.rows.likely;
+            let share = if in_turn && demand.share < 1.0 { wanted / self.rows(input) } else { demand.share };
+            wanted -= self.rows(input);
             if share > 0.0 {
                 cost += self.cost(input, demand.of_share(share));
             }
@@ -134,36 +175,50 @@ impl Evaluation {
         if estimate.total < totals * NEARLY {
             return cost * estimate.total / totals;
         }
-        cost + (estimate.total - totals).max(0.0) * demand.share * step.misestimate().min(1.0)
+        cost + (estimate.total - totals).max(0.0) * demand.share * self.present(step)
     }
 
-    fn nested_loop(&mut self, estimate: Estimate, sides: [&Step; 2], is_parameterized: bool, demand: Demand) -> f64 {
+    fn nested_loop(
+        &mut self,
+        estimate: Estimate,
+        sides: [&Step; 2],
+        is_parameterized: bool,
+        matches: Matches,
+        demand: Demand,
+    ) -> f64 {
         let [outer, inner] = sides;
         let is_stored = inner.kind == Kind::Store && !is_parameterized;
         let inner_rows = if is_parameterized { rows_scanned(inner) } else { rows_scanned(inner).max(inner.rows.most) };
         self.note_loop(outer.estimate.rows * inner.estimate.rows, outer.rows.most, inner_rows);
         self.rescans_cte |= !is_parameterized && matches!(outer.kind, Kind::CteScan { .. });
 
-        let loops = demand.share * self.loop_factor(outer);
+        let loops = demand.share * self.loop_factor(outer, inner);
+        let outer_rows = demand.share * self.rows(outer);
+        let inner_share = match (self.outlook, matches) {
+            (Outlook::Brief, Matches::TestOnly) => FIRST_ROW,
+            (Outlook::Brief, _) => outer_rows.min(1.0),
+            _ => 1.0,
+        };
         let all_loops = (estimate.total - outer.estimate.total).max(0.0);
         let inner_cost = if is_stored {
-            self.cost(inner, demand.of_share(demand.share * outer.rows.likely))
-                + loops * (all_loops - inner.estimate.total).max(0.0)
+            self.cost(inner, demand.of_share(outer_rows.min(inner_share)))
+                + inner_share * loops * (all_loops - inner.estimate.total).max(0.0)
         } else {
-            let once = self.cost(inner, Demand { share: 1.0, is_repeated: true });
+            let once = self.cost(inner, Demand { share: inner_share, is_repeated: true });
             let correction = if inner.estimate.total > 0.0 { once / inner.estimate.total } else { 1.0 };
             correction * (loops * all_loops).max(inner.estimate.startup.min(all_loops))
         };
         self.cost(outer, demand) + inner_cost
     }
 
-    /// How many times the planner's count a loop over these rows runs.
-    fn loop_factor(&self, outer: &Step) -> f64 {
-        match self.is_cautious {
-            true => {
-                (LOOP_FACTOR * outer.rows.likely + UNFORESEEN_LOOPS).min(outer.rows.most) / outer.estimate.rows.max(1.0)
-            }
-            false => outer.misestimate().min(1.0),
+    /// How many times the planner's count a loop over these rows runs its `body`.
+    fn loop_factor(&self, outer: &Step, body: &Step) -> f64 {
+        let rows = (LOOP_FACTOR * outer.rows.likely + UNFORESEEN_LOOPS).min(outer.rows.most);
+        match self.outlook {
+            // What the planner charges for a few lookups in a CTE is the one pass that indexes it.
+            Outlook::Cautious if only_looks_up(body) => (rows / outer.estimate.rows.max(1.0)).min(LOOP_FACTOR),
+            Outlook::Cautious => rows / outer.estimate.rows.max(1.0),
+            _ => self.present(outer),
         }
     }
 
@@ -177,7 +232,8 @@ impl Evaluation {
     /// What a subplan adds to the cost of its caller without its InitPlans.
     fn subplan(&mut self, caller: &Step, subplan: &Subplan, demand: Demand) -> f64 {
         let plan = &subplan.plan;
-        let needed = demand.of_share(if subplan.stops_at_first { 1.0 / plan.rows.likely } else { 1.0 });
+        let first = if self.outlook == Outlook::Brief { FIRST_ROW } else { 1.0 / self.rows(plan) };
+        let needed = demand.of_share(if subplan.stops_at_first { first } else { 1.0 });
         match subplan.role {
             Role::Cte(cte) => self.cte_shares.remove(&cte).map_or(0.0, |share| self.cost(plan, demand.of_share(share))),
             Role::Init => self.cost(plan, needed),
@@ -187,8 +243,8 @@ impl Evaluation {
                 self.note_loop(1.0, tested, rows_scanned(plan));
                 let once = self.cost(plan, Demand { is_repeated: true, ..needed });
                 let calls = demand.share * caller.estimate.rows;
-                let unforeseen = calls * (self.loop_factor(caller) - 1.0).max(0.0);
-                calls * caller.misestimate().min(1.0) * (once - charge(subplan)) + unforeseen * once
+                let unforeseen = calls * (self.loop_factor(caller, plan) - 1.0).max(0.0);
+                calls * self.present(caller) * (once - charge(subplan)) + unforeseen * once
             }
         }
     }
@@ -212,9 +268,28 @@ fn without_init_plans(step: &Step) -> Estimate {
 /// The most rows that one rescan reads without the help of an index.
 fn rows_scanned(step: &Step) -> f64 {
     match step.kind {
-        Kind::Scan { access: Access::Keyed, .. } | Kind::CteScan { access: Access::Keyed, .. } | Kind::Store => 0.0,
+        Kind::Scan { access: Access::Keyed, selection, .. } => selection.sifted,
+        Kind::CteScan { access: Access::Keyed, .. } | Kind::Store => 0.0,
         Kind::Scan { source, .. } => source,
         Kind::CteScan { source, .. } => source.most,
         _ => step.inputs.iter().map(rows_scanned).sum(),
+    }
+}
+
+fn only_looks_up(step: &Step) -> bool {
+    match step.kind {
+        Kind::CteScan { access, .. } => access == Access::Keyed,
+        _ => !step.inputs.is_empty() && step.inputs.iter().all(only_looks_up),
+    }
+}
+
+/// The share of one side that a merge join reads, if the few rows of the other side have the first keys.
+fn shortest_merge(join: &Step, side: usize) -> f64 {
+    match (join.kind, join.inputs.as_slice()) {
+        (Kind::Join { may_be_left, .. }, [outer, inner]) if may_be_left[side] => {
+            let (own, other) = if side == 0 { (outer.rows, inner.rows) } else { (inner.rows, outer.rows) };
+            (other.likely / other.most.min(own.likely)).min(1.0)
+        }
+        _ => 1.0,
     }
 }

@@ -38,6 +38,8 @@ pub struct Estimate {
 pub struct Rows {
     /// The planner's estimate, corrected where it is known to be a poor one.
     pub likely: f64,
+    /// If the conditions that no statistics describe keep almost nothing.
+    pub fewest: f64,
     /// What the sizes of tables, LIMIT and unique keys prove.
     pub most: f64,
 }
@@ -48,11 +50,13 @@ pub enum Kind {
     Scan {
         source: f64,
         access: Access,
+        selection: Selection,
     },
     CteScan {
         cte: usize,
         source: Rows,
         access: Access,
+        selection: Selection,
     },
     /// With `count` rows to return, after skipping `offset`. `None` is a count that is not known yet.
     Limit {
@@ -66,7 +70,7 @@ pub enum Kind {
         has_ties: bool,
         stops: bool,
     },
-    /// A filter above a [`Kind::Ranking`], which the planner has no statistics for.
+    /// A filter above a [`Kind::Ranking`] or a `DISTINCT ON`, which the planner has no statistics for.
     RankFilter,
     /// An aggregate without GROUP BY.
     OneRow,
@@ -77,8 +81,14 @@ pub enum Kind {
         is_parameterized: bool,
         matches: Matches,
     },
+    /// It ends with one side, and leaves the rest of the other unread, if that other `may_be_left`. The outer comes first.
     Join {
         matches: Matches,
+        may_be_left: [bool; 2],
+    },
+    /// Starting the workers costs `setup`, however few rows they find.
+    Gather {
+        setup: f64,
     },
     /// `in_turn` if it reads each input to the end before the next. It `prunes` partitions while it runs.
     Append {
@@ -98,6 +108,18 @@ pub enum Access {
     /// It reads all, and tests several columns, which may be correlated, or an expression without statistics.
     Guessed,
     Keyed,
+}
+
+/// What a scan's conditions do.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Selection {
+    /// Whether the planner's estimate rests on a fixed default, for the filter and for what an index answers.
+    pub has_blind_filter: bool,
+    pub has_blind_keys: bool,
+    /// The share of the rows that it reads which the filter rejects.
+    pub rejects: f64,
+    /// The index entries that each run reads, if an outer row's value is left to the filter.
+    pub sifted: f64,
 }
 
 /// How many rows a join returns for one outer row.
@@ -136,51 +158,82 @@ impl Estimate {
 
 impl Step {
     pub fn new(kind: Kind, estimate: Estimate, inputs: Vec<Self>) -> Self {
-        let Rows { likely, most } = rows(kind, estimate.rows, &inputs);
-        let rows = Rows { likely: likely.min(most).max(1.0), most: most.max(1.0) };
+        let most = most_rows(kind, estimate.rows, &inputs).max(1.0);
+        // A guess at a filter is more often far too low than too high. A third of the way to no filter is assumed.
+        let likely = foreseen_rows(
+            kind,
+            estimate.rows,
+            &inputs,
+            |rows| rows.likely,
+            |source, access, _| match access {
+                Access::Guessed => estimate.rows * (source / estimate.rows.max(1.0)).max(1.0).cbrt(),
+                _ => estimate.rows,
+            },
+        );
+        let fewest = foreseen_rows(
+            kind,
+            estimate.rows,
+            &inputs,
+            |rows| rows.fewest,
+            |_, _, selection| {
+                if selection.has_blind_filter || selection.has_blind_keys { 1.0 } else { estimate.rows }
+            },
+        );
+        let likely = likely.min(most).max(1.0);
+        let rows = Rows { likely, fewest: fewest.min(likely).max(1.0), most };
         Self { kind, estimate, rows, surcharge: 0.0, skew: 0.0, inputs, subplans: Vec::new() }
     }
 
-    /// How many times the planner's estimate the rows are likely to be.
-    pub fn misestimate(&self) -> f64 {
-        self.rows.likely / self.estimate.rows.max(1.0)
+    /// The share of the rows that it meets which it drops, in no known order.
+    pub fn rejects(&self) -> f64 {
+        match (self.kind, self.inputs.first()) {
+            (Kind::Scan { selection, .. } | Kind::CteScan { selection, .. }, _) => selection.rejects,
+            (Kind::NestedLoop { .. } | Kind::Join { .. }, Some(outer)) => 1.0 - self.rows.likely / outer.rows.likely,
+            _ => 0.0,
+        }
     }
 }
 
-fn rows(kind: Kind, estimated: f64, inputs: &[Step]) -> Rows {
-    // A guess at a filter is more often far too low than too high. A third of the way to no filter is assumed.
-    let filtered = |rows: f64, source: f64, access| match access {
-        Access::Guessed => rows * (source / rows.max(1.0)).max(1.0).cbrt(),
-        _ => rows,
-    };
+/// Carries one `figure` of the inputs' rows upward. `scanned` gives it for a scan of so many rows.
+fn foreseen_rows(
+    kind: Kind,
+    estimated: f64,
+    inputs: &[Step],
+    figure: fn(Rows) -> f64,
+    scanned: impl Fn(f64, Access, Selection) -> f64,
+) -> f64 {
+    let misestimate = |input: &Step| figure(input.rows) / input.estimate.rows.max(1.0);
     match (kind, inputs) {
-        (Kind::Scan { source, access }, _) => Rows { likely: filtered(estimated, source, access), most: source },
-        (Kind::CteScan { source, access, .. }, _) => {
-            Rows { likely: filtered(estimated, source.likely, access).min(source.likely), most: source.most }
+        (Kind::Scan { source, access, selection }, _) => scanned(source, access, selection),
+        (Kind::CteScan { source, access, selection, .. }, _) => {
+            scanned(figure(source), access, selection).min(figure(source))
         }
-        (Kind::OneRow, _) => Rows { likely: 1.0, most: 1.0 },
-        (Kind::Limit { count: Some(count), .. }, [input]) => Rows { most: input.rows.most.min(count), ..input.rows },
+        (Kind::Limit { count: Some(_), .. } | Kind::RankFilter, [input]) => figure(input.rows),
         (Kind::Ranking { keeps, has_ties, .. }, [input]) => {
-            let keeps = if has_ties { (keeps * input.rows.likely).sqrt() } else { keeps };
-            Rows { likely: keeps.min(input.rows.likely), ..input.rows }
+            if has_ties { (keeps * figure(input.rows)).sqrt() } else { keeps }.min(figure(input.rows))
         }
-        (Kind::RankFilter, [input]) => input.rows,
-        (Kind::Grouping, [input]) => Rows { likely: estimated.min(input.rows.likely), ..input.rows },
-        (Kind::NestedLoop { matches, .. } | Kind::Join { matches }, [outer, inner]) => Rows {
-            likely: estimated
-                * outer.misestimate()
-                * if matches == Matches::TestOnly { 1.0 } else { inner.misestimate() },
-            most: outer.rows.most * if matches == Matches::Any { inner.rows.most } else { 1.0 },
-        },
-        (Kind::Append { .. }, _) => Rows {
-            likely: inputs.iter().map(|input| input.rows.likely).sum(),
-            most: inputs.iter().map(|input| input.rows.most).sum(),
-        },
+        (Kind::Grouping, [input]) => estimated.min(figure(input.rows)),
+        (Kind::NestedLoop { matches, .. } | Kind::Join { matches, .. }, [outer, inner]) => {
+            estimated * misestimate(outer) * if matches == Matches::TestOnly { 1.0 } else { misestimate(inner) }
+        }
+        (Kind::Append { .. }, _) => inputs.iter().map(|input| figure(input.rows)).sum(),
+        (_, [input]) => estimated * misestimate(input),
+        _ => estimated,
+    }
+}
+
+fn most_rows(kind: Kind, estimated: f64, inputs: &[Step]) -> f64 {
+    match (kind, inputs) {
+        (Kind::Scan { source, .. }, _) => source,
+        (Kind::CteScan { source, .. }, _) => source.most,
+        (Kind::OneRow, _) => 1.0,
+        (Kind::Limit { count: Some(count), .. }, [input]) => input.rows.most.min(count),
+        (Kind::NestedLoop { matches, .. } | Kind::Join { matches, .. }, [outer, inner]) => {
+            outer.rows.most * if matches == Matches::Any { inner.rows.most } else { 1.0 }
+        }
+        (Kind::Append { .. }, _) => inputs.iter().map(|input| input.rows.most).sum(),
         // A node that returns more rows than it reads gathers them from workers, or calls a set-returning function.
-        (_, [input]) => Rows {
-            likely: estimated * input.misestimate(),
-            most: input.rows.most * (estimated / input.estimate.rows.max(1.0)).max(1.0),
-        },
-        _ => Rows { likely: estimated, most: estimated.max(UNKNOWN_ROWS) },
+        (_, [input]) => input.rows.most * (estimated / input.estimate.rows.max(1.0)).max(1.0),
+        _ => estimated.max(UNKNOWN_ROWS),
     }
 }

@@ -90,6 +90,7 @@ fn passes_into_sublinks(clause: &Plan) -> Vec<KeyPass> {
             keys: vec![(1, key.index)],
             kind: KeyPassKind::IntoSublink,
             reads_earlier_items: true,
+            can_raise: sublink.facts().any(Facts::CAN_RAISE),
         })
     };
     filter.conditions.iter().enumerate().filter_map(pass).collect()
@@ -124,8 +125,9 @@ fn pass(clause: &Plan, subquery: &Plan, around: &[Source], kind: KeyPassKind) ->
     let later = sources.rsplit(|item| *item == source).next().unwrap_or_default();
     let passed = conditions.iter().filter_map(|&index| clause.logical()?.conditions().get(index));
     let reads_earlier_items = passed.flat_map(Scalar::columns).all(|column| !later.contains(&column.source));
+    let can_raise = subquery.facts().any(Facts::CAN_RAISE);
     let (clause, subquery) = (clause.origin(), subquery.origin().item);
-    Some(KeyPass { clause, conditions, subquery, path, ranking, keys, kind, reads_earlier_items })
+    Some(KeyPass { clause, conditions, subquery, path, ranking, keys, kind, reads_earlier_items, can_raise })
 }
 
 fn kind_of(condition: &Scalar, source: Source) -> Option<KeyPassKind> {

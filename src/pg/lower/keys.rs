@@ -70,7 +70,8 @@ impl Editor<'_> {
         let is_joined_whole =
             pass.kind == KeyPassKind::Lateral && ranked.distinctClause.is_null() && ranked.groupClause.is_null();
         if pass.kind != KeyPassKind::SemiJoin {
-            carrier::attach_key_cache(ranked, if is_joined_whole { KeyCache::ReadWhole } else { KeyCache::ReadInPart });
+            let cache = if is_joined_whole || pass.can_raise { KeyCache::AsRead } else { KeyCache::Drained };
+            carrier::attach_key_cache(ranked, cache);
         }
         if pass.kind == KeyPassKind::Lateral {
             self.entry(Origin { item: pass.subquery, ..pass.clause })?.edit(|entry| entry.lateral = true);

@@ -19,12 +19,15 @@ const TOASTED_BYTES: f64 = 500.0;
 const DETOASTING_BYTE: f64 = 0.3;
 
 /// What a call costs, and what each byte of its first argument does.
-fn text_function_cost(name: &str) -> (f64, f64) {
+fn function_cost(name: &str) -> (f64, f64) {
     match name {
         _ if name.contains("regex") => (40.0, 1.5),
         _ if name.ends_with("iclike") || name.ends_with("icnlike") => (30.0, 1.0),
         _ if name.ends_with("like") => (1.0, 0.1),
         "lower" | "upper" | "initcap" => (10.0, 0.5),
+        "date_trunc" | "date_part" | "extract" | "timezone" | "to_char" => (10.0, 0.0),
+        _ if name.starts_with("jsonb_") => (10.0, 0.0),
+        _ if name.starts_with("json_") => (10.0, 0.5),
         _ => (0.0, 0.0),
     }
 }
@@ -75,8 +78,8 @@ fn operators_for(statement: Node<PlannedStmt>, plan: Node<Plan>, node: Node) -> 
     let bytes = |argument| TableColumn::behind(statement, plan, argument)?.stored_bytes();
     let sizes: Vec<_> =
         children(node).into_iter().filter(is_long).map(|it| bytes(it).unwrap_or(GUESSED_BYTES)).collect();
-    let Some(first) = sizes.first() else { return 0.0 };
+    let first = sizes.first().unwrap_or(&0.0);
     let (call, each_byte) =
-        Invocation::of(node).map_or((0.0, 0.0), |call| text_function_cost(call.function.built_in_name()));
+        Invocation::of(node).map_or((0.0, 0.0), |call| function_cost(call.function.built_in_name()));
     call + each_byte * first + DETOASTING_BYTE * sizes.iter().filter(|&&bytes| bytes >= TOASTED_BYTES).sum::<f64>()
 }

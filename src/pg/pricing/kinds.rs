@@ -1,68 +1,19 @@
 //! Tells which [`Kind`] of step a plan node is.
 
-use std::collections::HashMap;
-
-use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, OpExpr, Plan, PlannedStmt, Var, WindowAgg, WindowFunc};
+use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, Plan, PlannedStmt, WindowAgg, WindowFunc};
 
 use super::columns::{self, TableColumn};
-use crate::optimizer::pricing::outline::{Access, Kind, Matches, Rows, Step, UNKNOWN_ROWS};
+use crate::optimizer::pricing::outline::{Kind, Matches, Step};
 use crate::pg::compat::plans::prunes_while_running;
 use crate::pg::expr_facts::integer_constant;
 use crate::pg::node::Node;
-use crate::pg::plan_tree::scanned_table;
-use crate::pg::scan::shared_cte::is_shared_cte_scan;
-use crate::pg::types::unlabelled;
-use crate::pg::walk::{children, descendants};
+use crate::pg::plan_tree;
+use crate::pg::walk::children;
 
 /// For a run condition whose limit is no constant.
 const GUESSED_BOUND: f64 = 10.0;
 /// For partition keys without statistics.
 const GUESSED_PARTITION_ROWS: f64 = 10.0;
-
-/// `None` unless the node is a leaf of the outline. `ctes` has the rows of each CTE by its plan's id.
-pub fn of_scan(statement: Node<PlannedStmt>, plan: Node<Plan>, ctes: &HashMap<usize, Rows>) -> Option<Kind> {
-    let is_keyed_reader = is_shared_cte_scan(plan);
-    if let Some(reader) = if is_keyed_reader { plan.input()? } else { plan }.cast::<pg_sys::CteScan>() {
-        let cte = reader.ctePlanId as usize;
-        let source = ctes.get(&cte).copied().unwrap_or(Rows { likely: plan.plan_rows, most: UNKNOWN_ROWS });
-        return Some(Kind::CteScan { cte, source, access: if is_keyed_reader { Access::Keyed } else { access(plan) } });
-    }
-    let table_rows = || {
-        let counted = scanned_table(statement, plan).map_or(0.0, |table| columns::size_of_table(table).rows);
-        plan.plan_rows.max(if counted > 0.0 { counted } else { UNKNOWN_ROWS })
-    };
-    let (source, access) = match plan.type_ {
-        NodeTag::T_SeqScan if plan.qual.is_null() && !plan.parallel_aware => (plan.plan_rows, Access::Whole),
-        NodeTag::T_SeqScan => (table_rows(), access(plan)),
-        NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan if finds_one_row(plan) => (1.0, Access::Keyed),
-        NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan | NodeTag::T_BitmapHeapScan => (table_rows(), Access::Keyed),
-        NodeTag::T_ValuesScan | NodeTag::T_Result if plan.lefttree.is_null() => (plan.plan_rows, Access::Whole),
-        _ => return None,
-    };
-    Some(Kind::Scan { source, access })
-}
-
-fn access(scan: Node<Plan>) -> Access {
-    let (mut tested, mut is_plain) = (Vec::new(), true);
-    for condition in scan.conditions() {
-        let columns = descendants([condition]).filter_map(|(node, _)| node.cast::<Var>());
-        let columns: Vec<_> = columns.map(|column| column.varattno).collect();
-        let is_operand = |node: Node| unlabelled(node).is::<Var>();
-        is_plain &= columns.is_empty() || is_operand(condition) || children(condition).into_iter().any(is_operand);
-        tested.extend(columns);
-    }
-    if is_plain && tested.iter().all(|column| Some(column) == tested.first()) { Access::Whole } else { Access::Guessed }
-}
-
-/// Whether the scan has an equality for each key of a unique index.
-fn finds_one_row(scan: Node<Plan>) -> bool {
-    let only = || scan.cast::<pg_sys::IndexOnlyScan>().map(|scan| scan.indexid);
-    let index = scan.cast::<pg_sys::IndexScan>().map(|scan| scan.indexid).or_else(only);
-    // SAFETY: a catalog lookup of a valid operator.
-    let is_equality = |test: &Node<OpExpr>| unsafe { pg_sys::get_oprrest(test.opno) }.to_u32() == pg_sys::F_EQSEL;
-    let equalities = scan.index_conditions().into_iter().filter_map(Node::cast).filter(is_equality).count();
-    index.filter(|_| scan.plan_rows <= 1.0).and_then(columns::unique_keys).is_some_and(|keys| equalities >= keys)
-}
 
 /// The kind of any node but a scan.
 pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[Step]) -> Kind {
@@ -75,22 +26,29 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
     if let Some(window) = plan.cast::<WindowAgg>() {
         return ranking(statement, window).unwrap_or(Kind::Other);
     }
-    let matches = || {
-        // SAFETY: it is called for joins, each of which starts with a Join.
-        let join = unsafe { &*plan.as_ptr::<pg_sys::Join>() };
-        match join.jointype {
-            JoinType::JOIN_SEMI | JoinType::JOIN_ANTI => Matches::TestOnly,
-            JoinType::JOIN_INNER | JoinType::JOIN_LEFT if join.inner_unique => Matches::AtMostOne,
-            _ => Matches::Any,
-        }
+    // SAFETY: it is called for joins, each of which starts with a Join.
+    let join = || unsafe { &*plan.as_ptr::<pg_sys::Join>() };
+    let matches = || match join().jointype {
+        JoinType::JOIN_SEMI | JoinType::JOIN_ANTI => Matches::TestOnly,
+        JoinType::JOIN_INNER | JoinType::JOIN_LEFT if join().inner_unique => Matches::AtMostOne,
+        _ => Matches::Any,
     };
-    let is_above_ranking = matches!(inputs, [Step { kind: Kind::Ranking { .. }, .. }]);
+    let is_above_ranking = matches!(inputs, [Step { kind: Kind::Ranking { .. }, .. }])
+        || matches!(plan_tree::children(plan)[..], [input] if input.type_ == NodeTag::T_Unique);
     match plan.type_ {
         NodeTag::T_NestLoop => Kind::NestedLoop {
             is_parameterized: plan.cast::<pg_sys::NestLoop>().is_some_and(|join| !join.nestParams.is_null()),
             matches: matches(),
         },
-        NodeTag::T_HashJoin | NodeTag::T_MergeJoin => Kind::Join { matches: matches() },
+        NodeTag::T_HashJoin => Kind::Join { matches: matches(), may_be_left: [false; 2] },
+        NodeTag::T_MergeJoin => {
+            use JoinType::{JOIN_ANTI, JOIN_INNER, JOIN_LEFT, JOIN_RIGHT, JOIN_SEMI};
+            let outer = matches!(join().jointype, JOIN_INNER | JOIN_SEMI | JOIN_RIGHT);
+            let inner = matches!(join().jointype, JOIN_INNER | JOIN_SEMI | JOIN_LEFT | JOIN_ANTI);
+            Kind::Join { matches: matches(), may_be_left: [outer, inner] }
+        }
+        // SAFETY: a plain read of a setting.
+        NodeTag::T_Gather | NodeTag::T_GatherMerge => Kind::Gather { setup: unsafe { pg_sys::parallel_setup_cost } },
         NodeTag::T_Append | NodeTag::T_MergeAppend => Kind::Append {
             in_turn: plan.type_ == NodeTag::T_Append && !plan.parallel_aware,
             prunes: prunes_while_running(plan),

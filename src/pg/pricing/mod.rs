@@ -3,6 +3,7 @@
 mod columns;
 mod expressions;
 mod kinds;
+mod scans;
 mod skew;
 
 use std::collections::{HashMap, HashSet};
@@ -14,10 +15,11 @@ use super::compat::plans::disabled_cost;
 use super::cursor;
 use super::guard::{check_interrupts, depth_limit};
 use super::node::Node;
-use super::plan_tree::{children, scanned_table, subplan, subplans};
+use super::plan_tree::{all_nodes, children, scanned_table, subplan, subplans};
 use super::setback::Setback;
 use crate::optimizer::pricing::Price;
 use crate::optimizer::pricing::outline::{Estimate, Kind, Outline, Role, Rows, Step, Subplan};
+pub use scans::is_blind;
 
 const DEEPEST_PLAN: usize = 400;
 /// A stored row's header and length.
@@ -55,22 +57,13 @@ pub fn price(statement: Node<PlannedStmt>, options: c_int) -> Result<Price, Setb
         (true, true) => OPTIMIZING_NODE,
     };
     let outline = Outline { top, other_subplans, compilation: outliner.steps * for_each_step };
-    // SAFETY: a plain read of a setting.
-    let cursor_share = cursor::is_declared(options).then(|| unsafe { pg_sys::cursor_tuple_fraction }.max(1e-10));
-    let price = Price::of(&outline, cursor_share);
+    let price = Price::of(&outline, cursor::expected_share(options));
     Ok(Price { expected: price.expected + disabled_cost(root), ..price })
 }
 
 /// Whether no node costs as much as `limit`, even if it runs to its end. It is far quicker than [`price`].
 pub fn is_cheaper_throughout(statement: Node<PlannedStmt>, limit: f64) -> bool {
-    let mut pending: Vec<_> = subplans(statement).map(|(_, plan)| plan).chain(statement.top()).collect();
-    while let Some(plan) = pending.pop() {
-        if plan.total_cost >= limit {
-            return false;
-        }
-        pending.extend(children(plan));
-    }
-    true
+    all_nodes(statement).all(|plan| plan.total_cost < limit)
 }
 
 #[derive(Clone, Copy)]
@@ -113,7 +106,7 @@ impl Outliner {
         for call in plan.init_plans() {
             subplans.extend(self.subplan(call, true, place)?);
         }
-        let scan = kinds::of_scan(self.statement, plan, &self.ctes);
+        let scan = scans::kind(self.statement, plan, &self.ctes, place.processes);
         let mut inputs = Vec::new();
         for child in children(plan).into_iter().filter(|_| scan.is_none()) {
             inputs.push(self.step(child, below)?);
@@ -123,6 +116,7 @@ impl Outliner {
         let mut step = Step::new(kind, estimate, inputs);
         let found = expressions::examine(self.statement, plan, &step, place.processes);
         for call in found.subplans {
+            self.sources.extend(skew::arguments_of(self.statement, plan, call));
             subplans.extend(self.subplan(call, false, place)?);
         }
         step.surcharge = found.surcharge + self.scan_surcharge(plan, kind);

@@ -1,20 +1,20 @@
-//! Prices hot keys under an index loop.
+//! Prices hot keys under an index loop or a correlated subquery.
 //!
 //! The planner charges each probe for an average key. But where one key is common on both sides, many probes each read
 //! all of its entries, and a hash join would have read them once.
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{self, NestLoopParam, OpExpr, Param, Plan, PlannedStmt};
+use pgrx::pg_sys::{self, NestLoopParam, OpExpr, Param, Plan, PlannedStmt, SubPlan};
 
 use super::columns::TableColumn;
-use crate::pg::node::{Node, members};
+use crate::pg::node::{Node, cells, members};
 use crate::pg::types::unlabelled;
 
 /// Reading an index entry and its row takes about as long as this many rows of a sequential scan.
 const ROWS_PER_ENTRY: f64 = 5.0;
 
-/// The table column that each parameter of a nested loop comes from, by the parameter's number.
+/// The table column that each parameter of a nested loop or a SubPlan comes from, by the parameter's number.
 pub type ParameterSources = HashMap<i32, TableColumn>;
 
 pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSources {
@@ -26,6 +26,13 @@ pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSo
     // SAFETY: the field lists the loop's parameters.
     let parameters = plan.cast::<pg_sys::NestLoop>().into_iter().flat_map(|join| unsafe { members(join.nestParams) });
     parameters.filter_map(source).collect()
+}
+
+/// `call` stands in an expression of `plan`.
+pub fn arguments_of(statement: Node<PlannedStmt>, plan: Node<Plan>, call: Node<SubPlan>) -> ParameterSources {
+    // SAFETY: the fields list the parameters' numbers and their values, in the same order.
+    let arguments = unsafe { cells(call.parParam).iter().map(|cell| cell.int_value).zip(members(call.args)) };
+    arguments.filter_map(|(number, value)| Some((number, TableColumn::behind(statement, plan, value)?))).collect()
 }
 
 /// What an average probe adds if the common values of its key are those of the parameter too.

@@ -12,12 +12,15 @@ use super::spec::{IndexSpec, Method, Phase};
 use super::{advice, hash_paths};
 use crate::algo::topn::estimate::{IndexScan, LaterConditions, Shape};
 use crate::optimizer::facts::Facts;
+use crate::optimizer::pricing::UNNOTICED_COST;
 use crate::pg::compat::topn as compat;
 use crate::pg::expr_facts::facts_of;
 use crate::pg::guard::{check_recursion, protect};
 use crate::pg::gucs::FORCE;
 use crate::pg::node::{Node, list_of, members};
+use crate::pg::pricing::is_blind;
 use crate::pg::trace::{PathNote, note_topn};
+use crate::pg::walk::descendants;
 
 unsafe extern "C-unwind" {
     /// It can run a user's estimators.
@@ -161,8 +164,16 @@ fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Opt
     let shape = shape(request, leaf, found, child.rows);
     let cost = shape.skip_cost(found.columns.len(), scan, prices());
     // Statistics cannot tell whether the rows that a filter rejects come first in each partition, or fill whole ones.
-    let worst = scan.cost_of_rejected_entries(child.rows, prices());
-    let stock_cost = request.stock_cost() * share_of_input(request, leaf);
+    let (worst, stock_cost) = if found.filters.iter().filter_map(|filter| filter.condition()).any(is_blind) {
+        // It may reject them all. Stock then only pays for its scan, and next to nothing if an index answers the filter.
+        let entries = (child.rows * scan.entries_per_row).max(1.0);
+        let is_answered = |filter: &Node<RestrictInfo>| has_index_for(leaf.rel, *filter);
+        let scan_cost = leaf.rel.cheapest_path().map_or(0.0, |path| path.total_cost);
+        let worst = IndexScan { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, prices());
+        (worst, if found.filters.iter().any(is_answered) { UNNOTICED_COST } else { scan_cost })
+    } else {
+        (scan.cost_of_rejected_entries(child.rows, prices()), request.stock_cost() * share_of_input(request, leaf))
+    };
     if worst > stock_cost && child.total_cost > stock_cost && !FORCE.get() {
         return None;
     }
@@ -174,6 +185,14 @@ fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Opt
         (path.pathkeys, path.rows, path.total_cost) = (child.pathkeys, shape.kept().round(), child.startup_cost + cost)
     });
     Some(path)
+}
+
+/// Whether some index of the table starts with a column that the filter reads.
+fn has_index_for(table: Node<RelOptInfo>, filter: Node<RestrictInfo>) -> bool {
+    let read: Vec<_> = descendants(filter.condition()).filter_map(|(node, _)| node.cast::<Var>()).collect();
+    // SAFETY: the field lists indexes, each of which has a first column.
+    let mut leading = unsafe { members::<pg_sys::IndexOptInfo>(table.indexlist).map(|index| *index.indexkeys) };
+    leading.any(|number| read.iter().any(|column| i32::from(column.varattno) == number))
 }
 
 /// How much of the work of reading the input falls on one of its tables.

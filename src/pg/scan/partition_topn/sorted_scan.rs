@@ -123,6 +123,9 @@ impl SortedScan {
                 }
                 *weight += own_weight;
                 self.counters.count(Counter::Removed);
+                if self.partition.is_empty() && self.weight_source.is_none() {
+                    self.state = State::Done;
+                }
             }
         }
         None
