@@ -17,6 +17,7 @@ use crate::optimizer::pricing::{Loss, Price, UNNOTICED_COST};
 const SECOND_PLANNING_SHARE: f64 = 0.2;
 /// Lifting, lowering and pricing a small statement, in the units of a plan's cost.
 pub const OWN_EFFORT: f64 = 30.0;
+const ONE_TRIAL_STAKE: f64 = 1200.0;
 
 pub struct Incumbent {
     pub statement: Node<PlannedStmt>,
@@ -51,6 +52,11 @@ impl Incumbent {
         } else {
             Ok(())
         }
+    }
+
+    /// The cost that trials are to be in proportion to. One is allowed even if the incumbent may take no time at all.
+    pub fn stake(&self) -> f64 {
+        self.price.cached.min(self.price.sparse.min(self.price.brief) + ONE_TRIAL_STAKE)
     }
 
     /// Our estimates may be higher than stock's. That must not buy a compilation which stock would not make.

@@ -244,6 +244,6 @@ impl CostOracle for Oracle<'_> {
     }
 
     fn incumbent_cost(&self) -> f64 {
-        self.incumbent.map_or(f64::INFINITY, |incumbent| incumbent.price.cached)
+        self.incumbent.map_or(f64::INFINITY, Incumbent::stake)
     }
 }

@@ -118,7 +118,8 @@ impl Shape {
         // On average it then moves a quarter of the ring.
         let placing = 2.0 * self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
         let storing = stored * (prices.tuple + placing * prices.operator);
-        let spilled = self.rows * self.overflow(row_bytes, memory);
+        // Partitions fill side by side, so the larger the bound, the fewer are whole when the table is full.
+        let spilled = self.rows * self.overflow(row_bytes, memory).powf(1.0 / (1.0 + self.bound.max(1.0).ln()));
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;
         // Fetching reads the table in order, so a page costs less the more of them it needs.
         let fetching = table_pages.map_or(0.0, |table| {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Step, Subplan};
+use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Step, Subplan, largest_partition};
 
 /// The rows that a LIMIT of unknown size is taken to ask for, at most.
 const PAGE_ROWS: f64 = 100.0;
@@ -33,7 +33,7 @@ pub enum Outlook {
     Cautious,
     /// Conditions that no statistics describe keep almost nothing.
     Sparse,
-    /// Whatever may stop early does so as soon as it can.
+    /// Whatever may stop early does so as soon as it can, and such conditions keep all that it reads.
     Brief,
     /// As expected, but without reading from disk through an index.
     Cached,
@@ -86,6 +86,9 @@ impl Evaluation {
         if outlook == Outlook::Cautious {
             demand = demand.of_share(demand.share + step.rejects().max(0.0));
         }
+        if outlook == Outlook::Brief && demand.share < 1.0 && has_blind_filter(step) {
+            demand.share *= 1.0 - step.rejects();
+        }
         let mut cost = match (step.kind, step.inputs.as_slice()) {
             (Kind::NestedLoop { is_parameterized, matches }, [outer, inner]) => {
                 let loops = self.nested_loop(estimate, [outer, inner], is_parameterized, matches, demand);
@@ -107,6 +110,9 @@ impl Evaluation {
                     Outlook::Cached if selection.rejects == 0.0 => cost.min(step.rows.likely * CACHED_FETCH_COST),
                     _ => cost,
                 }
+            }
+            (Kind::CteScan { source, .. }, _) if outlook == Outlook::Sparse => {
+                self.over_inputs(step, estimate, demand) * source.fewest / source.likely
             }
             _ => self.over_inputs(step, estimate, demand),
         };
@@ -156,9 +162,9 @@ impl Evaluation {
         let Kind::Append { in_turn, prunes } = step.kind else { return estimate.total };
         // The planner evaluates stable functions for its estimates, so it expects no row from what they will prune.
         let mut inputs: Vec<_> = step.inputs.iter().filter(|input| !prunes || input.estimate.rows > 1.0).collect();
-        // Of parameters it knows nothing, and those may leave one partition.
-        if inputs.is_empty() || prunes && self.outlook == Outlook::Sparse && inputs.len() == step.inputs.len() {
-            inputs.clear();
+        if let (Outlook::Sparse, Some(partition)) = (self.outlook, largest_partition(step.kind, &step.inputs)) {
+            inputs = vec![partition];
+        } else if inputs.is_empty() {
             inputs.extend(step.inputs.iter().max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total)));
         }
         let totals: f64 = step.inputs.iter().map(|input| input.estimate.total).sum();
@@ -236,7 +242,8 @@ impl Evaluation {
         let needed = demand.of_share(if subplan.stops_at_first { first } else { 1.0 });
         match subplan.role {
             Role::Cte(cte) => self.cte_shares.remove(&cte).map_or(0.0, |share| self.cost(plan, demand.of_share(share))),
-            Role::Init => self.cost(plan, needed),
+            Role::Conditional if self.outlook == Outlook::Brief => 0.0,
+            Role::Init | Role::Conditional => self.cost(plan, needed),
             Role::Hashed => self.cost(plan, needed) - charge(subplan),
             Role::PerRow => {
                 let tested = caller.inputs.first().map_or(caller.rows.most, |input| input.rows.most);
@@ -257,7 +264,8 @@ fn charge(subplan: &Subplan) -> f64 {
 }
 
 fn without_init_plans(step: &Step) -> Estimate {
-    let init_plans = step.subplans.iter().filter(|subplan| matches!(subplan.role, Role::Cte(_) | Role::Init));
+    let init_plans =
+        step.subplans.iter().filter(|subplan| matches!(subplan.role, Role::Cte(_) | Role::Init | Role::Conditional));
     let charged: f64 = init_plans.map(charge).sum();
     let Estimate { startup, total, rows } = step.estimate;
     // When PostgreSQL 15 removes a Subquery Scan, it moves the InitPlans down without their cost.
@@ -274,6 +282,10 @@ fn rows_scanned(step: &Step) -> f64 {
         Kind::CteScan { source, .. } => source.most,
         _ => step.inputs.iter().map(rows_scanned).sum(),
     }
+}
+
+fn has_blind_filter(step: &Step) -> bool {
+    matches!(step.kind, Kind::Scan { selection, .. } | Kind::CteScan { selection, .. } if selection.has_blind_filter)
 }
 
 fn only_looks_up(step: &Step) -> bool {

@@ -116,7 +116,7 @@ pub struct Selection {
     /// Whether the planner's estimate rests on a fixed default, for the filter and for what an index answers.
     pub has_blind_filter: bool,
     pub has_blind_keys: bool,
-    /// The share of the rows that it reads which the filter rejects.
+    /// The share of the rows that it reads which the filter rejects, or 1 if that is not known.
     pub rejects: f64,
     /// The index entries that each run reads, if an outer row's value is left to the filter.
     pub sifted: f64,
@@ -145,6 +145,8 @@ pub enum Role {
     Cte(usize),
     /// An InitPlan, whose cost the planner adds to the step's startup.
     Init,
+    /// An InitPlan whose result only a later branch of a CASE, a COALESCE, an AND or an OR reads.
+    Conditional,
     Hashed,
     PerRow,
 }
@@ -179,6 +181,10 @@ impl Step {
                 if selection.has_blind_filter || selection.has_blind_keys { 1.0 } else { estimate.rows }
             },
         );
+        let fewest = match largest_partition(kind, &inputs) {
+            Some(partition) => partition.rows.fewest,
+            None => fewest,
+        };
         let likely = likely.min(most).max(1.0);
         let rows = Rows { likely, fewest: fewest.min(likely).max(1.0), most };
         Self { kind, estimate, rows, surcharge: 0.0, skew: 0.0, inputs, subplans: Vec::new() }
@@ -192,6 +198,17 @@ impl Step {
             _ => 0.0,
         }
     }
+}
+
+/// The partition that may be all that is left of an Append which prunes by parameters. The planner knows nothing of
+/// those, whereas it evaluates stable functions for its estimates, and so expects no row from what they will prune.
+pub fn largest_partition(kind: Kind, inputs: &[Step]) -> Option<&Step> {
+    let is_blind = matches!(kind, Kind::Append { prunes: true, .. }) && {
+        // Some partitions are always empty, as those for the coming days are.
+        let is_pruned = |input: &&Step| input.estimate.rows <= 1.0;
+        2 * inputs.iter().filter(is_pruned).count() < inputs.len()
+    };
+    inputs.iter().filter(|_| is_blind).max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total))
 }
 
 /// Carries one `figure` of the inputs' rows upward. `scanned` gives it for a scan of so many rows.

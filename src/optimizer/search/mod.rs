@@ -21,7 +21,7 @@ pub trait CostOracle {
     /// What the query took to plan without any edit, in the units of a plan's cost.
     fn effort(&self) -> f64;
 
-    /// The cost of PostgreSQL's own plan. No trial can save more.
+    /// What PostgreSQL's own plan can be relied on to cost. No trial is sure to save more.
     fn incumbent_cost(&self) -> f64 {
         f64::INFINITY
     }

@@ -2,12 +2,15 @@
 //!
 //! Matching a pattern or fetching a toasted value takes a hundred times that, so a plan that does it twice has lost.
 
+use std::collections::{BTreeSet, HashSet};
+
 use pgrx::pg_sys::{self, NodeTag, Plan, PlannedStmt, SubPlan};
 
 use super::columns::TableColumn;
 use crate::optimizer::pricing::outline::{Access, Kind, Step};
 use crate::pg::expr_facts::Invocation;
-use crate::pg::node::Node;
+use crate::pg::node::{Node, cells};
+use crate::pg::scan::shared_cte::parameters_in;
 use crate::pg::types::{ValueType, unlabelled};
 use crate::pg::walk::{children, descendants};
 
@@ -17,6 +20,7 @@ const GUESSED_BYTES: f64 = 32.0;
 const TOASTED_BYTES: f64 = 500.0;
 /// In operators, like the figures below.
 const DETOASTING_BYTE: f64 = 0.3;
+const CAST_THROUGH_TEXT: (f64, f64) = (5.0, 0.5);
 
 /// What a call costs, and what each byte of its first argument does.
 fn function_cost(name: &str) -> (f64, f64) {
@@ -67,6 +71,23 @@ pub fn examine(statement: Node<PlannedStmt>, plan: Node<Plan>, step: &Step, proc
     found
 }
 
+/// The node's InitPlans that run only if an earlier one leaves the value of an output undecided.
+pub fn conditional_init_plans(plan: Node<Plan>) -> Vec<Node<SubPlan>> {
+    let mut calls = plan.init_plans();
+    let outputs = plan.outputs().into_iter().filter(|_| calls.len() > 1).filter_map(|target| target.value());
+    let is_choice =
+        |node: &Node| matches!(node.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr);
+    let mut later = HashSet::new();
+    for choice in descendants(outputs).map(|(node, _)| node).filter(is_choice) {
+        // Parameters are numbered as they are written.
+        let read: BTreeSet<_> = parameters_in(choice).into_iter().map(|parameter| parameter.paramid).collect();
+        later.extend(read.into_iter().skip(1));
+    }
+    // SAFETY: the field lists the numbers of parameters.
+    calls.retain(|call| unsafe { cells(call.setParam).iter().any(|result| later.contains(&result.int_value)) });
+    calls
+}
+
 /// What one evaluation of the node itself takes.
 fn operators_for(statement: Node<PlannedStmt>, plan: Node<Plan>, node: Node) -> f64 {
     use NodeTag::{T_CoerceViaIO, T_FuncExpr, T_OpExpr, T_ScalarArrayOpExpr, T_SubscriptingRef};
@@ -79,7 +100,10 @@ fn operators_for(statement: Node<PlannedStmt>, plan: Node<Plan>, node: Node) -> 
     let sizes: Vec<_> =
         children(node).into_iter().filter(is_long).map(|it| bytes(it).unwrap_or(GUESSED_BYTES)).collect();
     let first = sizes.first().unwrap_or(&0.0);
-    let (call, each_byte) =
-        Invocation::of(node).map_or((0.0, 0.0), |call| function_cost(call.function.built_in_name()));
+    let (call, each_byte) = match Invocation::of(node) {
+        Some(call) => function_cost(call.function.built_in_name()),
+        None if node.tag() == T_CoerceViaIO => CAST_THROUGH_TEXT,
+        None => (0.0, 0.0),
+    };
     call + each_byte * first + DETOASTING_BYTE * sizes.iter().filter(|&&bytes| bytes >= TOASTED_BYTES).sum::<f64>()
 }

@@ -103,8 +103,10 @@ impl Outliner {
         };
         self.sources.extend(skew::sources_of(self.statement, plan));
         let mut subplans = Vec::new();
+        let conditional = expressions::conditional_init_plans(plan);
         for call in plan.init_plans() {
-            subplans.extend(self.subplan(call, true, place)?);
+            let role = if conditional.contains(&call) { Role::Conditional } else { Role::Init };
+            subplans.extend(self.subplan(call, Some(role), place)?);
         }
         let scan = scans::kind(self.statement, plan, &self.ctes, place.processes);
         let mut inputs = Vec::new();
@@ -117,7 +119,7 @@ impl Outliner {
         let found = expressions::examine(self.statement, plan, &step, place.processes);
         for call in found.subplans {
             self.sources.extend(skew::arguments_of(self.statement, plan, call));
-            subplans.extend(self.subplan(call, false, place)?);
+            subplans.extend(self.subplan(call, None, place)?);
         }
         step.surcharge = found.surcharge + self.scan_surcharge(plan, kind);
         step.skew = skew::cost(self.statement, plan, &self.sources).filter(|_| !place.is_cached).unwrap_or(0.0);
@@ -126,7 +128,12 @@ impl Outliner {
     }
 
     /// `None` for one that has been outlined already.
-    fn subplan(&mut self, call: Node<SubPlan>, is_init: bool, place: Place) -> Result<Option<Subplan>, Setback> {
+    fn subplan(
+        &mut self,
+        call: Node<SubPlan>,
+        as_init_plan: Option<Role>,
+        place: Place,
+    ) -> Result<Option<Subplan>, Setback> {
         let id = call.plan_id as usize;
         let Some(plan) = subplan(self.statement, id).filter(|_| self.called.insert(id)) else { return Ok(None) };
         let mut step = self.step(plan, Place { depth: place.depth + 1, ..Place::TOP })?;
@@ -136,11 +143,11 @@ impl Outliner {
             let (pages, spills) = stored_pages(plan);
             step.surcharge += pages * if spills { 1.0 } else { IN_MEMORY_SHARE };
         }
-        let role = match is_init {
-            true if is_cte && plan.type_ != NodeTag::T_ModifyTable => Role::Cte(id),
-            true => Role::Init,
-            false if call.useHashTable || call.parParam.is_null() => Role::Hashed,
-            false => Role::PerRow,
+        let role = match as_init_plan {
+            Some(_) if is_cte && plan.type_ != NodeTag::T_ModifyTable => Role::Cte(id),
+            Some(role) => role,
+            None if call.useHashTable || call.parParam.is_null() => Role::Hashed,
+            None => Role::PerRow,
         };
         Ok(Some(Subplan { role, stops_at_first: call.subLinkType == SubLinkType::EXISTS_SUBLINK, plan: step }))
     }

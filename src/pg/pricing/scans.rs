@@ -40,22 +40,26 @@ pub fn kind(
         NodeTag::T_ValuesScan | NodeTag::T_Result if plan.lefttree.is_null() => (plan.plan_rows, Access::Whole),
         _ => return None,
     };
-    let rows_read = match plan.input() {
-        _ if plan.index_conditions().is_empty() => source / if plan.parallel_aware { processes } else { 1.0 },
-        Some(bitmap) => bitmap.plan_rows,
+    let is_narrowed = plan.index_conditions().into_iter().any(|key| !key.is::<pg_sys::NullTest>());
+    let selection = match plan.input() {
+        _ if !is_narrowed => selection(plan, source / if plan.parallel_aware { processes } else { 1.0 }),
+        Some(bitmap) => selection(plan, bitmap.plan_rows),
         // An index scan keeps no estimate of its entries. It pays for a page for each, at most.
-        // SAFETY: a plain read of a setting.
-        None => source.min(plan.total_cost / unsafe { pg_sys::random_page_cost }),
+        None => Selection {
+            rejects: f64::from(!plan.qual.is_null()),
+            // SAFETY: a plain read of a setting.
+            ..selection(plan, source.min(plan.total_cost / unsafe { pg_sys::random_page_cost }))
+        },
     };
-    Some(Kind::Scan { source, access, selection: selection(plan, rows_read) })
+    Some(Kind::Scan { source, access, selection })
 }
 
 fn selection(scan: Node<Plan>, rows_read: f64) -> Selection {
-    let (filters, keys) = (scan.conditions(), scan.index_conditions());
+    let filters = scan.conditions();
     let reads_outer_row = filters.iter().any(|&filter| !parameters_in(filter).is_empty());
     Selection {
         has_blind_filter: filters.iter().copied().any(is_blind),
-        has_blind_keys: keys.iter().copied().any(is_blind),
+        has_blind_keys: scan.index_conditions().into_iter().any(is_blind),
         rejects: if filters.is_empty() { 0.0 } else { (1.0 - scan.plan_rows / rows_read).max(0.0) },
         sifted: if reads_outer_row { rows_read } else { 0.0 },
     }
