@@ -94,6 +94,10 @@ pub fn children(plan: Node<Plan>) -> Vec<Node<Plan>> {
 
 /// Every node of the statement, those of its subplans too.
 pub fn all_nodes(statement: Node<PlannedStmt>) -> impl Iterator<Item = Node<Plan>> {
-    let mut pending: Vec<_> = subplans(statement).map(|(_, plan)| plan).chain(statement.top()).collect();
+    nodes_from(subplans(statement).map(|(_, plan)| plan).chain(statement.top()).collect())
+}
+
+/// These nodes, and all below them.
+pub fn nodes_from(mut pending: Vec<Node<Plan>>) -> impl Iterator<Item = Node<Plan>> {
     std::iter::from_fn(move || pending.pop().inspect(|&plan| pending.extend(children(plan))))
 }

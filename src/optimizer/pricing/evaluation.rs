@@ -86,7 +86,7 @@ impl Evaluation {
         if outlook == Outlook::Cautious {
             demand = demand.of_share(demand.share + step.rejects().max(0.0));
         }
-        if outlook == Outlook::Brief && demand.share < 1.0 && has_blind_filter(step) {
+        if outlook == Outlook::Brief && demand.share < 1.0 && has_guessed_filter(step) {
             demand.share *= 1.0 - step.rejects();
         }
         let mut cost = match (step.kind, step.inputs.as_slice()) {
@@ -97,7 +97,9 @@ impl Evaluation {
             (Kind::Limit { count, offset }, [input]) => {
                 let unknown = if outlook == Outlook::Brief { 1.0 } else { estimate.rows.min(PAGE_ROWS) };
                 let count = count.unwrap_or(unknown).min(self.rows(input));
-                self.cost(input, demand.of_share((offset + demand.share * count) / self.rows(input)))
+                // More rows may come than are expected, so that even a large LIMIT ends early.
+                let most = if outlook == Outlook::Brief { NEARLY } else { 1.0 };
+                self.cost(input, demand.of_share(((offset + demand.share * count) / self.rows(input)).min(most)))
             }
             (Kind::Append { in_turn, prunes }, _) if in_turn || prunes => self.append(step, estimate, demand),
             (Kind::Ranking { keeps, stops: true, .. }, [input]) => {
@@ -224,6 +226,7 @@ impl Evaluation {
             // What the planner charges for a few lookups in a CTE is the one pass that indexes it.
             Outlook::Cautious if only_looks_up(body) => (rows / outer.estimate.rows.max(1.0)).min(LOOP_FACTOR),
             Outlook::Cautious => rows / outer.estimate.rows.max(1.0),
+            Outlook::Expected | Outlook::Cached if !only_looks_up(body) => self.present(outer) * outer.rows.shortfall,
             _ => self.present(outer),
         }
     }
@@ -284,8 +287,9 @@ fn rows_scanned(step: &Step) -> f64 {
     }
 }
 
-fn has_blind_filter(step: &Step) -> bool {
-    matches!(step.kind, Kind::Scan { selection, .. } | Kind::CteScan { selection, .. } if selection.has_blind_filter)
+fn has_guessed_filter(step: &Step) -> bool {
+    matches!(step.kind, Kind::Scan { access, selection, .. } | Kind::CteScan { access, selection, .. }
+        if selection.has_blind_filter || access == Access::Guessed)
 }
 
 fn only_looks_up(step: &Step) -> bool {

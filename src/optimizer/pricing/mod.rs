@@ -13,7 +13,7 @@ use evaluation::{Evaluation, Outlook};
 use outline::Outline;
 
 /// The share of the incumbent's cost that a plan must save to replace it.
-const LEAST_SAVING: f64 = 0.01;
+const LEAST_SAVING: f64 = 0.001;
 /// A plan that removes a gamble of the incumbent's counts as this much cheaper.
 const SAFETY_DISCOUNT: f64 = 0.2;
 /// Where the incumbent is lucky, our plan may cost this many times as much, plus a cost that nobody notices.

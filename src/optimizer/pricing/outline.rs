@@ -42,6 +42,8 @@ pub struct Rows {
     pub fewest: f64,
     /// What the sizes of tables, LIMIT and unique keys prove.
     pub most: f64,
+    /// How many times too low the estimate is known to be, since it rests on a CTE whose own has collapsed.
+    pub shortfall: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -186,8 +188,23 @@ impl Step {
             None => fewest,
         };
         let likely = likely.min(most).max(1.0);
-        let rows = Rows { likely, fewest: fewest.min(likely).max(1.0), most };
+        let shortfall = match kind {
+            Kind::CteScan { source, .. } => source.shortfall,
+            Kind::OneRow | Kind::Limit { .. } => 1.0,
+            _ => inputs.iter().map(|input| input.rows.shortfall).fold(1.0, f64::max),
+        };
+        let rows = Rows { likely, fewest: fewest.min(likely).max(1.0), most, shortfall };
         Self { kind, estimate, rows, surcharge: 0.0, skew: 0.0, inputs, subplans: Vec::new() }
+    }
+
+    /// The rows of a join on several columns, whose selectivities the planner has multiplied, if the keys of its smaller
+    /// side find their partners.
+    pub fn rows_if_keys_match(&self) -> Rows {
+        let [outer, inner] = &self.inputs[..] else { return self.rows };
+        let unfiltered = |side: &Step| side.rows.likely / side.rows.most;
+        let matched = outer.rows.likely.min(inner.rows.likely) * unfiltered(outer).max(unfiltered(inner));
+        let likely = matched.max(self.rows.likely);
+        Rows { likely, shortfall: likely / self.rows.likely, ..self.rows }
     }
 
     /// The share of the rows that it meets which it drops, in no known order.

@@ -81,7 +81,7 @@ fn a_limit_counts_the_rows_that_the_rank_keeps() {
 #[test]
 fn a_cte_runs_as_far_as_its_hungriest_reader_asks() {
     let with_readers = |counts: &[f64]| {
-        let source = Rows { likely: TABLE_ROWS, fewest: TABLE_ROWS, most: TABLE_ROWS };
+        let source = Rows { likely: TABLE_ROWS, fewest: TABLE_ROWS, most: TABLE_ROWS, shortfall: 1.0 };
         let estimate = Estimate { startup: 0.0, total: 0.0, rows: TABLE_ROWS };
         let kind = Kind::CteScan { cte: 1, source, access: Access::Whole, selection: Selection::default() };
         let reader = || Step::new(kind, estimate, vec![]);
@@ -170,4 +170,19 @@ fn a_merge_join_with_few_rows_may_leave_most_of_its_other_side_unread() {
         merged(blocking(0.0, whole_scan())).beats(&merged(flowing(Kind::Other, 9000.0, whole_scan())))
     };
     assert_eq!([plans(10.0), plans(TABLE_ROWS)], [Err(Loss::SlowStart), Ok(())]);
+}
+
+#[test]
+fn a_loop_over_a_cte_whose_estimate_has_collapsed_runs_for_each_likely_row() {
+    let kind = Kind::Join { matches: Matches::Any, may_be_left: [false; 2] };
+    let source = join(kind, 0.0, scan(1.0, Access::Whole), whole_scan());
+    assert_eq!(source.rows_if_keys_match(), source.rows);
+
+    let sides = vec![scan(500.0, Access::Whole), whole_scan()];
+    let source = Step::new(kind, Estimate { startup: 0.0, total: 0.0, rows: 1.0 }, sides).rows_if_keys_match();
+    let kind = Kind::CteScan { cte: 1, source, access: Access::Whole, selection: Selection::default() };
+    let reader = Step::new(kind, Estimate { startup: 0.0, total: 0.0, rows: 1.0 }, vec![]);
+    let probe = scan_with(Selection::default(), Access::Keyed, 8.0, 1.0);
+    let looped = join(Kind::NestedLoop { is_parameterized: true, matches: Matches::Any }, 0.0, reader, probe);
+    assert_eq!(price(looped).expected, 500.0 * 8.0);
 }

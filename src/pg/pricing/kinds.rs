@@ -6,8 +6,9 @@ use super::columns::{self, TableColumn};
 use crate::optimizer::pricing::outline::{Kind, Matches, Step};
 use crate::pg::compat::plans::prunes_while_running;
 use crate::pg::expr_facts::integer_constant;
-use crate::pg::node::Node;
+use crate::pg::node::{Node, cells};
 use crate::pg::plan_tree;
+use crate::pg::scan::shared_cte::COLLAPSED_ROWS;
 use crate::pg::walk::children;
 
 /// For a run condition whose limit is no constant.
@@ -81,6 +82,14 @@ fn ranking(statement: Node<PlannedStmt>, window: Node<WindowAgg>) -> Option<Kind
         has_ties: function.winfnoid.to_u32() != pg_sys::F_ROW_NUMBER,
         stops: window.partNumCols == 0,
     })
+}
+
+/// Whether the node is a join on several columns that is expected to return next to nothing.
+pub fn is_collapsed_join(plan: Node<Plan>) -> bool {
+    let merged = || plan.cast::<pg_sys::MergeJoin>().map(|join| join.mergeclauses);
+    let keys = plan.cast::<pg_sys::HashJoin>().map(|join| join.hashclauses).or_else(merged);
+    // SAFETY: either field is a list.
+    plan.plan_rows <= COLLAPSED_ROWS && keys.is_some_and(|keys| unsafe { cells(keys) }.len() > 1)
 }
 
 /// How many processes share the work below the node, if it is a Gather.

@@ -139,7 +139,7 @@ impl Outliner {
         let mut step = self.step(plan, Place { depth: place.depth + 1, ..Place::TOP })?;
         let is_cte = call.subLinkType == SubLinkType::CTE_SUBLINK;
         if is_cte {
-            self.ctes.insert(id, step.rows);
+            self.ctes.insert(id, if kinds::is_collapsed_join(plan) { step.rows_if_keys_match() } else { step.rows });
             let (pages, spills) = stored_pages(plan);
             step.surcharge += pages * if spills { 1.0 } else { IN_MEMORY_SHARE };
         }

@@ -23,8 +23,12 @@ pub fn kind(
     let is_lookup = is_shared_cte_scan(plan);
     if let Some(reader) = if is_lookup { plan.input()? } else { plan }.cast::<pg_sys::CteScan>() {
         let cte = reader.ctePlanId as usize;
-        let unknown = Rows { likely: plan.plan_rows, fewest: plan.plan_rows, most: UNKNOWN_ROWS };
-        let source = ctes.get(&cte).copied().unwrap_or(unknown);
+        let unknown = Rows { likely: plan.plan_rows, fewest: plan.plan_rows, most: UNKNOWN_ROWS, shortfall: 1.0 };
+        let mut source = ctes.get(&cte).copied().unwrap_or(unknown);
+        // In our plans the planner has been told of the shortfall, and has charged the reader for those rows.
+        // SAFETY: a plain read of a setting.
+        let believed = reader.scan.plan.total_cost / (2.0 * unsafe { pg_sys::cpu_tuple_cost });
+        source.shortfall = source.shortfall.min(source.likely / believed).max(1.0);
         let access = if is_lookup { Access::Keyed } else { access(plan) };
         return Some(Kind::CteScan { cte, source, access, selection: selection(plan, source.likely) });
     }

@@ -9,19 +9,21 @@ use pgrx::pg_sys::{self, NestLoopParam, OpExpr, Param, Plan, PlannedStmt, SubPla
 
 use super::columns::TableColumn;
 use crate::pg::node::{Node, cells, members};
+use crate::pg::plan_tree::{nodes_from, scanned_table};
 use crate::pg::types::unlabelled;
 
 /// Reading an index entry and its row takes about as long as this many rows of a sequential scan.
 const ROWS_PER_ENTRY: f64 = 5.0;
 
-/// The table column that each parameter of a nested loop or a SubPlan comes from, by the parameter's number.
-pub type ParameterSources = HashMap<i32, TableColumn>;
+/// For each parameter of a nested loop or a SubPlan, by its number: the table column that it comes from, and the node
+/// whose rows have it.
+pub type ParameterSources = HashMap<i32, (TableColumn, Node<Plan>)>;
 
 pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSources {
     let source = |parameter: Node<NestLoopParam>| {
         // SAFETY: the field is the outer side's column.
         let value = unsafe { Node::from_ptr(parameter.paramval.cast()) }?;
-        Some((parameter.paramno, TableColumn::behind(statement, plan, value)?))
+        Some((parameter.paramno, (TableColumn::behind(statement, plan, value)?, plan.input()?)))
     };
     // SAFETY: the field lists the loop's parameters.
     let parameters = plan.cast::<pg_sys::NestLoop>().into_iter().flat_map(|join| unsafe { members(join.nestParams) });
@@ -32,15 +34,21 @@ pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSo
 pub fn arguments_of(statement: Node<PlannedStmt>, plan: Node<Plan>, call: Node<SubPlan>) -> ParameterSources {
     // SAFETY: the fields list the parameters' numbers and their values, in the same order.
     let arguments = unsafe { cells(call.parParam).iter().map(|cell| cell.int_value).zip(members(call.args)) };
-    arguments.filter_map(|(number, value)| Some((number, TableColumn::behind(statement, plan, value)?))).collect()
+    arguments
+        .filter_map(|(number, value)| Some((number, (TableColumn::behind(statement, plan, value)?, plan))))
+        .collect()
 }
 
 /// What an average probe adds if the common values of its key are those of the parameter too.
 pub fn cost(statement: Node<PlannedStmt>, scan: Node<Plan>, sources: &ParameterSources) -> Option<f64> {
     let [condition] = scan.index_conditions()[..] else { return None };
     let [key, value] = condition.cast::<OpExpr>()?.arguments()[..] else { return None };
-    let source = sources.get(&unlabelled(value).cast::<Param>()?.paramid)?;
+    let (source, outer) = sources.get(&unlabelled(value).cast::<Param>()?.paramid)?;
     let key = TableColumn::behind(statement, scan, key)?;
+    // Where copies of a CTE are joined, the value may come from a small table that the first copy has multiplied.
+    let table = scanned_table(statement, scan);
+    let is_self_join = nodes_from(vec![*outer]).any(|node| node != *outer && scanned_table(statement, node) == table);
+    let source = if is_self_join && source.common_frequencies().is_empty() { &key } else { source };
     let meetings: f64 = key.common_frequencies().into_iter().zip(source.common_frequencies()).map(|(a, b)| a * b).sum();
     let entries = key.table_rows() * (meetings - 1.0 / key.distinct_values()?).max(0.0);
     // SAFETY: a plain read of a setting.

@@ -11,7 +11,7 @@ use crate::pg::guard::protect;
 use crate::pg::node::{Node, members};
 
 /// Larger estimates seldom lead to a loop, and are left as they are.
-const COLLAPSED_ROWS: f64 = 10.0;
+pub const COLLAPSED_ROWS: f64 = 10.0;
 
 /// The number of rows that a producer stores.
 pub fn stored_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {

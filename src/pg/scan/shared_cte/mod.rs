@@ -23,6 +23,7 @@ use pgrx::pg_sys::{CustomScan, Plan};
 
 use super::ScanNode;
 use crate::pg::node::Node;
+pub use cardinality::COLLAPSED_ROWS;
 pub use conditions::parameters_in;
 pub use fields::as_path;
 pub use joins::{Join, add_join_paths};
