@@ -1,5 +1,6 @@
 //! The planner's view of a cut: the rows that it keeps and the work that it takes.
 
+use super::governor::{COLLATED_COMPARISON, PLACING_ALLOWANCE, PLACING_LIMIT};
 use super::table::PLACES_PER_COMPARISON;
 use crate::optimizer::decision::RankFunction;
 
@@ -108,6 +109,14 @@ impl Shape {
         (1.0 - memory / bytes).max(0.0)
     }
 
+    /// Whether, on rows in random order, the hash strategy would find placing them too dear and pass the rest through.
+    pub fn is_too_dear_to_place(&self, is_collated: bool) -> bool {
+        let comparisons = self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
+        let each = comparisons * if is_collated { COLLATED_COMPARISON } else { 1.0 };
+        // Ever fewer rows enter, and the node goes on for good once they cost less than the limit.
+        each > PLACING_LIMIT && self.kept() * each * (1.0 + (each / PLACING_LIMIT).ln()) > PLACING_ALLOWANCE * self.rows
+    }
+
     /// The hash strategy's own cost, for rows that arrive in random order.
     pub fn hash_cost(&self, keys: usize, storage: Storage, memory: f64, prices: Prices) -> f64 {
         let Storage { row_bytes, table_pages } = storage;
@@ -161,6 +170,14 @@ mod tests {
         assert_eq!(Shape { function: RankFunction::Rank, ..SHAPE }.kept(), 1200.0);
         assert_eq!(Shape { function: RankFunction::DenseRank, ..SHAPE }.kept(), 3000.0);
         assert_eq!(Shape { bound: 1e5, ..SHAPE }.dropped_share(), 0.0);
+    }
+
+    #[test]
+    fn a_large_bound_needs_many_rows_to_drop_and_more_if_they_are_collated() {
+        let shape = |rows, bound| Shape { function: RankFunction::RowNumber, rows, partitions: 1.0, bound, ..SHAPE };
+        assert!(shape(5e5, 5e4).is_too_dear_to_place(false));
+        assert!(!shape(5e5, 1e4).is_too_dear_to_place(false) && shape(5e5, 1e4).is_too_dear_to_place(true));
+        assert!(!shape(10.0, 3.0).is_too_dear_to_place(true));
     }
 
     #[test]

@@ -40,9 +40,9 @@ pub const BACK_OFF: u64 = 4;
 
 /// A sort spends some twenty comparisons on a row, in a tighter loop. The table may spend this many on average, so that
 /// little is lost if it then gives up. After that it must keep below the second figure.
-const PLACING_ALLOWANCE: f64 = 3.0;
-const PLACING_LIMIT: f64 = 8.0;
-const COLLATED_COMPARISON: f64 = 3.0;
+pub const PLACING_ALLOWANCE: f64 = 2.0;
+pub const PLACING_LIMIT: f64 = 8.0;
+pub const COLLATED_COMPARISON: f64 = 3.0;
 
 pub struct Governor {
     thresholds: Thresholds,

@@ -222,13 +222,10 @@ impl Evaluation {
     /// How many times the planner's count a loop over these rows runs its `body`.
     fn loop_factor(&self, outer: &Step, body: &Step) -> f64 {
         let rows = (LOOP_FACTOR * outer.rows.likely + UNFORESEEN_LOOPS).min(outer.rows.most);
-        match self.outlook {
-            // What the planner charges for a few lookups in a CTE is the one pass that indexes it.
-            Outlook::Cautious if only_looks_up(body) => (rows / outer.estimate.rows.max(1.0)).min(LOOP_FACTOR),
-            Outlook::Cautious => rows / outer.estimate.rows.max(1.0),
-            Outlook::Expected | Outlook::Cached if !only_looks_up(body) => self.present(outer) * outer.rows.shortfall,
-            _ => self.present(outer),
-        }
+        let factor = outer.rows.shortfall
+            * if self.outlook == Outlook::Cautious { rows / outer.estimate.rows.max(1.0) } else { self.present(outer) };
+        // What the planner charges for a few lookups in a CTE is the one pass that indexes it.
+        if only_looks_up(body) { factor.min(LOOP_FACTOR) } else { factor }
     }
 
     /// `outer` and `inner` are the most rows that a loop can pair.

@@ -68,7 +68,7 @@ fn a_run_condition_without_partitions_ends_the_scan_unless_a_step_below_reads_it
     let ranked = |stops, input| price(flowing(Kind::Ranking { keeps: 20.0, has_ties: false, stops }, 3000.0, input));
     let cut = ranked(true, blocking(100.0, whole_scan()));
     assert!(ranked(true, whole_scan()).expected < 2.0);
-    assert_eq!(cut.beats(&ranked(true, whole_scan())), Err(Loss::Dearer));
+    assert_eq!(cut.beats(&ranked(true, whole_scan())), Err(Loss::SlowStart));
     assert_eq!(cut.beats(&ranked(false, whole_scan())), Ok(()));
 }
 

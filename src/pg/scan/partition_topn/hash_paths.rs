@@ -81,6 +81,9 @@ fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Resul
     if shape.rows < FEWEST_ROWS {
         return Err(format!("about {:.0} rows are sorted sooner than the node is set up", shape.rows));
     }
+    if shape.is_too_dear_to_place(is_collated(request)) {
+        return Err(format!("keeping {:.0} rows of a partition in order takes longer than sorting them", shape.bound));
+    }
     let overflows = shape.overflow(storage(request, input, shape).row_bytes, settings::memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();
     let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
@@ -140,14 +143,17 @@ fn may_replay(request: &Request) -> bool {
     has_parameters && request.root.is_correlated() && !request.decision.has_volatile_input
 }
 
+fn is_collated(request: &Request) -> bool {
+    let collation = request.order.first().map(|key| key.key.collation);
+    collation.is_some_and(|collation| ![pg_sys::InvalidOid, pg_sys::C_COLLATION_OID].contains(&collation))
+}
+
 fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {
     hash_path(request, child, phase, shape, false)
 }
 
 fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, streams: bool) -> Node<Path> {
-    let is_collated = |key: &PlannedKey| ![pg_sys::InvalidOid, pg_sys::C_COLLATION_OID].contains(&key.key.collation);
-    let is_collated = request.order.first().is_some_and(is_collated);
-    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions, is_collated };
+    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions, is_collated: is_collated(request) };
     let storage = storage(request, child, shape);
     let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
     // Under the input's own relation, the planner would test that relation's one-time filters a second time.

@@ -59,7 +59,10 @@ pub fn keyed_path(
 
     let child = stock.shallow_copy();
     child.edit(|child| (child.rows, child.total_cost) = (indexed_rows, stock.startup_cost + scan_cost));
-    let plain_probes = index.plain_probes(loops, scan_cost, prices).min(if gucs::FORCE.get() { 1 } else { u32::MAX });
+    // Under a LIMIT or a cursor, the first probe may be the last.
+    let sure_probes = if reader.root.tuple_fraction > 0.0 { 1.0 } else { loops };
+    let plain_probes =
+        index.plain_probes(sure_probes, scan_cost, prices).min(if gucs::FORCE.get() { 1 } else { u32::MAX });
     let settings = PathSettings { correlated: reader.correlated, plain_probes };
     let path = Node::make(|custom: &mut CustomPath| {
         custom.path = Path { type_: NodeTag::T_CustomPath, pathtype: NodeTag::T_CustomScan, ..*stock };
