@@ -130,6 +130,8 @@ pub enum Matches {
     Any,
     /// The inner side is unique.
     AtMostOne,
+    /// The inner side is unique, and a right or full join adds the inner rows that found no partner.
+    AtMostOneAndUnmatched,
     /// A semijoin or an antijoin.
     TestOnly,
 }
@@ -157,6 +159,17 @@ impl Estimate {
     /// The cost of this share of the rows.
     pub fn of_share(self, share: f64) -> f64 {
         self.startup + share * (self.total - self.startup)
+    }
+}
+
+impl Matches {
+    /// The most rows that a join of so many can return.
+    fn most_rows(self, outer: f64, inner: f64) -> f64 {
+        match self {
+            Self::Any => outer * inner,
+            Self::AtMostOne | Self::TestOnly => outer,
+            Self::AtMostOneAndUnmatched => outer + inner,
+        }
     }
 }
 
@@ -248,7 +261,13 @@ fn foreseen_rows(
         }
         (Kind::Grouping, [input]) => estimated.min(figure(input.rows)),
         (Kind::NestedLoop { matches, .. } | Kind::Join { matches, .. }, [outer, inner]) => {
-            estimated * misestimate(outer) * if matches == Matches::TestOnly { 1.0 } else { misestimate(inner) }
+            let partners = if matches == Matches::TestOnly { 1.0 } else { misestimate(inner) };
+            let rows = estimated * misestimate(outer) * partners;
+            // The planner's estimate ignores that a grouped subquery is unique, and can be hundreds of times too high.
+            match matches {
+                Matches::Any | Matches::TestOnly => rows,
+                _ => rows.min(matches.most_rows(figure(outer.rows), figure(inner.rows))),
+            }
         }
         (Kind::Append { .. }, _) => inputs.iter().map(|input| figure(input.rows)).sum(),
         (_, [input]) => estimated * misestimate(input),
@@ -263,7 +282,7 @@ fn most_rows(kind: Kind, estimated: f64, inputs: &[Step]) -> f64 {
         (Kind::OneRow, _) => 1.0,
         (Kind::Limit { count: Some(count), .. }, [input]) => input.rows.most.min(count),
         (Kind::NestedLoop { matches, .. } | Kind::Join { matches, .. }, [outer, inner]) => {
-            outer.rows.most * if matches == Matches::Any { inner.rows.most } else { 1.0 }
+            matches.most_rows(outer.rows.most, inner.rows.most)
         }
         (Kind::Append { .. }, _) => inputs.iter().map(|input| input.rows.most).sum(),
         // A node that returns more rows than it reads gathers them from workers, or calls a set-returning function.

@@ -186,3 +186,14 @@ fn a_loop_over_a_cte_whose_estimate_has_collapsed_runs_for_each_likely_row() {
     let looped = join(Kind::NestedLoop { is_parameterized: true, matches: Matches::Any }, 0.0, reader, probe);
     assert_eq!(price(looped).expected, 500.0 * 8.0);
 }
+
+#[test]
+fn a_join_with_a_unique_side_returns_no_more_rows_than_it_reads_whichever_side_is_kept() {
+    let likely_rows = |matches| {
+        let sides = vec![scan(500.0, Access::Whole), scan(300.0, Access::Whole)];
+        let estimate = Estimate { startup: 0.0, total: 0.0, rows: 50_000.0 };
+        Step::new(Kind::Join { matches, may_be_left: [false; 2] }, estimate, sides).rows.likely
+    };
+    let kinds = [Matches::Any, Matches::AtMostOne, Matches::AtMostOneAndUnmatched];
+    assert_eq!(kinds.map(likely_rows), [50_000.0, 500.0, 800.0]);
+}

@@ -32,6 +32,7 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
     let matches = || match join().jointype {
         JoinType::JOIN_SEMI | JoinType::JOIN_ANTI => Matches::TestOnly,
         JoinType::JOIN_INNER | JoinType::JOIN_LEFT if join().inner_unique => Matches::AtMostOne,
+        JoinType::JOIN_RIGHT | JoinType::JOIN_FULL if join().inner_unique => Matches::AtMostOneAndUnmatched,
         _ => Matches::Any,
     };
     let is_above_ranking = matches!(inputs, [Step { kind: Kind::Ranking { .. }, .. }])
