@@ -6,13 +6,13 @@ use pgrx::pg_sys::Query;
 
 use super::counters::planning_effort;
 use super::guard::check_recursion;
+use super::hazards::check_hazards;
 use super::incumbent::{Incumbent, OWN_EFFORT};
 use super::lift::{Lifted, lift};
 use super::lower::{Purpose, edited, spell_out_ctes};
 use super::next_planner::Request;
 use super::node::Node;
 use super::pricing::price;
-use super::rescans::check_rescans;
 use super::setback::Setback;
 use super::survey::Survey;
 use super::templates::Templates;
@@ -93,7 +93,7 @@ fn plan_and_price(
 ) -> Result<PricedPlan, Setback> {
     let plan = TrialPlan::new(request, make)?;
     let price = plan.inspect(|statement| {
-        check_rescans(statement)?;
+        check_hazards(statement)?;
         incumbent.iter().for_each(|incumbent| incumbent.limit_jit(statement));
         price(statement, request.options)
     })?;

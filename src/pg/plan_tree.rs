@@ -29,11 +29,18 @@ impl Node<Plan> {
         }
     }
 
+    pub fn is_join(self) -> bool {
+        matches!(self.type_, NodeTag::T_NestLoop | NodeTag::T_HashJoin | NodeTag::T_MergeJoin)
+    }
+
     /// What a join tests each pair of rows for, apart from its hash or merge keys.
     pub fn join_conditions(self) -> Vec<Node> {
-        let is_join = matches!(self.type_, NodeTag::T_NestLoop | NodeTag::T_HashJoin | NodeTag::T_MergeJoin);
-        // SAFETY: each of these starts with a Join, whose field lists expressions.
-        if is_join { unsafe { members((*self.as_ptr::<pg_sys::Join>()).joinqual) }.collect() } else { Vec::new() }
+        // SAFETY: each kind of join starts with a Join, whose field lists expressions.
+        if self.is_join() {
+            unsafe { members((*self.as_ptr::<pg_sys::Join>()).joinqual) }.collect()
+        } else {
+            Vec::new()
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use super::cursor::{self, Fit};
 use super::guard::{boundary, protect};
+use super::hazards::check_hazards;
 use super::incumbent::{Incumbent, is_overruled};
 use super::lower::Purpose;
 use super::memory::{in_context, new_context};
@@ -15,7 +16,6 @@ use super::node::{Node, c_string, rust_string};
 use super::pipeline::{Optimized, optimize};
 use super::precheck::{is_worth_lifting, may_gain};
 use super::pricing::is_cheaper_throughout;
-use super::rescans::check_rescans;
 use super::setback::{Setback, record_fallback};
 use super::survey::Survey;
 use super::trial::TrialPlan;
@@ -167,7 +167,7 @@ fn plan_regardless(
     }
     // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
     let statement = optimized.request.plan(optimized.query(Purpose::Planning)?);
-    check_rescans(statement)?;
+    check_hazards(statement)?;
     count_rules(&optimized);
     Ok(Some(statement))
 }
