@@ -35,8 +35,8 @@ impl Node<Plan> {
 
     /// What a join tests each pair of rows for, apart from its hash or merge keys.
     pub fn join_conditions(self) -> Vec<Node> {
-        // SAFETY: each kind of join starts with a Join, whose field lists expressions.
         if self.is_join() {
+            // SAFETY: each kind of join starts with a Join, whose field lists expressions.
             unsafe { members((*self.as_ptr::<pg_sys::Join>()).joinqual) }.collect()
         } else {
             Vec::new()
