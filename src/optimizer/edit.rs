@@ -94,8 +94,6 @@ pub struct KeyPass {
     pub kind: KeyPassKind,
     /// The conditions read no FROM item that is written after the subquery.
     pub reads_earlier_items: bool,
-    /// Reading more of the subquery's rows than are asked for could raise an error.
-    pub can_raise: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,7 +6,9 @@
 use std::cell::Cell;
 use std::ptr;
 
-use pgrx::pg_sys::{self, JoinCostWorkspace, JoinPathExtraData, JoinType, MaterialPath, NestPath, Path, RestrictInfo};
+use pgrx::pg_sys::{
+    self, JoinCostWorkspace, JoinPathExtraData, JoinType, MaterialPath, NestPath, Path, RTEKind, RestrictInfo,
+};
 
 use super::expr_facts::facts_of;
 use super::node::{Node, list_of, members};
@@ -77,8 +79,7 @@ fn replacement(join: Join, plain: Node<NestPath>, is_partial: bool) -> Option<No
     let kind = plain.jpath.jointype;
     // Such a loop may never reach the later inner rows, and a hash join reads them all.
     let ends_at_match = plain.jpath.inner_unique || matches!(kind, JoinType::JOIN_SEMI | JoinType::JOIN_ANTI);
-    let can_raise = |test: Node<RestrictInfo>| test.condition().is_none_or(|it| facts_of(it).any(Facts::CAN_RAISE));
-    if keys.is_empty() || ends_at_match && join.inner.restrictions().into_iter().any(can_raise) {
+    if keys.is_empty() || ends_at_match && later_rows_can_raise(join, plain) {
         return None;
     }
 
@@ -94,6 +95,14 @@ fn replacement(join: Join, plain: Node<NestPath>, is_partial: bool) -> Option<No
     let turned = commuted.and_then(|kind| hash_join(join, plain, kind, [inner, outer], &keys, extra));
     let cheapest = straight.into_iter().chain(turned).min_by(|a, b| a.total_cost.total_cmp(&b.total_cost))?;
     (cheapest.total_cost <= PREMIUM_FACTOR * plain.jpath.path.total_cost + PREMIUM_COST).then_some(cheapest)
+}
+
+/// Only of a table is all the work in sight: a join or a subquery may compute anything for its rows.
+fn later_rows_can_raise(join: Join, plain: Node<NestPath>) -> bool {
+    // SAFETY: the list holds the join's conditions.
+    let tests = unsafe { members::<RestrictInfo>(plain.jpath.joinrestrictinfo) }.chain(join.inner.restrictions());
+    let mut computed = tests.filter_map(Node::<RestrictInfo>::condition).chain(join.inner.outputs());
+    join.inner.rtekind != RTEKind::RTE_RELATION || computed.any(|value| facts_of(value).any(Facts::CAN_RAISE))
 }
 
 /// As `hash_inner_and_outer` in joinpath.c finds them. A key is computed for every row, so none may raise.

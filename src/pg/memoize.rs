@@ -4,21 +4,23 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, RelOptInfo};
+use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, Query, RelOptInfo};
 
 use super::carrier::{self, KeyCache};
 use super::node::{Node, list_of, members};
-use super::scan::shared_cte::{as_path, parameters_in, reruns_its_subquery};
+use super::scan::shared_cte::{as_path, parameters_in};
 
 /// For a block that `join_keys_into_window` has given keys. However often a key repeats, its rows are ranked once.
 pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> Option<()> {
     let query = root.query()?;
     let cache = carrier::find_key_cache(query)?;
-    // A new run of a CTE may give other rows, and if its parameters are among the keys, the cache would not notice.
-    let mut above_ctes = root.enclosing_queries().skip_while(|outer| outer.cte_plan_ids.is_null()).skip(1);
-    (!above_ctes.any(reruns_its_subquery)).then_some(())?;
+    // A new run of a CTE may give other rows. The values that cause one must be no keys, so that they empty the cache.
+    let mut outer_queries: Vec<_> = root.enclosing_queries().collect();
+    if let Some(owner) = outer_queries.iter().position(|&outer| has_correlated_cte(outer)) {
+        outer_queries.truncate(owner + 1);
+    }
     // SAFETY: each list describes the values that a query passes to the subquery that it is planning.
-    let passed = root.enclosing_queries().flat_map(|outer| unsafe { members::<PlannerParamItem>(outer.plan_params) });
+    let passed = outer_queries.into_iter().flat_map(|outer| unsafe { members::<PlannerParamItem>(outer.plan_params) });
     let passed: Vec<_> = passed.map(|value| value.paramId).collect();
     let targets = query.targets().into_iter().map(Node::erase);
     let mut keys: Vec<_> = targets.chain([query.join_tree()?.erase()]).flat_map(parameters_in).collect();
@@ -34,6 +36,12 @@ pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> O
         },
         None => Some(cached),
     })
+}
+
+fn has_correlated_cte(root: Node<PlannerInfo>) -> bool {
+    // SAFETY: the list is NIL or holds the query's CTEs, which the planner leaves as they were written.
+    let reads = |query: Node<Query>, level| unsafe { pg_sys::contain_vars_of_level(query.cteList.cast(), level) };
+    root.query().is_none_or(|query| (1..root.query_level as i32).any(|level| reads(query, level)))
 }
 
 /// Replaces each of a subquery's final paths by what `finish` makes of a Memoize over it.

@@ -220,7 +220,7 @@ tagged! {
     WindowAggPath T_WindowAggPath, NestPath T_NestPath, MaterialPath T_MaterialPath,
     IndexOptInfo T_IndexOptInfo, RelOptInfo T_RelOptInfo,
     // Plans
-    HashJoin T_HashJoin, MergeJoin T_MergeJoin,
+    HashJoin T_HashJoin, MergeJoin T_MergeJoin, Memoize T_Memoize,
     Append T_Append, CteScan T_CteScan, NestLoop T_NestLoop, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
     IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan, Agg T_Agg, Gather T_Gather, GatherMerge T_GatherMerge,
     Limit T_Limit, MergeAppend T_MergeAppend, WindowAgg T_WindowAgg,

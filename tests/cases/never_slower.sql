@@ -100,6 +100,15 @@ SELECT count(*) FILTER (WHERE EXISTS (
   WHERE r.g = f.a AND rn > f.a))
 FROM asked f;
 
+-- case cache_tests_no_key_that_could_raise: PostgreSQL pushes the test of the second partition key below the cache
+CREATE TABLE steps AS SELECT i / 500 AS g, i % 500 / 10 AS h, i % 10 AS v FROM generate_series(0, 99999) i;
+CREATE INDEX ON steps (g, h, v);
+ANALYZE steps;
+SELECT count(*) FILTER (WHERE EXISTS (
+  SELECT FROM (SELECT g, h, row_number() OVER (PARTITION BY g, h ORDER BY v) AS rn FROM steps) r
+  WHERE r.g = f.a AND rn > f.a AND 1000 / (49 - h) > 0))
+FROM asked f;
+
 -- case loop_that_ends_at_its_match_stays: a hash join would test the row after it
 CREATE TABLE one AS SELECT 1 AS k;
 CREATE TABLE two AS SELECT 1 AS k, 2 - i AS d FROM generate_series(1, 2) i;
@@ -107,3 +116,8 @@ ANALYZE one, two;
 SET LOCAL max_parallel_workers_per_gather = 0;
 SELECT k, (SELECT count(*) FROM (SELECT row_number() OVER (PARTITION BY v ORDER BY id) AS rn FROM item) r WHERE rn = 1)
 FROM one WHERE EXISTS (SELECT FROM two WHERE two.k = one.k AND 1 / d > 0);
+CREATE VIEW firsts AS SELECT count(*) FROM (SELECT row_number() OVER (PARTITION BY v ORDER BY id) AS rn FROM item) r WHERE rn = 1;
+SELECT k, (TABLE firsts) FROM one WHERE EXISTS (SELECT FROM two WHERE two.k = one.k AND one.k / d > 0);
+SELECT k, (TABLE firsts) FROM one WHERE k IN (SELECT k FROM two WHERE 1 / d > 0 OFFSET 0);
+SELECT k, (TABLE firsts) FROM one WHERE EXISTS (SELECT FROM (SELECT k FROM two WHERE 1 / d > 0 UNION ALL TABLE one) u WHERE u.k = one.k);
+SELECT k, (TABLE firsts) FROM one WHERE NOT EXISTS (SELECT FROM two, one o WHERE o.k <= two.k AND two.k = one.k AND 1 / d > 0);

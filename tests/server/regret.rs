@@ -120,6 +120,12 @@ fn a_passed_key_is_ranked_once_however_often_it_comes() {
     for query in [
         format!("SELECT r.id FROM ({ranked}) r, {asked} AND r.g = o.g"),
         format!("SELECT r.id FROM (SELECT DISTINCT ON (g) * FROM keyed ORDER BY g, v) r, {asked} AND r.g = o.g"),
+        format!(
+            "SELECT w FROM (SELECT DISTINCT ON (g) g, v::int8 * 2 AS w FROM keyed ORDER BY g, v) r, {asked} AND r.g = o.g"
+        ),
+        format!(
+            "SELECT (WITH c AS MATERIALIZED (SELECT) SELECT sum(r.id) FROM c, ({ranked}) r, {asked} AND r.g = o.g AND o.g >= lowest) FROM (SELECT min(g) AS lowest FROM asked) m"
+        ),
     ] {
         let [_, ours] = run_both(&mut session, "", &query);
         let scans: Vec<_> = ours.nodes().into_iter().filter(|node| node["Relation Name"] == "keyed").collect();

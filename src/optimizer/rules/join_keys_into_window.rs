@@ -90,7 +90,6 @@ fn passes_into_sublinks(clause: &Plan) -> Vec<KeyPass> {
             keys: vec![(1, key.index)],
             kind: KeyPassKind::IntoSublink,
             reads_earlier_items: true,
-            can_raise: sublink.facts().any(Facts::CAN_RAISE),
         })
     };
     filter.conditions.iter().enumerate().filter_map(pass).collect()
@@ -125,9 +124,20 @@ fn pass(clause: &Plan, subquery: &Plan, around: &[Source], kind: KeyPassKind) ->
     let later = sources.rsplit(|item| *item == source).next().unwrap_or_default();
     let passed = conditions.iter().filter_map(|&index| clause.logical()?.conditions().get(index));
     let reads_earlier_items = passed.flat_map(Scalar::columns).all(|column| !later.contains(&column.source));
-    let can_raise = subquery.facts().any(Facts::CAN_RAISE);
+    // The cache reads a key's rows to their end. Stock probes with an outer value too, and may stop at the first row.
+    if kind == KeyPassKind::Correlated && reading_can_raise(clause, subquery, source) {
+        return None;
+    }
     let (clause, subquery) = (clause.origin(), subquery.origin().item);
-    Some(KeyPass { clause, conditions, subquery, path, ranking, keys, kind, reads_earlier_items, can_raise })
+    Some(KeyPass { clause, conditions, subquery, path, ranking, keys, kind, reads_earlier_items })
+}
+
+/// Counts the clause's conditions on partition keys too, which PostgreSQL pushes into the subquery.
+fn reading_can_raise(clause: &Plan, subquery: &Plan, source: Source) -> bool {
+    let is_key = |column: Column| column.source == source && partition_key(subquery, column).is_some();
+    let mut conditions = clause.logical().into_iter().flat_map(Logical::conditions);
+    subquery.facts().any(Facts::CAN_RAISE)
+        || conditions.any(|condition| condition.facts().any(Facts::CAN_RAISE) && condition.reads_only(&is_key))
 }
 
 fn kind_of(condition: &Scalar, source: Source) -> Option<KeyPassKind> {

@@ -34,6 +34,10 @@ cases! {
         not_an_equality: ignores(from("u JOIN ranked ON r.g < u.k"));
         key_that_can_raise: ignores(from("u JOIN ranked ON r.g = 1 / u.k"));
         volatile_key: ignores(from("u JOIN ranked ON r.g = volatile(u.k)"));
+        outer_row_into_a_subquery_that_can_raise:
+            ignores(format!("SELECT (SELECT max(v) FROM ({RANKED} WHERE 1 / v > 0) r WHERE g = u.k) FROM u"));
+        outer_row_beside_a_key_test_that_can_raise:
+            ignores(format!("SELECT (SELECT max(v) FROM ({RANKED}) r WHERE g = u.k AND 1 / g > 0) FROM u"));
         no_index:
             ignores("SELECT * FROM u JOIN (SELECT v, rank() OVER (PARTITION BY v ORDER BY g) FROM t) r ON r.v = u.k");
         a_window_over_other_partitions:

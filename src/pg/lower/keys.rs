@@ -70,7 +70,7 @@ impl Editor<'_> {
         let is_joined_whole =
             pass.kind == KeyPassKind::Lateral && ranked.distinctClause.is_null() && ranked.groupClause.is_null();
         if pass.kind != KeyPassKind::SemiJoin {
-            let cache = if is_joined_whole || pass.can_raise { KeyCache::AsRead } else { KeyCache::Drained };
+            let cache = if is_joined_whole { KeyCache::AsRead } else { KeyCache::Drained };
             carrier::attach_key_cache(ranked, cache);
         }
         if pass.kind == KeyPassKind::Lateral {

@@ -71,12 +71,10 @@ struct Place {
     depth: usize,
     /// Below a Gather, estimates are for one of so many processes.
     processes: f64,
-    /// Below a Memoize, each key is looked up once.
-    is_cached: bool,
 }
 
 impl Place {
-    const TOP: Self = Self { depth: 0, processes: 1.0, is_cached: false };
+    const TOP: Self = Self { depth: 0, processes: 1.0 };
 }
 
 struct Outliner {
@@ -96,11 +94,8 @@ impl Outliner {
             return Err(Setback::TooLarge);
         }
         self.steps += 1.0;
-        let below = Place {
-            depth: place.depth + 1,
-            processes: kinds::processes_below(plan).unwrap_or(place.processes),
-            is_cached: place.is_cached || plan.type_ == NodeTag::T_Memoize,
-        };
+        let below =
+            Place { depth: place.depth + 1, processes: kinds::processes_below(plan).unwrap_or(place.processes) };
         self.sources.extend(skew::sources_of(self.statement, plan));
         let mut subplans = Vec::new();
         let conditional = expressions::conditional_init_plans(plan);
@@ -109,10 +104,11 @@ impl Outliner {
             subplans.extend(self.subplan(call, Some(role), place)?);
         }
         let scan = scans::kind(self.statement, plan, &self.ctes, place.processes);
-        let mut inputs = Vec::new();
+        let (mut inputs, cached) = (Vec::new(), skew::take_cached(plan, &mut self.sources));
         for child in children(plan).into_iter().filter(|_| scan.is_none()) {
             inputs.push(self.step(child, below)?);
         }
+        self.sources.extend(cached);
         let kind = scan.unwrap_or_else(|| kinds::above_inputs(self.statement, plan, &inputs));
         let estimate = Estimate { startup: plan.startup_cost, total: plan.total_cost, rows: plan.plan_rows };
         let mut step = Step::new(kind, estimate, inputs);
@@ -122,7 +118,7 @@ impl Outliner {
             subplans.extend(self.subplan(call, None, place)?);
         }
         step.surcharge = found.surcharge + self.scan_surcharge(plan, kind);
-        step.skew = skew::cost(self.statement, plan, &self.sources).filter(|_| !place.is_cached).unwrap_or(0.0);
+        step.skew = skew::cost(self.statement, plan, &self.sources).unwrap_or(0.0);
         step.subplans = subplans;
         Ok(step)
     }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{self, NestLoopParam, OpExpr, Param, Plan, PlannedStmt, SubPlan};
+use pgrx::pg_sys::{self, Memoize, NestLoopParam, OpExpr, Param, Plan, PlannedStmt, SubPlan};
 
 use super::columns::TableColumn;
 use crate::pg::node::{Node, cells, members};
@@ -37,6 +37,14 @@ pub fn arguments_of(statement: Node<PlannedStmt>, plan: Node<Plan>, call: Node<S
     arguments
         .filter_map(|(number, value)| Some((number, (TableColumn::behind(statement, plan, value)?, plan))))
         .collect()
+}
+
+/// Removes the parameters that are keys of `plan`, if it is a Memoize: below it, each of their values is probed for once.
+/// Any other parameter empties the cache when it changes.
+pub fn take_cached(plan: Node<Plan>, sources: &mut ParameterSources) -> ParameterSources {
+    let Some(cache) = plan.cast::<Memoize>() else { return ParameterSources::new() };
+    // SAFETY: a set may be null, and no parameter's id is negative.
+    sources.extract_if(|&number, _| unsafe { pg_sys::bms_is_member(number, cache.keyparamids) }).collect()
 }
 
 /// What an average probe adds if the common values of its key are those of the parameter too.

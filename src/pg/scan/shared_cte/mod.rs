@@ -29,7 +29,6 @@ pub use fields::as_path;
 pub use joins::{Join, add_join_paths};
 pub use memoize::memoize_aggregate;
 pub use paths::add_paths;
-pub use reader::reruns_its_subquery;
 pub use statistics::supply_statistics;
 
 pub fn is_shared_cte_scan(plan: Node<Plan>) -> bool {

@@ -102,7 +102,7 @@ pub fn variables_in(expressions: impl IntoIterator<Item = Node>) -> Vec<Node<Var
 }
 
 /// Whether `outer` may run the subquery that is being planned more than once: for each row, or each recursive step.
-pub fn reruns_its_subquery(outer: Node<PlannerInfo>) -> bool {
+fn reruns_its_subquery(outer: Node<PlannerInfo>) -> bool {
     outer.passes_values() || outer.hasRecursion
 }
 
