@@ -109,6 +109,12 @@ SELECT count(*) FILTER (WHERE EXISTS (
   WHERE r.g = f.a AND rn > f.a AND 1000 / (49 - h) > 0))
 FROM asked f;
 
+-- case ranked_rows_in_ranked_rows: one IN test can move into the left subquery, or pass keys into the right one, but not both
+SELECT g, id FROM (SELECT DISTINCT ON (g) g, id FROM item ORDER BY g, id) a
+WHERE g IN (SELECT g FROM (SELECT g, row_number() OVER (PARTITION BY g ORDER BY v) AS rn FROM item) b WHERE rn = 50);
+SELECT g FROM (SELECT DISTINCT ON (g) g FROM item ORDER BY g) a
+WHERE g IN (SELECT g FROM (SELECT g, row_number() OVER (PARTITION BY g) FROM item) b) INTERSECT SELECT g FROM asked;
+
 -- case loop_that_ends_at_its_match_stays: a hash join would test the row after it
 CREATE TABLE one AS SELECT 1 AS k;
 CREATE TABLE two AS SELECT 1 AS k, 2 - i AS d FROM generate_series(1, 2) i;

@@ -63,7 +63,12 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
         let around = restricted.inner_join_cluster().0.into_iter().map(Plan::sources).find(is_own).unwrap_or_default();
         kinds.into_iter().filter_map(move |kind| pass(plan, subquery, &around, kind))
     });
-    passes.chain(passes_into_sublinks(plan)).collect()
+    let passes: Vec<_> = passes.collect();
+    // A test that has moved into a subquery is no longer here to take keys from.
+    let mut into_sublinks = passes_into_sublinks(plan);
+    into_sublinks
+        .retain(|into| !passes.iter().any(|pass| pass.conditions.iter().any(|it| into.conditions.contains(it))));
+    [passes, into_sublinks].concat()
 }
 
 /// For `WHERE value IN (SELECT key FROM ranked)`, where a NULL drops the row as false does.
