@@ -64,7 +64,7 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
         kinds.into_iter().filter_map(move |kind| pass(plan, subquery, &around, kind))
     });
     let passes: Vec<_> = passes.collect();
-    // A test that has moved into a subquery is no longer here to take keys from.
+    // An IN test that moves into a FROM subquery leaves this clause, so it cannot also pass keys into its own sublink.
     let mut into_sublinks = passes_into_sublinks(plan);
     into_sublinks
         .retain(|into| !passes.iter().any(|pass| pass.conditions.iter().any(|it| into.conditions.contains(it))));
