@@ -127,3 +127,19 @@ SELECT k, (TABLE firsts) FROM one WHERE EXISTS (SELECT FROM two WHERE two.k = on
 SELECT k, (TABLE firsts) FROM one WHERE k IN (SELECT k FROM two WHERE 1 / d > 0 OFFSET 0);
 SELECT k, (TABLE firsts) FROM one WHERE EXISTS (SELECT FROM (SELECT k FROM two WHERE 1 / d > 0 UNION ALL TABLE one) u WHERE u.k = one.k);
 SELECT k, (TABLE firsts) FROM one WHERE NOT EXISTS (SELECT FROM two, one o WHERE o.k <= two.k AND two.k = one.k AND 1 / d > 0);
+
+-- case passed_keys_reorder_no_left_joins: joined last, the inner ON clause would meet null-extended rows
+CREATE TABLE few AS SELECT i AS id, i % 3 AS p FROM generate_series(1, 7) i;
+ALTER TABLE few ADD PRIMARY KEY (id);
+ANALYZE few;
+SELECT a.id, b.id FROM few a LEFT JOIN (
+  SELECT r.id FROM (SELECT * FROM (SELECT id, rank() OVER (PARTITION BY id) AS place FROM few) x WHERE place = 2) r
+  LEFT JOIN asked c ON 12 / coalesce(r.id, 0) = c.id AND r.place = 1) b ON a.p = b.id;
+
+-- case passed_keys_reorder_no_left_joins_in_parentheses: the same, with no subquery around the inner one
+CREATE TABLE few AS SELECT i AS id, i % 3 AS p FROM generate_series(1, 7) i;
+ALTER TABLE few ADD PRIMARY KEY (id);
+ANALYZE few;
+SELECT a.id, r.id FROM few a LEFT JOIN (
+  (SELECT * FROM (SELECT id, rank() OVER (PARTITION BY id) AS place FROM few) x WHERE place = 2) r
+  LEFT JOIN asked c ON 12 / coalesce(r.id, 0) = c.id AND r.place = 1) ON a.p = r.id;

@@ -49,7 +49,7 @@ fn with_keys_passed(operator: &Logical) -> Option<Logical> {
 pub fn passes(plan: &Plan) -> Vec<KeyPass> {
     let restricted = match (plan.logical(), plan.children()) {
         (Some(Logical::Join(Join { kind: JoinKind::Inner, .. }) | Logical::Filter(_)), _) => from_items(plan),
-        (Some(Logical::Join(Join { kind: JoinKind::Left, .. })), [_, padded]) => padded,
+        (Some(Logical::Join(Join { kind: JoinKind::Left, .. })), [_, padded]) if !raises_if_reordered(padded) => padded,
         _ => return Vec::new(),
     };
     let subqueries = restricted.unpadded_items().into_iter().filter(|input| {
@@ -69,6 +69,18 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
     into_sublinks
         .retain(|into| !passes.iter().any(|pass| pass.conditions.iter().any(|it| into.conditions.contains(it))));
     [passes, into_sublinks].concat()
+}
+
+/// PostgreSQL may plan `a LEFT JOIN (b LEFT JOIN c)` as `(a LEFT JOIN b) LEFT JOIN c`, and keys passed from `a` into
+/// `b` favor that order. The inner ON clause then meets null-extended rows of `b`. See identity 3 in optimizer/README.
+fn raises_if_reordered(padded: &Plan) -> bool {
+    let plan = padded.resolved();
+    match plan.logical() {
+        Some(Logical::Join(Join { kind: JoinKind::Left | JoinKind::Right, .. })) => plan.facts().any(Facts::CAN_RAISE),
+        // Joins below these are planned apart.
+        Some(Logical::Window(_) | Logical::Distinct(_) | Logical::Aggregate(_)) => false,
+        _ => plan.children().iter().any(raises_if_reordered),
+    }
 }
 
 /// For `WHERE value IN (SELECT key FROM ranked)`, where a NULL drops the row as false does.

@@ -18,6 +18,8 @@ cases! {
         inner_join: fires(joined_to(RANKED), PASSED);
         where_clause: fires(from("u, ranked WHERE r.g = u.k"), PASSED);
         padded_side: fires(from("u LEFT JOIN ranked ON r.g = u.k AND r.place <= 3"), PASSED);
+        nested_left_join:
+            fires(from("u LEFT JOIN (SELECT r.g FROM ranked LEFT JOIN w ON w.k = r.v) r ON r.g = u.k"), PASSED);
         only_partition_keys: fires(from("u JOIN ranked ON r.v = u.id AND r.g = u.k"), PASSED);
         distinct_on: fires(joined_to("SELECT DISTINCT ON (g) * FROM t ORDER BY g, v"), PASSED);
         through_a_filter_on_the_rank: fires(joined_to(&from("ranked WHERE place <= 3")), PASSED);
@@ -33,6 +35,10 @@ cases! {
         not_a_partition_key: ignores(from("u JOIN ranked ON r.id = u.k"));
         not_an_equality: ignores(from("u JOIN ranked ON r.g < u.k"));
         key_that_can_raise: ignores(from("u JOIN ranked ON r.g = 1 / u.k"));
+        nested_left_join_that_can_raise:
+            ignores(from("u LEFT JOIN (SELECT r.g FROM ranked LEFT JOIN w ON w.k = 1 / r.v) r ON r.g = u.k"));
+        nested_right_join_that_can_raise:
+            ignores(from("u LEFT JOIN (SELECT r.g FROM w RIGHT JOIN ranked ON w.k = 1 / r.v) r ON r.g = u.k"));
         volatile_key: ignores(from("u JOIN ranked ON r.g = volatile(u.k)"));
         outer_row_into_a_subquery_that_can_raise:
             ignores(format!("SELECT (SELECT max(v) FROM ({RANKED} WHERE 1 / v > 0) r WHERE g = u.k) FROM u"));
