@@ -72,12 +72,13 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
 }
 
 /// PostgreSQL may plan `a LEFT JOIN (b LEFT JOIN c)` as `(a LEFT JOIN b) LEFT JOIN c`, and keys passed from `a` into
-/// `b` favor that order. The inner ON clause then meets null-extended rows of `b`. See identity 3 in optimizer/README.
+/// `b` favor that order. The inner ON clause then meets null-extended rows of `b`.
+/// See outer join identity 3 in PostgreSQL's src/backend/optimizer/README.
 fn raises_if_reordered(padded: &Plan) -> bool {
     let plan = padded.resolved();
     match plan.logical() {
         Some(Logical::Join(Join { kind: JoinKind::Left | JoinKind::Right, .. })) => plan.facts().any(Facts::CAN_RAISE),
-        // Joins below these are planned apart.
+        // PostgreSQL plans a subquery with windows, DISTINCT or grouping apart, so its joins stay inside it.
         Some(Logical::Window(_) | Logical::Distinct(_) | Logical::Aggregate(_)) => false,
         _ => plan.children().iter().any(raises_if_reordered),
     }
