@@ -1,4 +1,4 @@
-//! Sends every call of `CopyErrorData` in the library, pgrx's too, to `src/pg/error_copies.rs`.
+//! Sends every call of `CopyErrorData` in the library, pgrx's too, to `src/pg/ffi/error_copies.rs`.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -9,24 +9,20 @@
 //! 4. [`search::early_cuts`] picks by cost the tables to cut below their joins. If there are any, step 3 runs again.
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 pub mod decision;
-pub mod demand;
+pub mod driver;
 pub mod edit;
-pub mod facts;
-pub mod lookup;
 pub mod memo;
 pub mod plan;
-pub mod predicate;
 pub mod pricing;
 pub mod report;
-mod restriction;
 pub mod rules;
 pub mod search;
-mod steps;
 #[cfg(test)]
 mod tests;
 
-pub use steps::{push_down, settle_ctes};
+pub use self::driver::{push_down, settle_ctes};
 
 /// The settings that steer the rules and the search.
 #[derive(Clone, Debug)]

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use super::{Expression, Memo};
 use crate::optimizer::Session;
-use crate::optimizer::demand::Demand;
+use crate::optimizer::analysis::cte_catalog::Ctes;
+use crate::optimizer::analysis::demand::Demand;
 use crate::optimizer::plan::{GroupId, Operator, Plan};
-use crate::optimizer::rules::ctes::Ctes;
 use crate::optimizer::rules::{self, Context, Pattern, Phase};
 
 /// For each group, the demand on every block of the query that belongs to it.

@@ -1,6 +1,6 @@
 //! The logical plan: an operator plus children.
 
-pub mod lineage;
+pub mod facts;
 mod operator;
 pub mod print;
 mod scalar;
@@ -8,11 +8,10 @@ mod window;
 
 use std::rc::Rc;
 
-pub use operator::*;
-pub use scalar::*;
-pub use window::*;
-
-use super::facts::Facts;
+use self::facts::Facts;
+pub use self::operator::*;
+pub use self::scalar::*;
+pub use self::window::*;
 
 /// A SELECT, or a statement, with its own FROM list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,10 +1,10 @@
 //! Operators. None holds its children, or says where in the query it came from.
 
+use super::facts::Facts;
 use super::scalar::{Column, Handle, Scalar, Source};
 use super::window::Window;
 use super::{BlockId, GroupId};
 use crate::optimizer::decision::{Bound, Hazards, RankFunction, Strategy, TopNClause};
-use crate::optimizer::facts::Facts;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
-use crate::optimizer::facts::Facts;
+use super::facts::Facts;
 
 /// Names a FROM item within its query block.
 ///

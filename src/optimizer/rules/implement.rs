@@ -3,7 +3,7 @@
 use super::pattern::operator;
 use super::{Context, Family, Outcome, Pattern, Phase, Rule};
 use crate::optimizer::decision::Strategy;
-use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{CteId, CteKind, Filter, Join, Logical, Physical, Plan};
 use crate::optimizer::report::Decline;
 

@@ -3,54 +3,38 @@
 //! A rule gets a plan that matches its pattern, and returns an equivalent one that reuses the inputs. Inside the Memo
 //! those inputs are placeholders for groups.
 
-pub mod bound;
-mod bounds_into_producer;
-mod commute_join;
-pub mod ctes;
-mod distinct_on_as_topn;
-pub mod filter_into_producer;
-mod filter_through_window;
+pub mod cte;
 pub mod implement;
-pub mod inline_cte;
-pub mod inline_cte_reader;
-pub mod join_keys_into_window;
-mod limit_through_window;
-mod normalize_inner_joins;
+pub mod joins;
 mod pattern;
-mod prune_producer_columns;
-pub mod ranking;
-mod share_cte;
-pub mod share_repeated_subquery;
-pub mod topn_below_join;
-mod topn_through_window;
+pub mod topn;
 
-pub use pattern::Pattern;
-
-use super::demand::{Demand, Place};
+pub use self::pattern::Pattern;
+use super::analysis::cte_catalog::Ctes;
+use super::analysis::demand::{Demand, Place};
 use super::plan::{CteId, GroupId, Logical, Plan};
 use super::report::{Decline, Subject};
 use super::{Session, Settings};
-use ctes::Ctes;
 
 /// In the order in which they are tried.
 pub const RULES: &[Rule] = &[
-    inline_cte::RULE,
-    share_cte::RULE,
-    commute_join::RULE,
-    normalize_inner_joins::RULE,
-    inline_cte_reader::RULE,
-    share_repeated_subquery::RULE,
-    join_keys_into_window::RULE,
-    filter_through_window::RULE,
-    limit_through_window::DIRECTLY,
-    limit_through_window::THROUGH_PROJECT,
-    topn_through_window::DIRECTLY,
-    topn_through_window::THROUGH_PROJECT,
-    distinct_on_as_topn::RULE,
-    bounds_into_producer::RULE,
-    filter_into_producer::RULE,
-    prune_producer_columns::RULE,
-    topn_below_join::RULE,
+    cte::inline_cte::RULE,
+    cte::share_cte::RULE,
+    joins::commute_join::RULE,
+    joins::normalize_inner_joins::RULE,
+    cte::inline_cte_reader::RULE,
+    cte::share_repeated_subquery::RULE,
+    topn::join_keys_into_window::RULE,
+    topn::filter_through_window::RULE,
+    topn::limit_through_window::DIRECTLY,
+    topn::limit_through_window::THROUGH_PROJECT,
+    topn::topn_through_window::DIRECTLY,
+    topn::topn_through_window::THROUGH_PROJECT,
+    topn::distinct_on_as_topn::RULE,
+    cte::bounds_into_producer::RULE,
+    cte::filter_into_producer::RULE,
+    cte::prune_producer_columns::RULE,
+    topn::topn_below_join::RULE,
     implement::HASH_TOPN,
     implement::INDEX_TOPN,
     implement::SHARED_CTE_SCAN,
@@ -113,7 +97,7 @@ impl Rule {
         outcome.map_err(|reason| session.report.decline(subject_of(plan), reason)).ok()
     }
 
-    fn allowed(&self, settings: &Settings) -> Result<(), Decline> {
+    pub fn allowed(&self, settings: &Settings) -> Result<(), Decline> {
         match self.family {
             Family::TopN if !settings.partition_topn => Err(Decline::SettingOff("winnow.enable_partition_topn")),
             Family::Cte if !settings.cte_reuse => Err(CTE_REUSE_IS_OFF),
@@ -150,7 +134,7 @@ fn subject_of(plan: &Plan) -> Option<Subject> {
         Logical::CteProducer(producer) => written(producer.cte),
         Logical::Window(_) => Some(Subject::Window(block)),
         Logical::Distinct(_) => Some(Subject::DistinctOn(block)),
-        Logical::PartitionTopN(cut) => Some(ranking::subject(cut.clause, block)),
+        Logical::PartitionTopN(cut) => Some(topn::window_cut::subject(cut.clause, block)),
         Logical::Output(_) if plan.input()?.logical().is_none() => Some(Subject::Repeated(block)),
         _ => subject_of(plan.input()?),
     }

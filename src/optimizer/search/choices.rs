@@ -3,16 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::optimizer::Session;
-use crate::optimizer::demand::{self, Demand, Place, Volatile};
+use crate::optimizer::analysis::cte_catalog::{Cte, Ctes};
+use crate::optimizer::analysis::demand::{self, Demand, Place, Volatile};
+use crate::optimizer::analysis::lineage;
+use crate::optimizer::driver::sort_inner_copies_first;
 use crate::optimizer::edit::{Edit, KeyPass, KeyPassKind};
-use crate::optimizer::facts::Facts;
 use crate::optimizer::memo::{Memo, Occurrences};
-use crate::optimizer::plan::{BlockId, CteId, Logical, Origin, Physical, Plan, lineage};
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{BlockId, CteId, Logical, Origin, Physical, Plan};
 use crate::optimizer::report::Subject;
-use crate::optimizer::rules::ctes::{Cte, Ctes};
+use crate::optimizer::rules::Phase;
+use crate::optimizer::rules::cte::{inline_cte, inline_cte_reader, share_repeated_subquery};
 use crate::optimizer::rules::implement::{INLINED_SCAN, KEYED_LOOP};
-use crate::optimizer::rules::{Phase, inline_cte, inline_cte_reader, join_keys_into_window, share_repeated_subquery};
-use crate::optimizer::steps::sort_inner_copies_first;
+use crate::optimizer::rules::topn::join_keys_into_window;
 
 /// The alternatives taken, by their places in [`Choices`].
 pub type Selection = BTreeSet<usize>;

@@ -2,12 +2,13 @@
 
 use super::CostOracle;
 use crate::optimizer::Session;
+use crate::optimizer::analysis::cte_catalog::Ctes;
 use crate::optimizer::decision::TopNDecision;
 use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::Plan;
 use crate::optimizer::report::Trial;
-use crate::optimizer::rules::ctes::Ctes;
-use crate::optimizer::rules::{self, Context, Phase, topn_below_join};
+use crate::optimizer::rules::topn::topn_below_join;
+use crate::optimizer::rules::{self, Context, Phase};
 
 /// The edits that `topn_below_join` offers.
 pub fn offers(plan: &Plan, session: &mut Session) -> Vec<Edit> {

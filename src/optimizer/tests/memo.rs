@@ -1,10 +1,10 @@
 //! The Memo's groups, and what it costs to fill them.
 
 use super::query::Query;
+use crate::optimizer::analysis::cte_catalog::Ctes;
 use crate::optimizer::memo::{Memo, Occurrences};
 use crate::optimizer::plan::{Logical, Plan};
 use crate::optimizer::rules::Phase;
-use crate::optimizer::rules::ctes::Ctes;
 
 const ONLY_COMMUTE: &str = "SET disabled_rules = normalize_inner_joins;";
 

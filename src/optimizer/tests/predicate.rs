@@ -5,9 +5,9 @@ use std::rc::Rc;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::optimizer::facts::Facts;
+use crate::optimizer::analysis::predicate::{either, implied, implied_where, with_equal_columns};
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Call, Column, Compare, Comparison, Handle, Meaning, Scalar, Source};
-use crate::optimizer::predicate::{either, implied, implied_where, with_equal_columns};
 
 /// Boolean columns. `None` is NULL.
 type Row = [Option<bool>; 4];

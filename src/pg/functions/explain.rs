@@ -13,13 +13,13 @@ use crate::optimizer::plan::print::{Names, Printer, Tree};
 use crate::optimizer::plan::{BlockId, CteId, CteKind, Logical, Plan};
 use crate::optimizer::pricing::Price;
 use crate::optimizer::report::{Decline, Subject};
-use crate::pg::gucs;
-use crate::pg::incumbent::{Incumbent, is_overruled};
-use crate::pg::lift::QueryNames;
-use crate::pg::lower::Purpose;
-use crate::pg::pipeline::{Optimized, Step};
-use crate::pg::survey::Survey;
-use crate::pg::trace::{PathNote, TopNNote};
+use crate::pg::planning::incumbent::{Incumbent, is_overruled};
+use crate::pg::planning::pipeline::{Optimized, Step};
+use crate::pg::report::trace::{PathNote, TopNNote};
+use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::lift::QueryNames;
+use crate::pg::rewrite::lower::Purpose;
+use crate::pg::settings;
 
 const WHOLE: &str = "the statement";
 
@@ -64,7 +64,7 @@ pub fn explain(sql: &str, format: &str) -> Vec<String> {
         chosen: true,
     });
     match stock.and_then(|stock| Ok((statement.optimize(Purpose::Planning, &stock)?, stock))) {
-        _ if !gucs::ENABLED.get() => explanation.leave(WHOLE.to_owned(), "winnow.enabled is off"),
+        _ if !settings::ENABLED.get() => explanation.leave(WHOLE.to_owned(), "winnow.enabled is off"),
         Ok((optimized, stock)) => explanation.describe(optimized, &statement, &stock),
         Err(setback) => explanation.leave(WHOLE.to_owned(), setback),
     }
@@ -77,7 +77,7 @@ impl Explanation {
     }
 
     fn describe(&mut self, mut optimized: Optimized, statement: &Statement, stock: &Incumbent) {
-        let settings = gucs::settings();
+        let settings = settings::settings();
         let survey = Survey::of(statement.query).filter(|survey| !is_overruled(survey, &settings));
         let plan = reported(optimized.priced_plan(survey.as_ref().map(|_| stock))).ok();
         let names = |step| names_of(step, &optimized);
@@ -161,7 +161,7 @@ impl Explanation {
             }
         }
         match offers.iter_mut().min_by(|a, b| a.cost.partial_cmp(&b.cost).unwrap_or(std::cmp::Ordering::Equal)) {
-            Some(best) if best.cost < best.instead_of || gucs::FORCE.get() => best.chosen = true,
+            Some(best) if best.cost < best.instead_of || settings::FORCE.get() => best.chosen = true,
             Some(_) => self.leave(title, "PostgreSQL's own plan is estimated to cost less"),
             None => self.leave(title, reason),
         }

@@ -8,8 +8,8 @@ mod verify;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Pg_finfo_record};
 
-use super::guard::boundary;
-use super::node::{c_string, rust_string};
+use crate::pg::ffi::errors::boundary;
+use crate::pg::ffi::node::{c_string, rust_string};
 
 /// A result row, each value as its type's input function reads it.
 type Row = Vec<Option<String>>;

@@ -6,12 +6,12 @@ use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntr
 
 use super::statement::{Statement, reported};
 use crate::optimizer::edit::Edit;
-use crate::pg::compat::parse::{aliased_expressions, expanded_view};
-use crate::pg::lower::{Purpose, build};
-use crate::pg::node::{Node, list_of, members, rust_string};
-use crate::pg::subtransaction;
-use crate::pg::survey::Survey;
-use crate::pg::walk::{descendants, expressions_of};
+use crate::pg::ffi::compat::parse::{aliased_expressions, expanded_view};
+use crate::pg::ffi::node::{Node, list_of, members, rust_string};
+use crate::pg::ffi::subtransaction;
+use crate::pg::ffi::walk::{descendants, expressions_of};
+use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::lower::{Purpose, build};
 
 unsafe extern "C-unwind" {
     fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;

@@ -7,16 +7,18 @@ use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_SYNTAX_ERROR};
 use pgrx::pg_sys::{self, CmdType, DestReceiver, List, Oid, ParamListInfo, PlannedStmt, Query, QueryDesc, RawStmt};
 
 use super::refuse;
-use crate::pg::compat::parse::run_to_end;
-use crate::pg::guard::protect;
-use crate::pg::incumbent::{Incumbent, is_overruled};
-use crate::pg::lower::Purpose;
-use crate::pg::next_planner::{Request, THROUGH_ALL_HOOKS};
-use crate::pg::node::{Node, c_string, members};
-use crate::pg::pipeline::{Optimized, optimize};
-use crate::pg::setback::{Setback, record_fallback};
-use crate::pg::survey::Survey;
-use crate::pg::{counters, gucs, subtransaction};
+use crate::pg::ffi::compat::parse::run_to_end;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::{Node, c_string, members};
+use crate::pg::ffi::subtransaction;
+use crate::pg::planning::incumbent::{Incumbent, is_overruled};
+use crate::pg::planning::next_planner::{Request, THROUGH_ALL_HOOKS};
+use crate::pg::planning::pipeline::{Optimized, optimize};
+use crate::pg::report::counters;
+use crate::pg::report::setback::{Setback, record_fallback};
+use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::lower::Purpose;
+use crate::pg::settings;
 
 unsafe extern "C-unwind" {
     fn pg_parse_query(text: *const c_char) -> *mut List;
@@ -176,7 +178,7 @@ impl Statement {
 
     /// What the rules make of the statement, however cheap it is.
     pub fn optimize(&self, purpose: Purpose, stock: &Incumbent) -> Result<Optimized, Setback> {
-        let (survey, settings) = (Survey::of(self.query).ok_or(Setback::TooLarge)?, gucs::settings());
+        let (survey, settings) = (Survey::of(self.query).ok_or(Setback::TooLarge)?, settings::settings());
         let incumbent = Some(stock).filter(|_| !is_overruled(&survey, &settings));
         reported(optimize(self.query, survey, &settings, self.request(), purpose, incumbent))
     }

@@ -6,9 +6,10 @@ use pgrx::{Spi, pg_sys};
 
 use super::Row;
 use crate::optimizer::rules::RULES;
-use crate::pg::compat::parse::setting_source;
-use crate::pg::node::{c_string, rust_string};
-use crate::pg::{counters, gucs, setback};
+use crate::pg::ffi::compat::parse::setting_source;
+use crate::pg::ffi::node::{c_string, rust_string};
+use crate::pg::report::{counters, setback};
+use crate::pg::settings;
 
 const LIBRARY: &str = "pg_winnow";
 const SHARED: &str = "shared_preload_libraries";
@@ -81,7 +82,7 @@ pub fn status() -> Vec<Row> {
     let yes_or_no = |answer| if answer { "yes" } else { "no" }.to_owned();
     let mut rows = vec![
         ("version".to_owned(), env!("CARGO_PKG_VERSION").to_owned()),
-        ("enabled".to_owned(), yes_or_no(gucs::ENABLED.get())),
+        ("enabled".to_owned(), yes_or_no(settings::ENABLED.get())),
         ("loaded_by".to_owned(), LOADED_BY.get().to_owned()),
         ("new_connections_load_it".to_owned(), yes_or_no(will_load)),
         ("internal_fallbacks".to_owned(), setback::fallbacks().to_string()),

@@ -9,13 +9,13 @@ use pgrx::pg_sys::{self, CmdType, Datum, DestReceiver, MemoryContext, Oid, Tuple
 
 use super::statement::Statement;
 use super::{Row, refuse};
-use crate::optimizer::facts::Facts;
-use crate::pg::guard::{boundary, protect};
-use crate::pg::gucs;
-use crate::pg::lift::lift;
-use crate::pg::memory::new_context;
-use crate::pg::survey::Survey;
-use crate::pg::templates::Templates;
+use crate::optimizer::plan::facts::Facts;
+use crate::pg::ffi::errors::{boundary, protect};
+use crate::pg::ffi::memory::new_context;
+use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::lift::lift;
+use crate::pg::rewrite::templates::Templates;
+use crate::pg::settings;
 
 unsafe extern "C-unwind" {
     fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
@@ -90,10 +90,10 @@ struct Receiver {
 
 fn run(statement: &Statement, enabled: &CStr) -> (Digest, Duration) {
     let results = statement.query.results();
-    let place_of = |key: &crate::pg::node::Node<pg_sys::SortGroupClause>| {
+    let place_of = |key: &crate::pg::ffi::node::Node<pg_sys::SortGroupClause>| {
         results.iter().position(|t| t.ressortgroupref == key.tleSortGroupRef)
     };
-    let output_function = |of_type: crate::pg::types::ValueType| {
+    let output_function = |of_type: crate::pg::catalog::types::ValueType| {
         let (mut function, mut is_varlena) = (pg_sys::InvalidOid, false);
         // SAFETY: a catalog lookup of a valid type.
         unsafe { pg_sys::getTypeOutputInfo(of_type.oid, &raw mut function, &raw mut is_varlena) };
@@ -118,7 +118,7 @@ fn run(statement: &Statement, enabled: &CStr) -> (Digest, Duration) {
         // From 16 on, the setting behind this flag cannot be changed for the length of a call.
         let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(true);
         let level = pg_sys::NewGUCNestLevel();
-        gucs::set_for_nest_level(c"winnow.enabled", enabled);
+        settings::set_for_nest_level(c"winnow.enabled", enabled);
         let start = Instant::now();
         statement.run((&raw mut receiver).cast());
         let elapsed = start.elapsed();

@@ -9,9 +9,9 @@ use pgrx::pg_sys::{
     self, CustomScanState, Datum, EState, ExprContext, ExprState, MemoryContext, Plan, PlanState, TupleTableSlot,
 };
 
-use crate::pg::compat::shared_cte::PROJECTION_HAS_VALUE;
-use crate::pg::guard::protect;
-use crate::pg::node::Node;
+use crate::pg::ffi::compat::shared_cte::PROJECTION_HAS_VALUE;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::Node;
 
 unsafe extern "C-unwind" {
     fn ExecInitNode(plan: *mut Plan, estate: *mut EState, flags: c_int) -> *mut PlanState;

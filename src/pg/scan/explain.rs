@@ -5,8 +5,8 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, CustomScanState, ExplainState, List};
 
-use crate::pg::guard::protect;
-use crate::pg::node::{Node, c_string, cells, list_of, rust_string};
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::{Node, c_string, cells, list_of, rust_string};
 
 pub struct Explain {
     output: Node<ExplainState>,

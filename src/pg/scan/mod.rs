@@ -2,8 +2,10 @@
 
 mod child;
 mod explain;
+pub mod memoize;
 pub mod partition_topn;
 pub mod shared_cte;
+pub mod tuple;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::marker::PhantomData;
@@ -14,8 +16,8 @@ use pgrx::pg_sys::{
     ExplainState, List, ParallelContext, PlannerInfo, RelOptInfo, TupleTableSlot,
 };
 
-use super::guard::boundary;
-use super::node::{Node, members};
+use crate::pg::ffi::errors::boundary;
+use crate::pg::ffi::node::{Node, members};
 
 /// Parallel workers find a node's methods by its name.
 pub fn register_nodes() {

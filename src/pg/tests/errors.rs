@@ -9,9 +9,9 @@ mod tests {
 
     use super::super::{run, sqlstate_of};
     use crate::algo::allocation;
-    use crate::pg::guard::{check_recursion, protect};
-    use crate::pg::node::c_string;
-    use crate::pg::subtransaction::attempt;
+    use crate::pg::ffi::errors::{check_recursion, protect};
+    use crate::pg::ffi::node::c_string;
+    use crate::pg::ffi::subtransaction::attempt;
 
     unsafe extern "C-unwind" {
         fn SPI_connect() -> c_int;

@@ -6,11 +6,11 @@ mod tests {
     use pgrx::pg_test;
 
     use super::super::{first_result, run};
-    use crate::optimizer::facts::Facts;
     use crate::optimizer::plan::Comparison;
-    use crate::pg::expr_facts::facts_of;
-    use crate::pg::node::Node;
-    use crate::pg::types::ValueType;
+    use crate::optimizer::plan::facts::Facts;
+    use crate::pg::catalog::expr_facts::facts_of;
+    use crate::pg::catalog::types::ValueType;
+    use crate::pg::ffi::node::Node;
 
     const SAMPLE: &str = "
         CREATE TYPE mood AS ENUM ('low', 'high');

@@ -6,8 +6,8 @@ mod tests {
 
     use super::super::{run, sqlstate_of};
     use crate::algo::keyed_index::{File, Storage};
-    use crate::pg::subtransaction::attempt;
-    use crate::pg::temp_file::TempFileOwner;
+    use crate::pg::ffi::subtransaction::attempt;
+    use crate::pg::ffi::temp_file::TempFileOwner;
 
     fn owner() -> TempFileOwner {
         // SAFETY: the test's owner and memory outlive its files.
@@ -57,7 +57,7 @@ mod tests {
         let outcome = unsafe {
             attempt(|| {
                 file.insert(owner.create()).write(b"kept");
-                crate::pg::guard::boundary(|| pg_sys::pg_strtoint32(c"fails".as_ptr()))
+                crate::pg::ffi::errors::boundary(|| pg_sys::pg_strtoint32(c"fails".as_ptr()))
             })
         };
         let (mut file, mut read) = (file.unwrap(), [0; 4]);

@@ -8,12 +8,12 @@ mod tests {
     use pgrx::pg_test;
 
     use super::super::{analyzed, run};
-    use crate::pg::node::Node;
-    use crate::pg::scan::partition_topn::datum::Scratch;
-    use crate::pg::scan::partition_topn::keys::{HashedKey, SortedKey, compare_row};
-    use crate::pg::scan::partition_topn::row::{Fields, Layout};
+    use crate::pg::catalog::types::ValueType;
+    use crate::pg::ffi::node::Node;
     use crate::pg::scan::partition_topn::spec::Key;
-    use crate::pg::types::ValueType;
+    use crate::pg::scan::tuple::datum::Scratch;
+    use crate::pg::scan::tuple::keys::{HashedKey, SortedKey, compare_row};
+    use crate::pg::scan::tuple::row::{Fields, Layout};
 
     /// A type, and values around its edges. Each list also gets a NULL.
     const SAMPLES: [(&str, &str); 19] = [

@@ -12,8 +12,8 @@ use std::ptr::{null, null_mut};
 use pgrx::Spi;
 use pgrx::pg_sys::{self, Query, RawStmt};
 
-use super::guard::{boundary, try_protect};
-use super::node::{Node, c_string, members};
+use crate::pg::ffi::errors::{boundary, try_protect};
+use crate::pg::ffi::node::{Node, c_string, members};
 
 fn run(sql: &str) {
     Spi::run(sql).unwrap();

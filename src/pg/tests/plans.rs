@@ -9,9 +9,9 @@ mod tests {
     use pgrx::{Spi, pg_test};
 
     use super::super::{analyzed, run};
-    use crate::pg::compat::parse::run_to_end;
-    use crate::pg::memory::new_context;
-    use crate::pg::node::Node;
+    use crate::pg::ffi::compat::parse::run_to_end;
+    use crate::pg::ffi::memory::new_context;
+    use crate::pg::ffi::node::Node;
 
     const TABLE: &str = "
         CREATE TABLE t AS SELECT i AS id, i % 10 AS g, -i AS v FROM generate_series(1, 500) i;

@@ -12,13 +12,13 @@ mod tests {
     use crate::optimizer::edit::Edit;
     use crate::optimizer::plan::BlockId;
     use crate::optimizer::plan::print::Tree;
-    use crate::pg::carrier::{self, CarriedTopN};
-    use crate::pg::lift::{QueryNames, lift};
-    use crate::pg::lower::{Purpose, edited};
-    use crate::pg::node::Node;
-    use crate::pg::setback::Setback;
-    use crate::pg::survey::Survey;
-    use crate::pg::templates::Templates;
+    use crate::pg::ffi::node::Node;
+    use crate::pg::report::setback::Setback;
+    use crate::pg::rewrite::blocks::Survey;
+    use crate::pg::rewrite::carrier::{self, CarriedTopN};
+    use crate::pg::rewrite::lift::{QueryNames, lift};
+    use crate::pg::rewrite::lower::{Purpose, edited};
+    use crate::pg::rewrite::templates::Templates;
 
     const TABLE: &str = "CREATE TABLE t (id int, g int, v text)";
 

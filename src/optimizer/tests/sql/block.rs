@@ -3,7 +3,7 @@
 use sqlparser::ast::{self, CteAsMaterialized, Expr, OrderByExpr, OrderByOptions, Query, Select, SelectItem, SetExpr};
 
 use super::{Cte, Lifter, Scope};
-use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     Aggregate, Apply, BlockId, Column, CteId, CteKind, CteProducer, Definition, Distinct, Filter, FilterKind, Key,
     Limit, Logical, Output, Plan, Scalar, Source,

@@ -3,7 +3,7 @@
 use sqlparser::ast::{JoinConstraint, JoinOperator, SetExpr, SetOperator, SetQuantifier, TableFactor, TableWithJoins};
 
 use super::{Lifter, TABLES};
-use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     CteConsumer, CteId, Join, JoinKind, Logical, Meaning, Opaque, Origin, Plan, Scan, Source, Subquery, Union,
     UnionKind,

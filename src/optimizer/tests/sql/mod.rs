@@ -14,7 +14,7 @@ use sqlparser::ast::Statement;
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
-use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::print::Names;
 use crate::optimizer::plan::{BlockId, Column, Definition, Handle, Logical, Origin, Plan, Scalar, Source, Use, Window};
 

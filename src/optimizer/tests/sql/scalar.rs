@@ -9,7 +9,7 @@ use sqlparser::ast::{
 
 use super::Lifter;
 use crate::optimizer::decision::RankFunction;
-use crate::optimizer::facts::Facts;
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     Call, Column, Compare, Comparison, Definition, Meaning, Plan, Reach, Scalar, Use, Window, WindowFunction,
 };

@@ -2,13 +2,13 @@
 
 use pgrx::pg_sys::{self, Const, Datum, ExprContext, Oid, OpExpr, WindowFunc};
 
-use super::datum::Scratch;
 use crate::algo::topn::numeric::Numeric;
 use crate::optimizer::decision::Bound;
-use crate::pg::guard::protect;
-use crate::pg::node::Node;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::Node;
 use crate::pg::scan::child::Expression;
 use crate::pg::scan::explain::Explain;
+use crate::pg::scan::tuple::datum::Scratch;
 
 /// What the planner assumes of a value that it cannot see. People ask for few rows of each group.
 const ASSUMED_VALUE: f64 = 10.0;
@@ -77,7 +77,7 @@ unsafe fn number(value: Datum, type_id: Oid) -> Option<f64> {
                 Numeric::parse(pgrx::varlena::varlena_to_byte_slice(plain)).to_halves()
             }
             other if pg_sys::get_element_type(other) != Oid::INVALID => {
-                let (element_type, elements) = super::datum::array_elements(value);
+                let (element_type, elements) = crate::pg::scan::tuple::datum::array_elements(value);
                 let numbers = elements.iter().filter_map(|element| number(*element, element_type));
                 numbers.reduce(|a, b| if a.is_nan() || a > b { a } else { b })?
             }

@@ -5,7 +5,7 @@ use pgrx::pg_sys::{self, Oid};
 use super::counters::Counter;
 use super::spec::{Key, Method, Phase};
 use super::{PartitionTopN, Strategy};
-use crate::pg::node::rust_string;
+use crate::pg::ffi::node::rust_string;
 use crate::pg::scan::explain::Explain;
 
 pub fn describe(node: &PartitionTopN, explain: &Explain) {

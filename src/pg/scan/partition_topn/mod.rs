@@ -4,30 +4,12 @@
 //! The hash strategy reads any input once. The index strategy reads the first rows of each partition from a btree,
 //! and jumps over the rest. Where a surplus row could raise an error, the sorted strategy follows either, and drops it.
 
-mod advice;
 mod bound;
-mod chain;
 mod counters;
-mod counting;
-pub mod datum;
+mod exec;
 mod explain;
-mod hash_input;
-mod hash_paths;
-mod hash_scan;
-mod index_match;
-mod index_paths;
-mod index_probe;
-mod index_scan;
-pub mod keys;
-mod output;
-mod paths;
 mod plan;
-mod queue;
-mod refetch;
-mod request;
-pub mod row;
 mod settings;
-mod sorted_scan;
 pub mod spec;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -36,22 +18,20 @@ use pgrx::pg_sys::{
     self, CustomPath, CustomScan, CustomScanState, ExplainState, List, PlannerInfo, TupleTableSlot, Var,
 };
 
-pub use self::paths::{add_paths, correct_subquery_rows};
+use self::bound::CompiledBound;
+use self::counters::{Counters, WorkerCounters};
+use self::exec::hash_scan::HashScan;
+use self::exec::index_scan::IndexScan;
+use self::exec::output::Output;
+use self::exec::sorted_scan::SortedScan;
+pub use self::plan::paths::{add_paths, correct_subquery_rows};
 pub use self::settings::define_settings;
-use self::{
-    bound::CompiledBound,
-    counters::{Counters, WorkerCounters},
-    datum::Scratch,
-    hash_scan::HashScan,
-    index_scan::IndexScan,
-    output::Output,
-    sorted_scan::SortedScan,
-    spec::{Method, Spec},
-};
+use self::spec::{Method, Spec};
 use super::child::Child;
 use super::explain::Explain;
+use super::tuple::datum::Scratch;
 use super::{Methods, ScanNode};
-use crate::pg::node::Node;
+use crate::pg::ffi::node::Node;
 
 pub fn register() {
     Methods::<PartitionTopN>::register();
@@ -95,11 +75,11 @@ impl ScanNode for PartitionTopN {
         children: Vec<Node<pg_sys::Plan>>,
         scan: Node<CustomScan>,
     ) {
-        plan::build(root, path, children[0], scan);
+        plan::create_plan::build(root, path, children[0], scan);
     }
 
     fn begin(node: Node<CustomScanState>, flags: c_int) -> Self {
-        let plan::Opened { spec, columns, bound } = plan::open(node);
+        let plan::create_plan::Opened { spec, columns, bound } = plan::create_plan::open(node);
         // The Sort above the node keeps the rows for a rewind. For the sorted strategy that Sort is below.
         let unneeded = if matches!(spec.method, Method::Sorted) { 0 } else { pg_sys::EXEC_FLAG_REWIND };
         let child = Child::begin_outer(node, flags & !(unneeded as c_int));
@@ -109,7 +89,7 @@ impl ScanNode for PartitionTopN {
         let strategy = match spec.method {
             Method::Hash(hash) => Strategy::Hash(Box::new(HashScan::new(&spec, hash, child, &sources, scratch))),
             Method::Index(ref index) => {
-                output::return_child_slots(node, child);
+                exec::output::return_child_slots(node, child);
                 Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
             }
             Method::Sorted => Strategy::Sorted(Box::new(SortedScan::new(&spec, child, &sources, scratch))),

@@ -3,26 +3,26 @@
 use pgrx::GucSetting;
 
 use crate::algo::topn::Thresholds;
-use crate::pg::gucs;
+use crate::pg::settings;
 
 static MAX_RANK: GucSetting<i32> = GucSetting::<i32>::new(50_000);
 static MIN_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.25);
 static SPILL_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.6);
 
 pub fn define_settings() {
-    gucs::integer(
+    settings::integer(
         c"winnow.partition_topn_max_rank",
         c"The largest rank bound for which PartitionTopN keeps rows in a hash table.",
         &MAX_RANK,
         0..=1_000_000,
     );
-    gucs::real(
+    settings::real(
         c"winnow.partition_topn_min_drop_fraction",
         c"PartitionTopN lets rows through unhashed while it drops less than this fraction of them.",
         &MIN_DROP,
         0.0..=1.0,
     );
-    gucs::real(
+    settings::real(
         c"winnow.partition_topn_spill_drop_fraction",
         c"PartitionTopN spills to disk only if it expects to drop at least this fraction of the rows.",
         &SPILL_DROP,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::algo::topn::Forecast;
 use crate::optimizer::decision::{Bound, RankFunction};
-use crate::pg::node::{c_string, cells, rust_string};
+use crate::pg::ffi::node::{c_string, cells, rust_string};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Key {

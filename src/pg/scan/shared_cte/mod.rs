@@ -4,39 +4,29 @@
 //! The child applies the conditions that are the same for every probe. The node keeps a private index of the rows
 //! that pass, filled only as far as probes have needed, and spilled to disk when it outgrows its memory.
 
-mod cardinality;
-mod conditions;
 mod exec;
-mod fields;
-mod file;
-mod joins;
-mod memoize;
-mod paths;
 mod plan;
-mod reader;
-mod rows;
-mod statistics;
 
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{CustomScan, Plan};
 
+pub use self::plan::cardinality::COLLAPSED_ROWS;
+pub use self::plan::conditions::parameters_in;
+pub use self::plan::joins::{Join, add_join_paths};
+pub use self::plan::memoize::memoize_aggregate;
+pub use self::plan::paths::add_paths;
+pub use self::plan::statistics::supply_statistics;
 use super::ScanNode;
-use crate::pg::node::Node;
-pub use cardinality::COLLAPSED_ROWS;
-pub use conditions::parameters_in;
-pub use fields::as_path;
-pub use joins::{Join, add_join_paths};
-pub use memoize::memoize_aggregate;
-pub use paths::add_paths;
-pub use statistics::supply_statistics;
+use crate::pg::ffi::node::Node;
+pub use crate::pg::ffi::planner_fields::as_path;
 
 pub fn is_shared_cte_scan(plan: Node<Plan>) -> bool {
     // SAFETY: a custom scan has methods, and those have a name.
     let name = |scan: Node<CustomScan>| unsafe { CStr::from_ptr((*scan.methods).CustomName) };
-    plan.cast().map(name) == Some(exec::SharedCteScan::NAME)
+    plan.cast().map(name) == Some(exec::scan::SharedCteScan::NAME)
 }
 
 pub fn register() {
-    super::Methods::<exec::SharedCteScan>::register();
+    super::Methods::<exec::scan::SharedCteScan>::register();
 }

@@ -1,0 +1,149 @@
+//! When rows may be cut below a window. Every window rule ends here.
+
+use crate::optimizer::analysis::lineage;
+use crate::optimizer::decision::{Bound, FunctionOutline, Hazards, RankFunction, TopNClause};
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{
+    BlockId, Column, Logical, PartitionTopN, Plan, Reach, Scalar, Use, Window, WindowFunction,
+};
+use crate::optimizer::report::{Decline, Subject};
+use crate::optimizer::rules::Outcome;
+
+/// A bound on one ranking function of one window.
+pub struct Cut<'a> {
+    pub window: &'a Window,
+    pub function: RankFunction,
+    pub bound: Bound<Scalar>,
+}
+
+pub fn subject(clause: TopNClause, block: BlockId) -> Subject {
+    if clause == TopNClause::DistinctOn { Subject::DistinctOn(block) } else { Subject::Window(block) }
+}
+
+pub fn is_already_cut(plan: &Plan) -> bool {
+    matches!(plan.input().and_then(|input| input.resolved().logical()), Some(Logical::PartitionTopN(_)))
+}
+
+/// Each ranking function of a Window operator, with its window and its column.
+pub fn ranks_of(plan: &Plan) -> Vec<(&Window, RankFunction, Column)> {
+    let Some(Logical::Window(windows)) = plan.logical() else { return Vec::new() };
+    let ranks =
+        windows.iter().flat_map(|window| window.ranks().map(move |(rank, f)| (window, rank, f.definition.column)));
+    ranks.collect()
+}
+
+/// Puts a PartitionTopN below the Window operator `plan`, for the first cut that is legal. `usage` tells how a
+/// function's column is used further up, and `raises_above` whether a row past the bound could raise an error there.
+pub fn cut_below<'a>(
+    plan: &Plan,
+    cuts: impl IntoIterator<Item = Cut<'a>>,
+    usage: impl Fn(Column) -> Option<Use>,
+    raises_above: bool,
+) -> Outcome {
+    let (Some(operator @ Logical::Window(windows)), Some(input)) = (plan.logical(), plan.input()) else {
+        return Err(Decline::NotApplicable);
+    };
+    let mut reason = Decline::NotApplicable;
+    for cut in cuts.into_iter().filter(|_| !is_already_cut(plan)) {
+        if operator.facts().any(Facts::VOLATILE) {
+            return Err(Decline::Volatile);
+        }
+        match effect_on_functions(&cut, windows, &usage) {
+            Ok(Effect { counting_windows, spoiled_functions }) => {
+                let needs_exact_cut = raises_above || operator.facts().any(Facts::CAN_RAISE);
+                return Ok(plan.with_input(input.under(Logical::PartitionTopN(PartitionTopN {
+                    clause: TopNClause::Window(cut.window.number),
+                    function: cut.function,
+                    partition: cut.window.partition.clone(),
+                    order: cut.window.order.clone(),
+                    bound: cut.bound,
+                    counting_windows,
+                    hazards: Hazards { needs_exact_cut, spoiled_functions, is_input_cut: false },
+                }))));
+            }
+            Err(declined) => reason = declined,
+        }
+    }
+    Err(reason)
+}
+
+/// What a cut does to the functions that would not get their true values from the kept rows alone.
+#[derive(Default)]
+struct Effect {
+    counting_windows: Vec<u32>,
+    spoiled_functions: Vec<FunctionOutline>,
+}
+
+/// Declines if the cut would change a value that the result uses.
+fn effect_on_functions(
+    cut: &Cut,
+    windows: &[Window],
+    usage: &impl Fn(Column) -> Option<Use>,
+) -> Result<Effect, Decline> {
+    match (cut.window.partition.is_empty(), cut.window.order.is_empty()) {
+        (_, true) if cut.function != RankFunction::RowNumber => return Err(Decline::AllRowsTie),
+        (true, true) => return Err(Decline::NothingToSort),
+        _ => {}
+    }
+    let mut effect = Effect::default();
+    for window in windows {
+        let usage_of = |function: &WindowFunction| {
+            let can_raise = function.definition.value.facts().any(Facts::CAN_RAISE);
+            usage(function.definition.column).or(can_raise.then_some(Use::Spare))
+        };
+        let mut functions = window.functions.iter().filter_map(|it| Some((it, usage_of(it)?))).peekable();
+        let only_counts = window.functions.iter().all(|function| function.reach == Reach::PartitionCount);
+        if functions.peek().is_some() && only_counts && cut.window.partitions_within(window) {
+            effect.counting_windows.push(window.number);
+            continue;
+        }
+        for (function, usage) in functions {
+            match keeps_its_value(cut, window, function) {
+                Err(_) if usage == Use::Spare => {
+                    let (name, order_keys) = (function.name.clone(), window.order.len());
+                    effect.spoiled_functions.push(FunctionOutline { name, order_keys });
+                }
+                verdict => verdict?,
+            }
+        }
+    }
+    Ok(effect)
+}
+
+/// Checks that a function of `window` gives its true value on the rows within the bound.
+fn keeps_its_value(cut: &Cut, window: &Window, function: &WindowFunction) -> Result<(), Decline> {
+    // In either case the kept rows come first in this window's order too, or may be taken to.
+    let is_coarser = cut.window.order.starts_with(&window.order);
+    let is_finer = cut.function != RankFunction::RowNumber && window.order.starts_with(&cut.window.order);
+    match function.reach {
+        Reach::Later | Reach::PartitionCount => Err(Decline::NeedsLaterRows(function.name.clone())),
+        _ if !window.partitions_within(cut.window) || !(is_coarser || is_finer) => {
+            Err(Decline::OtherWindow(function.name.clone()))
+        }
+        Reach::Peers if !is_finer => Err(Decline::NeedsLaterRows(function.name.clone())),
+        Reach::Rank(_) | Reach::Earlier | Reach::Peers => Ok(()),
+    }
+}
+
+/// Whether an operator between the LIMIT `plan` and the first Window among its inputs can raise.
+pub fn can_raise_above_window(plan: &Plan) -> bool {
+    let mut between = lineage::spine(plan).skip(1).take_while(|operator| !matches!(operator, Logical::Window(_)));
+    between.any(|operator| operator.facts().any(Facts::CAN_RAISE))
+}
+
+/// Whether the operator passes on each row of its input once and in order, with no side effect.
+pub fn only_projects(operator: &Logical) -> bool {
+    match operator {
+        Logical::Project(_) => !operator.facts().any(Facts::VOLATILE | Facts::RETURNS_SET),
+        Logical::Subquery(_) | Logical::Output(_) | Logical::Apply(_) | Logical::CteAnchor(_) => true,
+        _ => false,
+    }
+}
+
+/// Rebuilds `plan` with `change` applied to the first Window operator among its inputs.
+pub fn at_window(plan: &Plan, change: impl FnOnce(&Plan) -> Outcome) -> Outcome {
+    match plan.logical() {
+        Some(Logical::Window(_)) => change(plan),
+        _ => Ok(plan.with_input(at_window(plan.input().ok_or(Decline::NotApplicable)?, change)?)),
+    }
+}

@@ -1,0 +1,23 @@
+//! Version differences in finished plans.
+
+use pgrx::pg_sys::{self, Plan};
+
+use crate::pg::ffi::node::Node;
+
+/// From 18 on, a plan counts the disabled nodes in it apart from its cost. This is what they add before.
+pub fn disabled_cost(_plan: Node<Plan>) -> f64 {
+    #[cfg(feature = "pg18")]
+    return f64::from(_plan.disabled_nodes) * 1e10;
+    #[cfg(not(feature = "pg18"))]
+    return 0.0;
+}
+
+/// Whether the node is an Append or a MergeAppend that prunes partitions in the executor.
+pub fn prunes_while_running(plan: Node<Plan>) -> bool {
+    let (append, merge) = (plan.cast::<pg_sys::Append>(), plan.cast::<pg_sys::MergeAppend>());
+    #[cfg(feature = "pg18")]
+    return append.is_some_and(|it| it.part_prune_index >= 0) || merge.is_some_and(|it| it.part_prune_index >= 0);
+    #[cfg(not(feature = "pg18"))]
+    return append.is_some_and(|it| !it.part_prune_info.is_null())
+        || merge.is_some_and(|it| !it.part_prune_info.is_null());
+}

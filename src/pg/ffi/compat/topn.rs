@@ -1,0 +1,35 @@
+//! Version differences that PartitionTopN meets.
+
+use pgrx::pg_sys::{self, List, Path, WindowAggPath};
+
+use crate::pg::ffi::node::Node;
+
+/// The conditions at which the window stops early, as a list of expressions.
+pub fn run_conditions(window: Node<WindowAggPath>) -> *mut List {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return window.clause().map_or(std::ptr::null_mut(), |clause| clause.runCondition);
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    return window.runCondition;
+}
+
+/// From 18 on, a path counts the disabled nodes below it apart from its cost.
+pub fn inherit_disabled_nodes(_path: &mut Path, _input: &Path) {
+    #[cfg(feature = "pg18")]
+    {
+        _path.disabled_nodes = _input.disabled_nodes;
+    }
+}
+
+/// From 18 on, a btree jumps by itself to where a condition on a later column can hold.
+pub const BTREE_SKIPS: bool = cfg!(feature = "pg18");
+
+/// The planner's estimate of an array expression's length.
+pub fn array_length(_root: Node<pg_sys::PlannerInfo>, array: Node) -> f64 {
+    // SAFETY: the expression is an array of this query.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        return pg_sys::estimate_array_length(array.as_ptr()).into();
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        return pg_sys::estimate_array_length(_root.as_ptr(), array.as_ptr());
+    }
+}

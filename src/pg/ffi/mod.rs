@@ -1,0 +1,15 @@
+//! Safe ways to call PostgreSQL, and to read and build its nodes. Nothing here knows what pg_winnow is for.
+
+pub mod allocator;
+pub mod compat;
+pub mod error_copies;
+pub mod errors;
+pub mod memory;
+pub mod node;
+pub mod plan_tree;
+pub mod planner_fields;
+pub mod query_fields;
+pub mod raw;
+pub mod subtransaction;
+pub mod temp_file;
+pub mod walk;

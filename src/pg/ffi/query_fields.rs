@@ -1,0 +1,101 @@
+//! Safe access to the children of parse-tree nodes.
+
+use pgrx::pg_sys::{Alias, CommonTableExpr, PlannerInfo, Query, TargetEntry};
+
+use super::node::{Node, accessors, rust_string};
+use crate::pg::catalog::types::ValueType;
+
+accessors!(Query {
+    range_table: list(rtable) -> RangeTblEntry,
+    targets: list(targetList) -> TargetEntry,
+    ctes: list(cteList) -> CommonTableExpr,
+    windows: list(windowClause) -> WindowClause,
+    group_keys: list(groupClause) -> SortGroupClause,
+    distinct_keys: list(distinctClause) -> SortGroupClause,
+    sort_keys: list(sortClause) -> SortGroupClause,
+    join_tree: node(jointree) -> FromExpr,
+    having: node(havingQual) -> Node,
+    limit_count: node(limitCount) -> Node,
+    limit_offset: node(limitOffset) -> Node,
+    grouping_sets: node(groupingSets) -> List,
+    set_operation: node(setOperations) -> SetOperationStmt,
+});
+accessors!(RangeTblEntry {
+    query: node(subquery) -> Query,
+    names: node(eref) -> Alias,
+    policies: list(securityQuals) -> Node,
+    sample: node(tablesample) -> Node,
+    function_calls: list(functions) -> Node,
+    rows: list(values_lists) -> Node,
+    table_function: node(tablefunc) -> Node,
+});
+accessors!(Alias { columns: list(colnames) -> Node });
+accessors!(Aggref { arguments: list(args) -> TargetEntry });
+accessors!(CommonTableExpr { query: node(ctequery) -> Query, columns: list(ctecolnames) -> Node });
+accessors!(FromExpr { items: list(fromlist) -> Node, condition: node(quals) -> Node });
+accessors!(JoinExpr { left: node(larg) -> Node, right: node(rarg) -> Node, condition: node(quals) -> Node });
+accessors!(SetOperationStmt { left: node(larg) -> Node, right: node(rarg) -> Node });
+accessors!(WindowClause {
+    partition_keys: list(partitionClause) -> SortGroupClause,
+    order_keys: list(orderClause) -> SortGroupClause,
+    start_offset: node(startOffset) -> Node,
+    end_offset: node(endOffset) -> Node,
+});
+accessors!(TargetEntry { value: node(expr) -> Node });
+accessors!(SubLink { query: node(subselect) -> Query, test: node(testexpr) -> Node });
+accessors!(OpExpr { arguments: list(args) -> Node });
+accessors!(ScalarArrayOpExpr { arguments: list(args) -> Node });
+accessors!(WindowFunc { arguments: list(args) -> Node, filter: node(aggfilter) -> Node });
+accessors!(RelabelType { argument: node(arg) -> Node });
+accessors!(PlannerInfo { query: node(parse) -> Query, enclosing_query: node(parent_root) -> PlannerInfo });
+accessors!(RelOptInfo {
+    paths: list(pathlist) -> Path,
+    partial_paths: list(partial_pathlist) -> Path,
+    cheapest_path: node(cheapest_total_path) -> Path,
+    subquery_root: node(subroot) -> PlannerInfo,
+    indexes: list(indexlist) -> IndexOptInfo,
+});
+accessors!(WindowAggPath { clause: node(winclause) -> WindowClause });
+accessors!(RestrictInfo { condition: node(clause) -> Node });
+
+impl Node<Query> {
+    /// The targets that a SELECT returns.
+    pub fn results(self) -> Vec<Node<TargetEntry>> {
+        self.targets().into_iter().filter(|target| !target.resjunk).collect()
+    }
+
+    pub fn result_types(self) -> Vec<ValueType> {
+        self.results().into_iter().filter_map(Node::<TargetEntry>::value).map(ValueType::of).collect()
+    }
+}
+
+impl Node<PlannerInfo> {
+    /// The queries around this one, from the nearest.
+    pub fn enclosing_queries(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(self.enclosing_query(), |outer| outer.enclosing_query())
+    }
+
+    /// Whether the subquery that is being planned inside this query reads values of its rows.
+    pub fn passes_values(self) -> bool {
+        !self.plan_params.is_null()
+    }
+
+    /// Whether enclosing queries pass in values. It tells only while this query is being planned.
+    pub fn is_correlated(self) -> bool {
+        self.enclosing_queries().any(Self::passes_values)
+    }
+}
+
+impl Node<Alias> {
+    pub fn name(self) -> String {
+        // SAFETY: the field is a C string.
+        unsafe { rust_string(self.aliasname) }.unwrap_or_default()
+    }
+}
+
+impl Node<CommonTableExpr> {
+    pub fn name(self) -> String {
+        // SAFETY: the field is a C string.
+        unsafe { rust_string(self.ctename) }.unwrap_or_default()
+    }
+}

@@ -1,0 +1,4 @@
+//! The entry points that PostgreSQL's planner calls.
+
+pub mod paths;
+pub mod planner;

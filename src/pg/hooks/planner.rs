@@ -1,0 +1,200 @@
+//! The planner hook. PostgreSQL plans the statement first, and its plan runs unless ours is made without a fault and
+//! beats it.
+
+use std::ffi::{c_char, c_int};
+
+use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
+
+use crate::optimizer::Settings;
+use crate::optimizer::edit::Edit;
+use crate::pg::ffi::errors::{boundary, protect};
+use crate::pg::ffi::memory::{in_context, new_context};
+use crate::pg::ffi::node::{Node, c_string, rust_string};
+use crate::pg::ffi::subtransaction;
+use crate::pg::planning::cursor::{self, Fit};
+use crate::pg::planning::hazards::check_hazards;
+use crate::pg::planning::incumbent::{Incumbent, is_overruled};
+use crate::pg::planning::loop_guard;
+use crate::pg::planning::next_planner::{PREVIOUS_HOOK, Request, THROUGH_ALL_HOOKS};
+use crate::pg::planning::pipeline::{Optimized, optimize};
+use crate::pg::planning::pricing::is_cheaper_throughout;
+use crate::pg::planning::trial::TrialPlan;
+use crate::pg::report::counters;
+use crate::pg::report::setback::{Setback, record_fallback};
+use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::lower::Purpose;
+use crate::pg::rewrite::precheck::{is_worth_lifting, may_gain};
+use crate::pg::settings;
+
+pub fn install() {
+    // SAFETY: the backend's only thread swaps the hook while it loads the library.
+    PREVIOUS_HOOK.set(unsafe { (&raw mut pg_sys::planner_hook).replace(Some(plan)) });
+}
+
+/// What came of trying to rewrite a query. It has no destructor, since an error of the next planner jumps over it.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Planned(Node<PlannedStmt>),
+    LeftAlone,
+    /// With the cause, as a C string.
+    Broken(*const c_char),
+}
+
+unsafe extern "C-unwind" fn plan(
+    query: *mut Query,
+    text: *const c_char,
+    options: c_int,
+    values: ParamListInfo,
+) -> *mut PlannedStmt {
+    let request =
+        Request { text, options: options & !THROUGH_ALL_HOOKS, values, is_traced: false, guards_loops: false };
+    // SAFETY: the server passes a live query. This frame holds nothing, so an error of the next planner passes unchanged.
+    unsafe {
+        let Some(query) = Node::from_ptr(query).filter(|_| options == request.options) else {
+            return request.plan_raw(query);
+        };
+        // Folding a constant may run a query of its own in the middle of our planning.
+        if loop_guard::is_active() {
+            return boundary(|| {
+                let _scope = loop_guard::Scope::enter(false);
+                protect(|| plan(query.as_ptr(), text, options, values))
+            });
+        }
+        let approach = if settings::ENABLED.get() && may_gain(query) {
+            boundary(|| approach(query, request))
+        } else {
+            Approach::Done(Outcome::LeftAlone)
+        };
+        let (statement, outcome) = match approach {
+            Approach::Done(Outcome::Planned(statement)) => return statement.as_ptr(),
+            Approach::Done(outcome) => (request.plan_raw(query.as_ptr()), outcome),
+            Approach::StockFirst { copy } => {
+                let effort_before = counters::planning_effort();
+                let stock = request.plan_raw(query.as_ptr());
+                let effort = counters::planning_effort() - effort_before;
+                let challenged = |stock| boundary(|| challenge(stock, effort, copy, request));
+                (stock, Node::from_ptr(stock).map_or(Outcome::LeftAlone, challenged))
+            }
+        };
+        match outcome {
+            Outcome::Planned(ours) => return ours.as_ptr(),
+            Outcome::LeftAlone => {}
+            // An error that the untouched query raises too was not our fault, and has ended this function by now.
+            Outcome::Broken(cause) => boundary(|| record_fallback(&rust_string(cause).unwrap_or_default())),
+        }
+        statement
+    }
+}
+
+/// How a statement is planned. Like an [`Outcome`], it has no destructor.
+enum Approach {
+    Done(Outcome),
+    /// The planner scribbles on the query, so the rules get a `copy`.
+    StockFirst {
+        copy: Node<Query>,
+    },
+}
+
+fn approach(query: Node<Query>, request: Request) -> Approach {
+    let settings = settings::settings();
+    match Survey::of(query).filter(|survey| is_worth_lifting(survey, &settings)) {
+        Some(survey) if is_overruled(&survey, &settings) => {
+            Approach::Done(attempt(|| plan_regardless(query, survey, &settings, request)))
+        }
+        Some(_) if subtransaction::is_possible() => Approach::StockFirst { copy: query.deep_copy() },
+        _ => Approach::Done(Outcome::LeftAlone),
+    }
+}
+
+/// Runs `rewrite` so that nothing is left of it if it fails or gives no plan.
+fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>) -> Outcome {
+    let memory = new_context(c"pg_winnow planning");
+    let planned = in_context(memory, || match subtransaction::is_possible() {
+        // PostgreSQL alone may need less memory than we do.
+        // SAFETY: the closure makes no raw call outside `protect`.
+        true => unsafe { subtransaction::run(&["53200"], rewrite) }?,
+        false => rewrite(),
+    });
+    if let Ok(Some(statement)) = planned {
+        return Outcome::Planned(statement);
+    }
+    // SAFETY: no plan came of it, and a setback owns its text.
+    unsafe { pg_sys::MemoryContextDelete(memory) };
+    if let Err(Setback::Broken(cause)) = planned { Outcome::Broken(c_string(&cause)) } else { Outcome::LeftAlone }
+}
+
+/// Looks for a plan that beats `stock`, whose planning took `effort`.
+fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request: Request) -> Outcome {
+    if is_cheaper_throughout(stock, settings::MIN_PLAN_COST.get()) {
+        return Outcome::LeftAlone;
+    }
+    attempt(|| {
+        let (settings, incumbent) = (settings::settings(), Incumbent::new(stock, request.options, effort)?);
+        let survey = Survey::of(query).ok_or(Setback::TooLarge)?;
+        if incumbent.is_worth_challenging(&survey, &settings).is_err() {
+            return Ok(None);
+        }
+        let mut optimized = optimize(query, survey, &settings, request, Purpose::Planning, Some(&incumbent))?;
+        if !optimized.is_edited() {
+            return Ok(None);
+        }
+        let (ours, price) = optimized.priced_plan(Some(&incumbent))?;
+        let ours = if price.beats(&incumbent.price).is_ok() { for_cursor(ours, stock, &optimized)? } else { None };
+        Ok(ours.map(|ours| {
+            count_rules(&optimized);
+            ours.inspect(|ours| incumbent.limit_jit(ours));
+            ours.adopt(query)
+        }))
+    })
+}
+
+/// Plans the rewritten query without a comparison. `None` leaves the query to be planned as it is.
+fn plan_regardless(
+    query: Node<Query>,
+    survey: Survey,
+    settings: &Settings,
+    request: Request,
+) -> Result<Option<Node<PlannedStmt>>, Setback> {
+    let mut optimized = optimize(query, survey, settings, request, Purpose::Planning, None)?;
+    if !optimized.is_edited() || !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
+        return Ok(None);
+    }
+    if cursor::is_declared(request.options) {
+        let (ours, _) = optimized.priced_plan(None)?;
+        let stock = TrialPlan::new(request, || Ok(query.deep_copy()))?;
+        match ours.inspect(|ours| stock.inspect(|stock| cursor::fit(request.options, ours, stock))) {
+            Fit::AsPlanned => {}
+            Fit::WithScroll => optimized.request.options |= pg_sys::CURSOR_OPT_SCROLL as c_int,
+            Fit::Never => return Ok(None),
+        }
+    }
+    // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
+    let statement = optimized.request.plan(optimized.query(Purpose::Planning)?);
+    check_hazards(statement)?;
+    count_rules(&optimized);
+    Ok(Some(statement))
+}
+
+/// Our plan, in a form that allows a cursor all that `stock` would.
+fn for_cursor(ours: TrialPlan, stock: Node<PlannedStmt>, optimized: &Optimized) -> Result<Option<TrialPlan>, Setback> {
+    let options = optimized.request.options;
+    match cursor::is_declared(options).then(|| ours.inspect(|ours| cursor::fit(options, ours, stock))) {
+        None | Some(Fit::AsPlanned) => Ok(Some(ours)),
+        Some(Fit::WithScroll) => {
+            let request = Request { options: options | pg_sys::CURSOR_OPT_SCROLL as c_int, ..optimized.request };
+            TrialPlan::new(request, || optimized.query(Purpose::Planning)).map(Some)
+        }
+        Some(Fit::Never) => Ok(None),
+    }
+}
+
+fn count_rules(optimized: &Optimized) {
+    optimized.all_steps().flat_map(|step| &step.report.fired).for_each(|&(rule, _)| counters::count(rule));
+}
+
+/// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise. A path hook
+/// raises if it cannot make a cut that is required.
+fn may_fail_to_plan(optimized: &Optimized, settings: &Settings) -> bool {
+    let mut edits = optimized.all_steps().flat_map(|step| &step.edits);
+    edits.any(|edit| edit.relies_on_exact_cut() || settings.inline_threshold > 1 && matches!(edit, Edit::Inline { .. }))
+}

@@ -1,0 +1,68 @@
+//! What a cursor may do depends on its plan's shape, so ours must allow all that PostgreSQL's own would.
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, NodeTag, Oid, PlannedStmt};
+
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::plan_tree::{children, scanned_table};
+
+/// Whether our plan can serve the cursor.
+pub enum Fit {
+    AsPlanned,
+    /// If it is planned again with SCROLL, which puts a Materialize on top.
+    WithScroll,
+    Never,
+}
+
+/// DECLARE and PL/pgSQL's OPEN both ask for a fast start.
+pub fn is_declared(options: c_int) -> bool {
+    options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0
+}
+
+/// The share of the rows that the planner expects to be fetched, if they go to a cursor. A PL/pgSQL `FOR` loop has one
+/// that is planned to be read to its end, and may exit at any row.
+pub fn expected_share(options: c_int) -> Option<f64> {
+    if is_declared(options) {
+        // SAFETY: a plain read of a setting.
+        return Some(unsafe { pg_sys::cursor_tuple_fraction }.max(1e-10));
+    }
+    (options as u32 & pg_sys::CURSOR_OPT_NO_SCROLL != 0).then_some(1.0)
+}
+
+pub fn fit(options: c_int, ours: Node<PlannedStmt>, stock: Node<PlannedStmt>) -> Fit {
+    // A cursor that says neither SCROLL nor NO SCROLL may go backward if its plan can.
+    let leaves_scroll_open = options as u32 & (pg_sys::CURSOR_OPT_SCROLL | pg_sys::CURSOR_OPT_NO_SCROLL) == 0;
+    let needs_scroll = leaves_scroll_open && can_run_backward(stock) && !can_run_backward(ours);
+    let updatable = if needs_scroll { Vec::new() } else { updatable_tables(ours) };
+    if !updatable_tables(stock).iter().all(|table| updatable.contains(table)) {
+        Fit::Never
+    } else if needs_scroll {
+        Fit::WithScroll
+    } else {
+        Fit::AsPlanned
+    }
+}
+
+fn can_run_backward(statement: Node<PlannedStmt>) -> bool {
+    // SAFETY: the plan is finished and alive.
+    unsafe { pg_sys::ExecSupportsBackwardScan(statement.planTree) }
+}
+
+/// The tables whose current row `WHERE CURRENT OF` can find. This mirrors `search_plan_tree` in execCurrent.c.
+fn updatable_tables(statement: Node<PlannedStmt>) -> Vec<Oid> {
+    let (mut tables, mut pending) = (Vec::new(), Vec::from_iter(statement.top()));
+    while let Some(plan) = pending.pop() {
+        match plan.type_ {
+            NodeTag::T_Append | NodeTag::T_Result | NodeTag::T_Limit | NodeTag::T_SubqueryScan => {
+                pending.extend(children(plan));
+            }
+            _ => tables.extend(scanned_table(statement, plan)),
+        }
+    }
+    // It refuses a table that is scanned twice.
+    let mut scans = HashMap::<Oid, usize>::new();
+    tables.into_iter().for_each(|table| *scans.entry(table).or_default() += 1);
+    scans.into_iter().filter(|&(_, count)| count == 1).map(|(table, _)| table).collect()
+}

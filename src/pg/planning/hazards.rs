@@ -1,0 +1,60 @@
+//! Refuses a plan of ours that would go wrong through PostgreSQL's own doing. Stock's plan may have another shape, and
+//! so be right.
+
+use pgrx::pg_sys::{self, Bitmapset, GatherMerge, NodeTag, Plan, PlannedStmt, TargetEntry, WindowAgg};
+
+use crate::optimizer::plan::facts::Facts;
+use crate::pg::catalog::expr_facts::facts_of;
+use crate::pg::ffi::node::{Node, cells};
+use crate::pg::ffi::plan_tree::{all_nodes, children, subplan};
+use crate::pg::report::setback::Setback;
+use crate::pg::scan::shared_cte::parameters_in;
+
+pub fn check_hazards(statement: Node<PlannedStmt>) -> Result<(), Setback> {
+    let mut join_sides = all_nodes(statement).filter(|plan| plan.is_join()).flat_map(children);
+    match join_sides.any(sorts_early_by_raising_key) {
+        true => Err(Setback::Unsupported("a sort key that can raise, computed in workers ahead of a join")),
+        false => check_rescans(statement),
+    }
+}
+
+/// To sort in parallel workers, the planner may compute the query's sort keys on one side of a join, and so for rows
+/// that the join drops. See `generate_useful_gather_paths` in allpaths.c.
+fn sorts_early_by_raising_key(side: Node<Plan>) -> bool {
+    let source = if side.tag() == NodeTag::T_Material { side.input() } else { Some(side) };
+    let sort = source.filter(|plan| plan.is::<GatherMerge>()).and_then(Node::<Plan>::input);
+    let sorted = sort.filter(|plan| matches!(plan.tag(), NodeTag::T_Sort | NodeTag::T_IncrementalSort));
+    let computed = sorted.and_then(Node::<Plan>::input).into_iter().flat_map(Node::<Plan>::outputs);
+    computed.filter_map(Node::<TargetEntry>::value).any(|value| facts_of(value).any(Facts::CAN_RAISE))
+}
+
+/// PostgreSQL 15 and 16 overlook that a window depends on the parameters of its run condition. A hash table, a sort or
+/// a cache above it then keeps stale rows.
+fn check_rescans(statement: Node<PlannedStmt>) -> Result<(), Setback> {
+    // SAFETY: a set may be null, and no parameter's id is negative.
+    let has = |set, parameter| unsafe { pg_sys::bms_is_member(parameter, set) };
+    let overlooked_by = |window: Node<WindowAgg>| {
+        let parameters = window.run_conditions().into_iter().flat_map(parameters_in);
+        parameters.map(|parameter| parameter.paramid).filter(move |&id| !has(window.plan.allParam, id))
+    };
+    let mut overlooked = all_nodes(statement).filter_map(Node::cast).flat_map(overlooked_by).peekable();
+    let unchanging = if overlooked.peek().is_some() { unchanging_parameters(statement) } else { return Ok(()) };
+    match overlooked.all(|parameter| has(unchanging, parameter)) {
+        true => Ok(()),
+        false => Err(Setback::Unsupported("a window that stops at a value from an outer row")),
+    }
+}
+
+/// The results of the InitPlans that run only once.
+fn unchanging_parameters(statement: Node<PlannedStmt>) -> *mut Bitmapset {
+    let mut calls: Vec<_> = all_nodes(statement).flat_map(|plan| plan.init_plans()).collect();
+    // A subplan is numbered after those that it reads.
+    calls.sort_by_key(|call| call.plan_id);
+    // SAFETY: a set may be null, and `setParam` lists ids of parameters.
+    calls.into_iter().fold(std::ptr::null_mut(), |known, call| unsafe {
+        let plan = subplan(statement, call.plan_id as usize);
+        let runs_once = plan.is_some_and(|plan| pg_sys::bms_is_subset(plan.extParam, known));
+        let results = cells(call.setParam).iter().filter(|_| runs_once);
+        results.fold(known, |known, result| pg_sys::bms_add_member(known, result.int_value))
+    })
+}

@@ -1,0 +1,155 @@
+//! Keeps nested loops without an index out of our plans, where a hash join can do their work.
+//!
+//! The planner picks such a loop when it expects about one row on a side. If that is right, a hash join takes little
+//! longer. If a moved filter or a cut has made it wrong, the loop is quadratic.
+
+use std::cell::Cell;
+use std::ptr;
+
+use pgrx::pg_sys::{
+    self, JoinCostWorkspace, JoinPathExtraData, JoinType, MaterialPath, NestPath, Path, RTEKind, RestrictInfo,
+};
+
+use crate::optimizer::plan::facts::Facts;
+use crate::pg::catalog::expr_facts::facts_of;
+use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::scan::shared_cte::{Join, as_path};
+
+/// A hash join may cost this many times as much as the loop that it replaces, and this much more.
+const PREMIUM_FACTOR: f64 = 2.0;
+const PREMIUM_COST: f64 = 10.0;
+
+thread_local! {
+    static IS_ACTIVE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Switches the guard on or off until it is dropped.
+pub struct Scope(bool);
+
+impl Scope {
+    pub fn enter(is_active: bool) -> Self {
+        Self(IS_ACTIVE.replace(is_active))
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        IS_ACTIVE.set(self.0);
+    }
+}
+
+pub fn is_active() -> bool {
+    IS_ACTIVE.get()
+}
+
+pub fn replace_plain_loops(join: Join) {
+    // SAFETY: a plain read of a setting.
+    if !is_active() || !unsafe { pg_sys::enable_hashjoin } {
+        return;
+    }
+    for is_partial in [false, true] {
+        // Offering a path frees those that it beats, so all are built first.
+        let paths = if is_partial { join.rel.partial_paths() } else { join.rel.paths() };
+        let replace = |path: Node<Path>| Some((path, replacement(join, path.cast()?, is_partial)?));
+        let (plain, hashed): (Vec<_>, Vec<_>) = paths.iter().copied().filter_map(replace).unzip();
+        if plain.is_empty() {
+            continue;
+        }
+        let others = list_of(paths.into_iter().filter(|path| !plain.contains(path)));
+        join.rel.edit(|rel| *if is_partial { &mut rel.partial_pathlist } else { &mut rel.pathlist } = others);
+        for path in hashed {
+            let add = if is_partial { pg_sys::add_partial_path } else { pg_sys::add_path };
+            // SAFETY: the path is one of this relation, and is partial if the loop was.
+            unsafe { add(join.rel.as_ptr(), path.as_ptr()) };
+        }
+    }
+}
+
+/// The cheapest hash join of the loop's two sides, if the loop is a plain one of this join.
+fn replacement(join: Join, plain: Node<NestPath>, is_partial: bool) -> Option<Node<Path>> {
+    let (outer, inner) = plain.sides()?;
+    let is_this_join = outer.parent == join.outer.as_ptr() && inner.parent == join.inner.as_ptr();
+    // The planner may have made the loop for another kind of join of the same two sides.
+    let is_this_kind = [JoinType::JOIN_INNER, join.kind].contains(&plain.jpath.jointype)
+        && plain.jpath.inner_unique == join.extra.inner_unique;
+    (is_this_join && is_this_kind && outer.param_info.is_null() && inner.param_info.is_null()).then_some(())?;
+    // SAFETY: a Materialize has a path below it.
+    let inner = inner.cast::<MaterialPath>().map_or(Some(inner), |stored| unsafe { as_path(stored.subpath) })?;
+    let keys = hash_keys(join, plain);
+    let kind = plain.jpath.jointype;
+    // Such a loop may never reach the later inner rows, and a hash join reads them all.
+    let ends_at_match = plain.jpath.inner_unique || matches!(kind, JoinType::JOIN_SEMI | JoinType::JOIN_ANTI);
+    if keys.is_empty() || ends_at_match && later_rows_can_raise(join, plain) {
+        return None;
+    }
+
+    let extra = *join.extra;
+    let straight = hash_join(join, plain, kind, [outer, inner], &keys, extra);
+    // The loop may have displaced the hash join of the other direction.
+    let commuted = match kind {
+        JoinType::JOIN_INNER if !is_partial => Some(JoinType::JOIN_INNER),
+        JoinType::JOIN_LEFT if !is_partial => Some(JoinType::JOIN_RIGHT),
+        _ => None,
+    };
+    let extra = JoinPathExtraData { inner_unique: false, ..extra };
+    let turned = commuted.and_then(|kind| hash_join(join, plain, kind, [inner, outer], &keys, extra));
+    let cheapest = straight.into_iter().chain(turned).min_by(|a, b| a.total_cost.total_cmp(&b.total_cost))?;
+    (cheapest.total_cost <= PREMIUM_FACTOR * plain.jpath.path.total_cost + PREMIUM_COST).then_some(cheapest)
+}
+
+/// Only of a table is all the work in sight: a join or a subquery may compute anything for its rows.
+fn later_rows_can_raise(join: Join, plain: Node<NestPath>) -> bool {
+    // SAFETY: the list holds the join's conditions.
+    let tests = unsafe { members::<RestrictInfo>(plain.jpath.joinrestrictinfo) }.chain(join.inner.restrictions());
+    let mut computed = tests.filter_map(Node::<RestrictInfo>::condition).chain(join.inner.outputs());
+    join.inner.rtekind != RTEKind::RTE_RELATION || computed.any(|value| facts_of(value).any(Facts::CAN_RAISE))
+}
+
+/// As `hash_inner_and_outer` in joinpath.c finds them. A key is computed for every row, so none may raise.
+fn hash_keys(join: Join, plain: Node<NestPath>) -> Vec<Node<RestrictInfo>> {
+    let is_outer_join = matches!(plain.jpath.jointype, JoinType::JOIN_LEFT | JoinType::JOIN_ANTI);
+    // SAFETY: all are sets of relations, and the operator is valid.
+    let is_key = |test: &Node<RestrictInfo>| unsafe {
+        let reads = |left, right| {
+            pg_sys::bms_is_subset(test.left_relids, left) && pg_sys::bms_is_subset(test.right_relids, right)
+        };
+        let follows_join = test.is_pushed_down || !pg_sys::bms_is_subset(test.required_relids, join.rel.relids);
+        test.can_join
+            && test.hashjoinoperator != pg_sys::InvalidOid
+            && pg_sys::get_commutator(test.hashjoinoperator) != pg_sys::InvalidOid
+            && !(is_outer_join && follows_join)
+            && (reads(join.outer.relids, join.inner.relids) || reads(join.inner.relids, join.outer.relids))
+            && test.condition().is_some_and(|test| !facts_of(test).any(Facts::CAN_RAISE))
+    };
+    // SAFETY: the list holds the join's conditions.
+    unsafe { members(plain.jpath.joinrestrictinfo) }.filter(is_key).collect()
+}
+
+fn hash_join(
+    join: Join,
+    plain: Node<NestPath>,
+    kind: JoinType::Type,
+    sides: [Node<Path>; 2],
+    keys: &[Node<RestrictInfo>],
+    mut extra: JoinPathExtraData,
+) -> Option<Node<Path>> {
+    let (root, [outer, inner], keys) = (join.root.as_ptr(), sides.map(Node::as_ptr), list_of(keys.iter().copied()));
+    let (extra, mut costs) = (&raw mut extra, JoinCostWorkspace::default());
+    // SAFETY: neither side needs a parameter, each key compares the two, and no path keeps a pointer to `extra`.
+    unsafe {
+        pg_sys::initial_cost_hashjoin(root, &raw mut costs, kind, keys, outer, inner, extra, false);
+        as_path(pg_sys::create_hashjoin_path(
+            root,
+            join.rel.as_ptr(),
+            kind,
+            &raw mut costs,
+            extra,
+            outer,
+            inner,
+            false,
+            plain.jpath.joinrestrictinfo,
+            ptr::null_mut(),
+            keys,
+        ))
+    }
+}

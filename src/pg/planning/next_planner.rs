@@ -1,0 +1,63 @@
+//! The way to PostgreSQL's planner. Every plan, a trial too, takes it through the other extensions' planner hooks, since
+//! their path hooks may need what those set up.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_int};
+
+use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
+
+use super::loop_guard;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::Node;
+
+unsafe extern "C-unwind" {
+    fn planner(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo) -> *mut PlannedStmt;
+    fn standard_planner(
+        query: *mut Query,
+        text: *const c_char,
+        options: c_int,
+        values: ParamListInfo,
+    ) -> *mut PlannedStmt;
+}
+
+thread_local! {
+    /// The hook that was installed before ours.
+    pub static PREVIOUS_HOOK: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
+}
+
+/// A cursor option that PostgreSQL does not use. A request that has it starts above all hooks, as one from a SQL
+/// function must, and our own hook hands its query on as it is.
+pub const THROUGH_ALL_HOOKS: c_int = 1 << 30;
+
+/// The planner's arguments, apart from the query. They stay valid while the statement is planned.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub text: *const c_char,
+    pub options: c_int,
+    pub values: ParamListInfo,
+    /// Whether `winnow.explain` wants to know what the rules and the path hooks did.
+    pub is_traced: bool,
+    /// Whether [`super::loop_guard`] acts. It never does on PostgreSQL's own plan.
+    pub guards_loops: bool,
+}
+
+impl Request {
+    /// Plans `query`, which the planner scribbles on.
+    pub fn plan(self, query: Node<Query>) -> Node<PlannedStmt> {
+        let _scope = loop_guard::Scope::enter(self.guards_loops);
+        // SAFETY: the closure holds nothing, and a planner returns a finished plan.
+        unsafe { Node::from_ptr(protect(|| self.plan_raw(query.as_ptr()))) }
+            .unwrap_or_else(|| pgrx::error!("the planner gave no plan"))
+    }
+
+    /// # Safety
+    /// A raw call, out of which an error jumps. `query` is analyzed and rewritten.
+    pub unsafe fn plan_raw(self, query: *mut Query) -> *mut PlannedStmt {
+        let next = match self.options & THROUGH_ALL_HOOKS {
+            0 => PREVIOUS_HOOK.get().unwrap_or(standard_planner),
+            _ => planner,
+        };
+        // SAFETY: the caller's promise, and the type's invariant.
+        unsafe { next(query, self.text, self.options, self.values) }
+    }
+}

@@ -1,0 +1,135 @@
+//! What the catalog says of the tables and the columns that a finished plan reads.
+
+use pgrx::pg_sys::{self, AttrNumber, NodeTag, Oid, Plan, PlannedStmt, RTEKind, SysCacheIdentifier, Var};
+
+use crate::pg::catalog::types::unlabelled;
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::plan_tree::{children, range_entry, subplan};
+
+/// The most plan nodes that a column is followed through.
+const LONGEST_TRACE: usize = 50;
+
+/// As the last VACUUM or ANALYZE found it.
+#[derive(Clone, Copy, Default)]
+pub struct TableSize {
+    pub rows: f64,
+    pub pages: f64,
+    toast_table: Oid,
+}
+
+/// Reads the fixed fields of a catalog row.
+///
+/// # Safety
+/// `row` is null, or a row from the system cache with these fields, which this releases.
+unsafe fn read_cached<T, R>(row: pg_sys::HeapTuple, read: impl FnOnce(&T) -> R) -> Option<R> {
+    // SAFETY: the caller's promise.
+    (!row.is_null()).then(|| unsafe {
+        let result = read(&*pg_sys::heap_tuple_get_struct::<T>(row));
+        pg_sys::ReleaseSysCache(row);
+        result
+    })
+}
+
+pub fn size_of_table(table: Oid) -> TableSize {
+    let size = |class: &pg_sys::FormData_pg_class| TableSize {
+        rows: class.reltuples.into(),
+        pages: class.relpages.into(),
+        toast_table: class.reltoastrelid,
+    };
+    // SAFETY: this cache holds rows of pg_class.
+    unsafe { read_cached(pg_sys::SearchSysCache1(SysCacheIdentifier::RELOID as i32, table.into()), size) }
+        .unwrap_or_default()
+}
+
+/// The number of key columns, if the index is unique.
+pub fn unique_keys(index: Oid) -> Option<usize> {
+    let keys = |index: &pg_sys::FormData_pg_index| index.indisunique.then_some(index.indnkeyatts as usize);
+    // SAFETY: this cache holds rows of pg_index.
+    unsafe { read_cached(pg_sys::SearchSysCache1(SysCacheIdentifier::INDEXRELID as i32, index.into()), keys) }?
+}
+
+/// One of a node's result columns, from 1.
+pub fn output(plan: Node<Plan>, position: AttrNumber) -> Option<Node> {
+    plan.outputs().get(usize::try_from(position - 1).ok()?)?.value()
+}
+
+pub struct TableColumn {
+    table: Oid,
+    number: AttrNumber,
+    /// Whether it stands for the table's partitions or children too.
+    is_inherited: bool,
+    of_type: Oid,
+}
+
+impl TableColumn {
+    /// The column that an expression of `plan` is, however many nodes have passed it on.
+    pub fn behind(statement: Node<PlannedStmt>, mut plan: Node<Plan>, mut value: Node) -> Option<Self> {
+        for _ in 0..LONGEST_TRACE {
+            let column = unlabelled(value).cast::<Var>()?;
+            let written = range_entry(statement, column.varnosyn);
+            if let Some(entry) = written.filter(|entry| entry.rtekind == RTEKind::RTE_RELATION) {
+                let (table, number) = (entry.relid, column.varattnosyn);
+                return Some(Self { table, number, is_inherited: entry.inh, of_type: column.vartype });
+            }
+            plan = match (column.varno, plan.type_) {
+                (pg_sys::INNER_VAR, _) => *children(plan).last()?,
+                (pg_sys::OUTER_VAR, _) | (_, NodeTag::T_SubqueryScan) => *children(plan).first()?,
+                (_, NodeTag::T_CteScan) => subplan(statement, plan.cast::<pg_sys::CteScan>()?.ctePlanId as usize)?,
+                // Our nodes return their child's columns in order, unless those are a table's, which was found above.
+                (pg_sys::INDEX_VAR, NodeTag::T_CustomScan) => plan.input()?,
+                _ => return None,
+            };
+            value = output(plan, column.varattno)?;
+        }
+        None
+    }
+
+    pub fn table_rows(&self) -> f64 {
+        size_of_table(self.table).rows
+    }
+
+    /// The shares of the rows that the most common values have, the largest first.
+    pub fn common_frequencies(&self) -> Vec<f64> {
+        let (row, mut slot) = (self.statistics_row(), pg_sys::AttStatsSlot::default());
+        let (kind, parts) = (pg_sys::STATISTIC_KIND_MCV as i32, pg_sys::ATTSTATSSLOT_NUMBERS as i32);
+        // SAFETY: the row is one of pg_statistic. A slot that is found has that many numbers until it is freed.
+        let read = |_: &pg_sys::FormData_pg_statistic| unsafe {
+            pg_sys::get_attstatsslot(&raw mut slot, row, kind, pg_sys::InvalidOid, parts).then(|| {
+                let numbers = std::slice::from_raw_parts(slot.numbers, slot.nnumbers as usize);
+                let shares = numbers.iter().copied().map(f64::from).collect();
+                pg_sys::free_attstatsslot(&raw mut slot);
+                shares
+            })
+        };
+        // SAFETY: as above.
+        unsafe { read_cached(row, read) }.flatten().unwrap_or_default()
+    }
+
+    pub fn distinct_values(&self) -> Option<f64> {
+        let distinct = f64::from(self.statistics(|row| row.stadistinct)?);
+        Some(if distinct < 0.0 { -distinct * self.table_rows() } else { distinct }).filter(|&it| it > 0.0)
+    }
+
+    /// A value's average size as it is stored, with what lies in the TOAST table.
+    pub fn stored_bytes(&self) -> Option<f64> {
+        let (width, has_samples) = self.statistics(|row| (f64::from(row.stawidth), row.stakind1 != 0))?;
+        // The statistics count an external value as its pointer, and keep no sample of a long value.
+        if has_samples && self.of_type != pg_sys::JSONBOID {
+            return Some(width);
+        }
+        let table = size_of_table(self.table);
+        Some(width + size_of_table(table.toast_table).pages * f64::from(pg_sys::BLCKSZ) / table.rows.max(1.0))
+    }
+
+    fn statistics<R>(&self, read: impl FnOnce(&pg_sys::FormData_pg_statistic) -> R) -> Option<R> {
+        // SAFETY: the row is one of pg_statistic.
+        unsafe { read_cached(self.statistics_row(), read) }
+    }
+
+    /// Null, or a row to release.
+    fn statistics_row(&self) -> pg_sys::HeapTuple {
+        let cache = SysCacheIdentifier::STATRELATTINH as i32;
+        // SAFETY: these are the cache's three keys.
+        unsafe { pg_sys::SearchSysCache3(cache, self.table.into(), self.number.into(), self.is_inherited.into()) }
+    }
+}

@@ -1,0 +1,177 @@
+//! Prices a finished plan, by outlining it for [`crate::optimizer::pricing`].
+
+mod columns;
+mod expressions;
+mod kinds;
+mod scans;
+mod skew;
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, SubLinkType, SubPlan};
+
+pub use self::scans::is_blind;
+use super::cursor;
+use crate::optimizer::pricing::Price;
+use crate::optimizer::pricing::outline::{Estimate, Kind, Outline, Role, Rows, Step, Subplan};
+use crate::pg::ffi::compat::plans::disabled_cost;
+use crate::pg::ffi::errors::{check_interrupts, depth_limit};
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::plan_tree::{all_nodes, children, scanned_table, subplan, subplans};
+use crate::pg::report::setback::Setback;
+
+const DEEPEST_PLAN: usize = 400;
+/// A stored row's header and length.
+const ROW_OVERHEAD_BYTES: f64 = 24.0;
+/// Copying rows into memory, as a share of the price of writing them to disk.
+const IN_MEMORY_SHARE: f64 = 0.25;
+/// The share of a page's price that a second scan of a table saves by finding it cached.
+const CACHED_PAGE_SAVING: f64 = 0.5;
+/// JIT takes about a millisecond for each plan node, and ten if it optimizes.
+const COMPILING_NODE: f64 = 200.0;
+const OPTIMIZING_NODE: f64 = 2500.0;
+
+/// `options` are the cursor options that the statement was planned with.
+pub fn price(statement: Node<PlannedStmt>, options: c_int) -> Result<Price, Setback> {
+    let mut outliner = Outliner {
+        statement,
+        ctes: HashMap::new(),
+        called: HashSet::new(),
+        scanned: HashSet::new(),
+        sources: HashMap::new(),
+        steps: 0.0,
+    };
+    let root = statement.top().ok_or(Setback::Unsupported("a plan without a node"))?;
+    let top = outliner.step(root, Place::TOP)?;
+    let mut other_subplans = Vec::new();
+    for (id, plan) in subplans(statement) {
+        if outliner.called.insert(id) {
+            other_subplans.push(outliner.step(plan, Place::TOP)?);
+        }
+    }
+    let has_flag = |flag: u32| statement.jitFlags & flag as c_int != 0;
+    let for_each_step = match (has_flag(pg_sys::PGJIT_PERFORM), has_flag(pg_sys::PGJIT_OPT3)) {
+        (false, _) => 0.0,
+        (true, false) => COMPILING_NODE,
+        (true, true) => OPTIMIZING_NODE,
+    };
+    let outline = Outline { top, other_subplans, compilation: outliner.steps * for_each_step };
+    let price = Price::of(&outline, cursor::expected_share(options));
+    Ok(Price { expected: price.expected + disabled_cost(root), ..price })
+}
+
+/// Whether no node costs as much as `limit`, even if it runs to its end. It is far quicker than [`price`].
+pub fn is_cheaper_throughout(statement: Node<PlannedStmt>, limit: f64) -> bool {
+    all_nodes(statement).all(|plan| plan.total_cost < limit)
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    depth: usize,
+    /// Below a Gather, estimates are for one of so many processes.
+    processes: f64,
+}
+
+impl Place {
+    const TOP: Self = Self { depth: 0, processes: 1.0 };
+}
+
+struct Outliner {
+    statement: Node<PlannedStmt>,
+    /// The rows of each CTE so far, by its plan's id.
+    ctes: HashMap<usize, Rows>,
+    called: HashSet<usize>,
+    scanned: HashSet<Oid>,
+    sources: skew::ParameterSources,
+    steps: f64,
+}
+
+impl Outliner {
+    fn step(&mut self, plan: Node<Plan>, place: Place) -> Result<Step, Setback> {
+        check_interrupts();
+        if place.depth > depth_limit(DEEPEST_PLAN) {
+            return Err(Setback::TooLarge);
+        }
+        self.steps += 1.0;
+        let below =
+            Place { depth: place.depth + 1, processes: kinds::processes_below(plan).unwrap_or(place.processes) };
+        self.sources.extend(skew::sources_of(self.statement, plan));
+        let mut subplans = Vec::new();
+        let conditional = expressions::conditional_init_plans(plan);
+        for call in plan.init_plans() {
+            let role = if conditional.contains(&call) { Role::Conditional } else { Role::Init };
+            subplans.extend(self.subplan(call, Some(role), place)?);
+        }
+        let scan = scans::kind(self.statement, plan, &self.ctes, place.processes);
+        let (mut inputs, cached) = (Vec::new(), skew::take_cached(plan, &mut self.sources));
+        for child in children(plan).into_iter().filter(|_| scan.is_none()) {
+            inputs.push(self.step(child, below)?);
+        }
+        self.sources.extend(cached);
+        let kind = scan.unwrap_or_else(|| kinds::above_inputs(self.statement, plan, &inputs));
+        let estimate = Estimate { startup: plan.startup_cost, total: plan.total_cost, rows: plan.plan_rows };
+        let mut step = Step::new(kind, estimate, inputs);
+        let found = expressions::examine(self.statement, plan, &step, place.processes);
+        for call in found.subplans {
+            self.sources.extend(skew::arguments_of(self.statement, plan, call));
+            subplans.extend(self.subplan(call, None, place)?);
+        }
+        step.surcharge = found.surcharge + self.scan_surcharge(plan, kind);
+        step.skew = skew::cost(self.statement, plan, &self.sources).unwrap_or(0.0);
+        step.subplans = subplans;
+        Ok(step)
+    }
+
+    /// `None` for one that has been outlined already.
+    fn subplan(
+        &mut self,
+        call: Node<SubPlan>,
+        as_init_plan: Option<Role>,
+        place: Place,
+    ) -> Result<Option<Subplan>, Setback> {
+        let id = call.plan_id as usize;
+        let Some(plan) = subplan(self.statement, id).filter(|_| self.called.insert(id)) else { return Ok(None) };
+        let mut step = self.step(plan, Place { depth: place.depth + 1, ..Place::TOP })?;
+        let is_cte = call.subLinkType == SubLinkType::CTE_SUBLINK;
+        if is_cte {
+            self.ctes.insert(id, if kinds::is_collapsed_join(plan) { step.rows_if_keys_match() } else { step.rows });
+            let (pages, spills) = stored_pages(plan);
+            step.surcharge += pages * if spills { 1.0 } else { IN_MEMORY_SHARE };
+        }
+        let role = match as_init_plan {
+            Some(_) if is_cte && plan.type_ != NodeTag::T_ModifyTable => Role::Cte(id),
+            Some(role) => role,
+            None if call.useHashTable || call.parParam.is_null() => Role::Hashed,
+            None => Role::PerRow,
+        };
+        Ok(Some(Subplan { role, stops_at_first: call.subLinkType == SubLinkType::EXISTS_SUBLINK, plan: step }))
+    }
+
+    /// The planner charges nothing for reading a CTE from disk, and charges each scan of a table as if it were the first.
+    fn scan_surcharge(&mut self, plan: Node<Plan>, kind: Kind) -> f64 {
+        if let (Kind::CteScan { cte, .. }, true) = (kind, plan.is::<pg_sys::CteScan>()) {
+            return subplan(self.statement, cte)
+                .map(stored_pages)
+                .map_or(0.0, |(pages, spills)| pages * f64::from(spills));
+        }
+        let table = scanned_table(self.statement, plan).filter(|_| plan.is::<pg_sys::SeqScan>());
+        let Some(table) = table.filter(|&table| !self.scanned.insert(table)) else { return 0.0 };
+        let pages = columns::size_of_table(table).pages;
+        // SAFETY: plain reads of settings.
+        let (cache_pages, page_cost) = unsafe { (pg_sys::effective_cache_size, pg_sys::seq_page_cost) };
+        if pages <= cache_pages.into() { -pages * page_cost * CACHED_PAGE_SAVING } else { 0.0 }
+    }
+}
+
+/// The price of the pages that a CTE's rows fill, and whether those exceed `work_mem`.
+fn stored_pages(producer: Node<Plan>) -> (f64, bool) {
+    let constants = producer.outputs().into_iter().filter_map(|entry| entry.value()?.cast::<Const>());
+    let pruned = constants.filter(|constant| constant.constisnull);
+    // SAFETY: a catalog lookup, and plain reads of settings.
+    unsafe {
+        let unused: i32 = pruned.map(|null| pg_sys::get_typavgwidth(null.consttype, null.consttypmod)).sum();
+        let bytes = producer.plan_rows * (f64::from((producer.plan_width - unused).max(0)) + ROW_OVERHEAD_BYTES);
+        (bytes / f64::from(pg_sys::BLCKSZ) * pg_sys::seq_page_cost, bytes > f64::from(pg_sys::work_mem) * 1024.0)
+    }
+}

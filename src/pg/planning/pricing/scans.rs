@@ -1,0 +1,115 @@
+//! Tells how a scan finds its rows, and how far its estimate can be trusted.
+
+use std::collections::HashMap;
+
+use pgrx::pg_sys::{self, BoolExpr, NodeTag, OpExpr, Param, Plan, PlannedStmt, Var};
+
+use super::columns;
+use crate::optimizer::pricing::outline::{Access, Kind, Rows, Selection, UNKNOWN_ROWS};
+use crate::pg::catalog::types::unlabelled;
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::plan_tree::scanned_table;
+use crate::pg::ffi::walk::{children, descendants};
+use crate::pg::scan::shared_cte::{is_shared_cte_scan, parameters_in};
+
+/// `None` unless the node is a leaf of the outline. `ctes` has the rows of each CTE by its plan's id, and `processes`
+/// share a parallel scan.
+pub fn kind(
+    statement: Node<PlannedStmt>,
+    plan: Node<Plan>,
+    ctes: &HashMap<usize, Rows>,
+    processes: f64,
+) -> Option<Kind> {
+    let is_lookup = is_shared_cte_scan(plan);
+    if let Some(reader) = if is_lookup { plan.input()? } else { plan }.cast::<pg_sys::CteScan>() {
+        let cte = reader.ctePlanId as usize;
+        let unknown = Rows { likely: plan.plan_rows, fewest: plan.plan_rows, most: UNKNOWN_ROWS, shortfall: 1.0 };
+        let mut source = ctes.get(&cte).copied().unwrap_or(unknown);
+        // In our plans the planner has been told of the shortfall, and has charged the reader for those rows.
+        // SAFETY: a plain read of a setting.
+        let believed = reader.scan.plan.total_cost / (2.0 * unsafe { pg_sys::cpu_tuple_cost });
+        source.shortfall = source.shortfall.min(source.likely / believed).max(1.0);
+        let access = if is_lookup { Access::Keyed } else { access(plan) };
+        return Some(Kind::CteScan { cte, source, access, selection: selection(plan, source.likely) });
+    }
+    let table_rows = || {
+        let counted = scanned_table(statement, plan).map_or(0.0, |table| columns::size_of_table(table).rows);
+        plan.plan_rows.max(if counted > 0.0 { counted } else { UNKNOWN_ROWS })
+    };
+    let (source, access) = match plan.type_ {
+        NodeTag::T_SeqScan if plan.qual.is_null() && !plan.parallel_aware => (plan.plan_rows, Access::Whole),
+        NodeTag::T_SeqScan => (table_rows(), access(plan)),
+        NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan if finds_one_row(plan) => (1.0, Access::Keyed),
+        NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan | NodeTag::T_BitmapHeapScan => (table_rows(), Access::Keyed),
+        NodeTag::T_ValuesScan | NodeTag::T_Result if plan.lefttree.is_null() => (plan.plan_rows, Access::Whole),
+        _ => return None,
+    };
+    let is_narrowed = plan.index_conditions().into_iter().any(|key| !key.is::<pg_sys::NullTest>());
+    let selection = match plan.input() {
+        _ if !is_narrowed => selection(plan, source / if plan.parallel_aware { processes } else { 1.0 }),
+        Some(bitmap) => selection(plan, bitmap.plan_rows),
+        // An index scan keeps no estimate of its entries. It pays for a page for each, at most.
+        None => Selection {
+            rejects: f64::from(!plan.qual.is_null()),
+            // SAFETY: a plain read of a setting.
+            ..selection(plan, source.min(plan.total_cost / unsafe { pg_sys::random_page_cost }))
+        },
+    };
+    Some(Kind::Scan { source, access, selection })
+}
+
+fn selection(scan: Node<Plan>, rows_read: f64) -> Selection {
+    let filters = scan.conditions();
+    let reads_outer_row = filters.iter().any(|&filter| !parameters_in(filter).is_empty());
+    Selection {
+        has_blind_filter: filters.iter().copied().any(is_blind),
+        has_blind_keys: scan.index_conditions().into_iter().any(is_blind),
+        rejects: if filters.is_empty() { 0.0 } else { (1.0 - scan.plan_rows / rows_read).max(0.0) },
+        sifted: if reads_outer_row { rows_read } else { 0.0 },
+    }
+}
+
+fn columns_in(expression: Node) -> impl Iterator<Item = i16> {
+    descendants([expression]).filter_map(|(node, _)| node.cast::<Var>()).map(|column| column.varattno)
+}
+
+/// Whether the planner takes a fixed default for the condition's selectivity: it tests an expression, several columns,
+/// or a range whose end is not known yet.
+pub fn is_blind(condition: Node) -> bool {
+    let tests = descendants([condition]).map(|(node, _)| node).filter_map(Node::cast::<BoolExpr>);
+    let tests = tests.flat_map(|combination| children(combination.erase())).chain([condition]);
+    tests.filter(|test| !test.is::<BoolExpr>() && !test.is::<Var>()).any(|test| {
+        let operands: Vec<_> = children(test).into_iter().filter(|&it| columns_in(it).next().is_some()).collect();
+        let has_parameter = || descendants([test]).any(|(node, _)| node.is::<Param>());
+        match operands[..] {
+            [] => false,
+            [only] => !unlabelled(only).is::<Var>() || test.cast().is_some_and(is_range) && has_parameter(),
+            _ => true,
+        }
+    })
+}
+
+fn estimator(test: Node<OpExpr>) -> u32 {
+    // SAFETY: a catalog lookup of a valid operator.
+    unsafe { pg_sys::get_oprrest(test.opno) }.to_u32()
+}
+
+fn is_range(test: Node<OpExpr>) -> bool {
+    ![pg_sys::F_EQSEL, pg_sys::F_NEQSEL].contains(&estimator(test))
+}
+
+fn access(scan: Node<Plan>) -> Access {
+    let tested: Vec<_> = scan.conditions().into_iter().flat_map(columns_in).collect();
+    let is_described =
+        !scan.conditions().into_iter().any(is_blind) && tested.iter().all(|it| Some(it) == tested.first());
+    if is_described { Access::Whole } else { Access::Guessed }
+}
+
+/// Whether the scan has an equality for each key of a unique index.
+fn finds_one_row(scan: Node<Plan>) -> bool {
+    let only = || scan.cast::<pg_sys::IndexOnlyScan>().map(|scan| scan.indexid);
+    let index = scan.cast::<pg_sys::IndexScan>().map(|scan| scan.indexid).or_else(only);
+    let tests = scan.index_conditions().into_iter().filter_map(Node::cast);
+    let equalities = tests.filter(|&test| estimator(test) == pg_sys::F_EQSEL).count();
+    index.filter(|_| scan.plan_rows <= 1.0).and_then(columns::unique_keys).is_some_and(|keys| equalities >= keys)
+}

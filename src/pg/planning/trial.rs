@@ -1,0 +1,112 @@
+//! Trial plans. One is harmless if it fails, waits for no lock, and leaves none behind unless it is the plan that runs.
+
+use std::mem::ManuallyDrop;
+
+use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query, ResourceOwner, ResourceReleasePhase};
+
+use super::next_planner::Request;
+use crate::pg::ffi::errors::check_interrupts;
+use crate::pg::ffi::memory::{in_context, new_context};
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::subtransaction;
+use crate::pg::report::setback::Setback;
+use crate::pg::report::trace::{self, TopNNote};
+use crate::pg::settings;
+/// `lock_not_available` and `deadlock_detected`. A trial may reach partitions that the final plan never needs.
+const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
+
+/// A plan with a memory context and a resource owner of its own, below those that were current. Dropping it frees the
+/// plan and releases the locks that planning took.
+pub struct TrialPlan {
+    statement: Node<PlannedStmt>,
+    pub notes: Vec<TopNNote>,
+    memory: MemoryContext,
+    locks: ResourceOwner,
+    /// A function that the planner called has written rows, which need their locks until the transaction ends.
+    has_written: bool,
+}
+
+impl TrialPlan {
+    /// Plans the query that `make` returns. `make` runs in the plan's memory context.
+    pub fn new(request: Request, make: impl FnOnce() -> Result<Node<Query>, Setback>) -> Result<Self, Setback> {
+        if !subtransaction::is_possible() {
+            return Err(Setback::Unsupported("a choice to make during a parallel operation"));
+        }
+        let memory = new_context(c"pg_winnow trial plan");
+        let (planned, notes) =
+            trace::with_notes(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
+        match planned {
+            Ok((statement, locks, has_written)) => Ok(Self { statement, notes, memory, locks, has_written }),
+            Err(setback) => {
+                // SAFETY: a setback owns its text, and nothing else outside the context points into it.
+                unsafe { pg_sys::MemoryContextDelete(memory) };
+                Err(setback)
+            }
+        }
+    }
+
+    /// Looks at the plan, which must not be kept.
+    pub fn inspect<R>(&self, look: impl FnOnce(Node<PlannedStmt>) -> R) -> R {
+        look(self.statement)
+    }
+
+    /// Makes it the plan of `query`, whose transaction keeps its locks.
+    pub fn adopt(mut self, query: Node<Query>) -> Node<PlannedStmt> {
+        self.notes = Vec::new();
+        let plan = ManuallyDrop::new(self);
+        plan.end_owner(true);
+        plan.statement.edit(|statement| statement.queryId = query.queryId);
+        plan.statement
+    }
+
+    /// Passes the locks to the owner's parent, or releases them. Call it once.
+    fn end_owner(&self, keeps_locks: bool) {
+        use ResourceReleasePhase::{
+            RESOURCE_RELEASE_AFTER_LOCKS, RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS,
+        };
+        // SAFETY: the owner is live and not current, and it is released in the three phases before it is deleted.
+        unsafe {
+            for phase in [RESOURCE_RELEASE_BEFORE_LOCKS, RESOURCE_RELEASE_LOCKS, RESOURCE_RELEASE_AFTER_LOCKS] {
+                pg_sys::ResourceOwnerRelease(self.locks, phase, keeps_locks, false);
+            }
+            pg_sys::ResourceOwnerDelete(self.locks);
+        }
+    }
+}
+
+impl Drop for TrialPlan {
+    fn drop(&mut self) {
+        // After an error, the abort frees both along with their parents.
+        if !std::thread::panicking() {
+            self.end_owner(self.has_written);
+            // SAFETY: nothing outside the context points into it.
+            unsafe { pg_sys::MemoryContextDelete(self.memory) };
+        }
+    }
+}
+
+/// The plan, the resource owner that holds its locks, and whether planning wrote anything.
+fn plan_without_waiting(
+    request: Request,
+    query: Node<Query>,
+) -> Result<(Node<PlannedStmt>, ResourceOwner, bool), Setback> {
+    // pg_stat_statements counts no planning of a query without an id.
+    query.edit(|query| query.queryId = 0);
+    // SAFETY: the closure makes no raw call. The new owner starts as a child of the subtransaction's, whose abort
+    // releases it, and moves to the caller's only once nothing can fail. The end of the subtransaction restores the
+    // current owner and the setting.
+    unsafe {
+        let caller = pg_sys::CurrentResourceOwner;
+        Ok(subtransaction::run(LOCK_ERRORS, || {
+            let locks = pg_sys::ResourceOwnerCreate(pg_sys::CurrentResourceOwner, c"pg_winnow trial plan".as_ptr());
+            pg_sys::CurrentResourceOwner = locks;
+            // The shortest that there is: zero would mean no limit.
+            settings::set_for_nest_level(c"lock_timeout", c"1ms");
+            let statement = request.plan(query);
+            // The timeout may have fired just as a lock was granted.
+            check_interrupts();
+            pg_sys::ResourceOwnerNewParent(locks, caller);
+            (statement, locks, pg_sys::GetCurrentTransactionIdIfAny() != pg_sys::InvalidTransactionId)
+        })?)
+    }
+}

@@ -1,0 +1,104 @@
+//! Carries decisions from the planner hook to the path hooks inside the Query itself.
+//!
+//! The planner copies subqueries and can be re-entered, so a decision cannot live in a global. It rides, as JSON, in a
+//! field that neither the planner nor a deparser reads, so the Query still prints as ordinary SQL for another server:
+//!
+//! - for a top N, in `refname` of an unnamed window that no function uses. That window's frame offset holds the
+//!   bound's expressions, which the planner then folds and binds like any others;
+//! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use.
+//!
+//! A block that has been given join keys is marked by its `stmt_location`. Any negative one means "unknown".
+
+use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::optimizer::decision::{SharedReadDecision, TopNClause, TopNDecision};
+use crate::pg::ffi::node::{Node, c_string, list_of, members, rust_string};
+
+/// No identifier can equal this prefix, which is longer than NAMEDATALEN.
+const MARK: &str = "pg_winnow decision; a name that no user can give to a window or a relation: ";
+
+/// A top-N decision as the planner has left it.
+pub struct CarriedTopN {
+    pub decision: TopNDecision,
+    /// The expressions that the bound's values index.
+    pub values: Vec<Node>,
+    /// The clause's keys as written. The planner may drop redundant ones from the window itself.
+    pub partition: Vec<Node<SortGroupClause>>,
+    pub order: Vec<Node<SortGroupClause>>,
+}
+
+fn encode(decision: &impl Serialize) -> *mut std::ffi::c_char {
+    c_string(&format!("{MARK}{}", serde_json::to_string(decision).unwrap_or_default()))
+}
+
+/// # Safety
+/// `name` is null or a live C string.
+unsafe fn decode<T: DeserializeOwned>(name: *const std::ffi::c_char) -> Option<T> {
+    // SAFETY: the caller's promise.
+    serde_json::from_str(unsafe { rust_string(name) }?.strip_prefix(MARK)?).ok()
+}
+
+pub fn attach_topn(query: Node<Query>, carried: CarriedTopN) {
+    let mut windows = query.windows();
+    // A filter reaches the input of a query's windows only if every WINDOW clause partitions by its columns, so
+    // the carrier for DISTINCT ON lists the DISTINCT keys, which restrict that in the same way.
+    windows.push(Node::make(|window: &mut WindowClause| {
+        window.refname = encode(&carried.decision);
+        window.partitionClause = list_of(carried.partition.iter().map(|key| key.deep_copy()));
+        window.orderClause = list_of(carried.order.iter().map(|key| key.deep_copy()));
+        window.startOffset = list_of(carried.values).cast();
+        // No real window has these options, so the planner never merges one into the carrier.
+        window.frameOptions = 0;
+        window.winref = windows.len() as pg_sys::Index + 1;
+    }));
+    query.edit(|query| query.windowClause = list_of(windows));
+}
+
+fn decision_in(window: Node<WindowClause>) -> Option<TopNDecision> {
+    // SAFETY: the field is null or a C string.
+    unsafe { decode(window.refname) }
+}
+
+pub fn has_topn(query: Node<Query>) -> bool {
+    query.windows().into_iter().any(|window| decision_in(window).is_some())
+}
+
+/// The decision for the query's windows, or for its DISTINCT ON.
+pub fn find_topn(query: Node<Query>, distinct_on: bool) -> Option<CarriedTopN> {
+    query.windows().into_iter().find_map(|window| {
+        let decision = decision_in(window)?;
+        ((decision.clause == TopNClause::DistinctOn) == distinct_on).then(|| CarriedTopN {
+            decision,
+            // SAFETY: `attach_topn` put a list of expressions here, and preprocessing keeps it one.
+            values: unsafe { members(window.startOffset.cast()) }.collect(),
+            partition: window.partition_keys(),
+            order: window.order_keys(),
+        })
+    })
+}
+
+/// How the cache gets the rows of one key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum KeyCache {
+    AsRead = -2,
+    /// To their end, for a reader that may stop early: EXISTS, or a join that knows the rows to be unique.
+    Drained = -3,
+}
+
+pub fn attach_key_cache(query: Node<Query>, cache: KeyCache) {
+    query.edit(|query| query.stmt_location = cache as i32);
+}
+
+pub fn find_key_cache(query: Node<Query>) -> Option<KeyCache> {
+    [KeyCache::AsRead, KeyCache::Drained].into_iter().find(|&cache| query.stmt_location == cache as i32)
+}
+
+pub fn attach_shared_read(reader: Node<RangeTblEntry>, decision: &SharedReadDecision) {
+    reader.edit(|reader| reader.enrname = encode(decision));
+}
+
+pub fn find_shared_read(reader: Node<RangeTblEntry>) -> Option<SharedReadDecision> {
+    // SAFETY: the field is null or a C string.
+    (reader.rtekind == pg_sys::RTEKind::RTE_CTE).then(|| unsafe { decode(reader.enrname) }).flatten()
+}

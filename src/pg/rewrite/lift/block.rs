@@ -1,0 +1,302 @@
+//! Lifts one query block, clause by clause in the order in which SQL evaluates them.
+
+use pgrx::pg_sys::{self, CTEMaterialize, CmdType, CommonTableExpr, Query, RTEKind, SortGroupClause, TargetEntry};
+
+use super::from::WORK_TABLE;
+use super::scalar::described;
+use super::{DEEPEST_EXPRESSION, DEEPEST_PLAN, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{
+    Aggregate, Apply, Column, Comparison, CteId, CteKind, CteProducer, Definition, Distinct, FilterKind, Handle, Key,
+    Limit, Logical, Opaque, Output, Plan, Scalar, Source,
+};
+use crate::pg::catalog::types::ValueType;
+use crate::pg::ffi::compat::parse::{own_entry_of_view, privilege_check, take_merge_condition};
+use crate::pg::ffi::errors::{check_recursion, depth_limit};
+use crate::pg::ffi::node::{Node, rust_string};
+use crate::pg::ffi::walk::{conjuncts, descendants, expressions_of};
+use crate::pg::report::setback::Setback;
+use crate::pg::rewrite::blocks::is_live;
+
+pub(super) struct Target {
+    entry: Node<TargetEntry>,
+    pub value: Scalar,
+    /// Holds the value above the block's projection.
+    column: Column,
+}
+
+pub(super) type Targets = [Target];
+
+impl Lifter<'_> {
+    pub(super) fn block(&mut self, query: Node<Query>) -> Option<Plan> {
+        check_recursion();
+        for (_, depth) in descendants(expressions_of(query)) {
+            self.nodes += 1;
+            if depth > depth_limit(DEEPEST_EXPRESSION) || self.nodes > MOST_EXPRESSION_NODES {
+                return self.step_aside(Setback::TooLarge);
+            }
+        }
+        let id = self.survey.id_of(query)?;
+        self.lifted_blocks += 1;
+        let entries = self.name_entries(id, query);
+        self.scopes.push(Scope {
+            id,
+            query,
+            entries,
+            computed_columns: 0,
+            aggregates: Vec::new(),
+            window_functions: Vec::new(),
+            sublinks: Vec::new(),
+            lifted_sublinks: Default::default(),
+            hidden: Vec::new(),
+            read_from_inside: Vec::new(),
+            // A CTE cannot hold a literal that still lacks a type.
+            self_contained: query.result_types().iter().all(|column| column.oid != pg_sys::UNKNOWNOID),
+        });
+        let producers: Vec<_> =
+            query.ctes().into_iter().filter(is_live).map(|cte| self.producer(cte)).collect::<Option<_>>()?;
+        let (mut plan, columns) = match query.commandType {
+            CmdType::CMD_SELECT => self.select(query)?,
+            _ => (self.modification(query)?, Vec::new()),
+        };
+        for (cte, producer) in producers.into_iter().rev() {
+            plan = Plan::new(Logical::CteAnchor(cte), vec![producer, plan], self.origin(0));
+            plan = self.unless_too_deep(plan)?;
+        }
+        let output = Output { columns, checks: self.other_checks()?, self_contained: self.scope()?.self_contained };
+        let plan = Plan::new(Logical::Output(output), vec![plan], self.origin(0));
+        self.scopes.pop();
+        self.unless_too_deep(plan)
+    }
+
+    fn unless_too_deep(&mut self, plan: Plan) -> Option<Plan> {
+        if plan.depth() < depth_limit(DEEPEST_PLAN) { Some(plan) } else { self.step_aside(Setback::TooLarge) }
+    }
+
+    fn producer(&mut self, cte: Node<CommonTableExpr>) -> Option<(CteId, Plan)> {
+        let query = cte.query()?;
+        let (body, id) = (self.block(query)?, self.survey.id_of(query)?);
+        let explicitly = cte.ctematerialized == CTEMaterialize::CTEMaterializeNever;
+        let reads_work_table =
+            || body.operators().any(|operator| matches!(operator, Logical::Opaque(o) if o.label == WORK_TABLE));
+        // This mirrors `SS_process_ctes`, which does not see a volatile default argument, and inlines it.
+        let has_side_effects = body.operators().any(|it| matches!(it, Logical::Opaque(o) if o.facts.any(Facts::VOLATILE)))
+            // SAFETY: the query is well formed.
+            || unsafe { pg_sys::contain_volatile_functions(query.as_ptr()) };
+        let kind = match cte.ctematerialized {
+            _ if cte.cterecursive => CteKind::Recursive,
+            _ if has_side_effects => CteKind::SideEffects,
+            CTEMaterialize::CTEMaterializeAlways if !body.facts().any(Facts::VOLATILE) => CteKind::Materialized,
+            CTEMaterialize::CTEMaterializeAlways => CteKind::SideEffects,
+            _ if cte.cterefcount == 1 => CteKind::Inlined { explicitly },
+            CTEMaterialize::CTEMaterializeNever if reads_work_table() => CteKind::Materialized,
+            CTEMaterialize::CTEMaterializeNever => CteKind::Inlined { explicitly },
+            _ if body.facts().any(Facts::VOLATILE) => CteKind::SideEffects,
+            _ => CteKind::Stored,
+        };
+        let if_inlined = body.facts() | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
+        self.reader_facts.insert(id, if_inlined.when(matches!(kind, CteKind::Inlined { .. })));
+        let (width, references) = (cte.columns().len(), self.survey.block(id).references);
+        let producer = CteProducer { cte: CteId::Written(id), kind, width, references, pruned: Vec::new() };
+        Some((producer.cte, Plan::new(Logical::CteProducer(producer), vec![body], self.origin(0))))
+    }
+
+    fn select(&mut self, query: Node<Query>) -> Option<(Plan, Vec<Column>)> {
+        let join_tree = query.join_tree()?;
+        let from = match query.set_operation() {
+            Some(operation) => self.set_operation(operation)?,
+            None => self.cross_join(join_tree.items())?,
+        };
+        let conditions = self.scalars(conjuncts(join_tree.condition()))?;
+        let targets = self.targets(query)?;
+        let having = self.scalars(conjuncts(query.having()))?;
+        let windows = self.windows(&targets)?;
+        let limit = Limit {
+            count: self.scalars(query.limit_count())?.pop(),
+            offset: self.scalars(query.limit_offset())?.pop(),
+            with_ties: query.limitOption == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES,
+        };
+
+        let mut plan = Self::filtered(self.with_sublinks(from)?, FilterKind::Where, conditions);
+        if query.hasAggs || !query.groupClause.is_null() || !query.groupingSets.is_null() || !having.is_empty() {
+            plan = Self::filtered(plan.under(self.aggregation(query, &targets)?), FilterKind::Having, having);
+        }
+        if !windows.is_empty() {
+            plan = plan.under(Logical::Window(windows));
+        }
+        let computed = targets.iter().filter(|target| target.value.as_column().is_none());
+        let definitions: Vec<_> = computed.map(|t| Definition { column: t.column, value: t.value.clone() }).collect();
+        if !definitions.is_empty() {
+            plan = plan.under(Logical::Project(definitions));
+        }
+        let order = self.keys(query.sort_keys(), &targets, |target| Scalar::Column(target.column))?;
+        if !query.distinctClause.is_null() {
+            plan = plan.under(self.distinct(query, &targets, &order)?);
+        }
+        if !query.rowMarks.is_null() {
+            plan = self.with_side_effects(&plan, "LockRows", Vec::new());
+        }
+        plan = match (order.is_empty(), limit.count.is_none() && limit.offset.is_none()) {
+            (true, true) => plan,
+            (true, false) => plan.under(Logical::Limit(limit)),
+            (false, true) => plan.under(Logical::Sort(order)),
+            (false, false) => plan.under(Logical::TopN(order, limit)),
+        };
+        Some((plan, targets.iter().filter(|target| !target.entry.resjunk).map(|target| target.column).collect()))
+    }
+
+    /// INSERT, UPDATE, DELETE or MERGE. Only the rows that it reads are modelled.
+    fn modification(&mut self, query: Node<Query>) -> Option<Plan> {
+        let join_tree = query.join_tree()?;
+        let from = self.cross_join(join_tree.items())?;
+        let rest = query.shallow_copy();
+        // A source row that fails a MERGE's join condition is still used.
+        let merge_condition = self.scalars(take_merge_condition(rest))?;
+        self.scope()?.hidden.extend(merge_condition);
+        let conditions =
+            self.scalars(conjuncts(join_tree.condition().filter(|_| query.commandType != CmdType::CMD_MERGE)))?;
+        rest.edit(|rest| (rest.jointree, rest.rtable) = (std::ptr::null_mut(), std::ptr::null_mut()));
+        let unread =
+            self.scope()?.entries.iter().filter(|entry| !entry.is_lifted).flat_map(|entry| entry.node.policies());
+        let expressions: Vec<_> = expressions_of(rest).into_iter().chain(unread).collect();
+        let arguments = self.scalars(expressions.into_iter().flat_map(outermost_expressions))?;
+        let rows = Self::filtered(self.with_sublinks(from)?, FilterKind::Where, conditions);
+        Some(self.with_side_effects(&rows, "Modify", arguments))
+    }
+
+    fn with_side_effects(&mut self, plan: &Plan, label: &'static str, arguments: Vec<Scalar>) -> Plan {
+        let identity = self.templates.unique(label);
+        plan.under(Logical::Opaque(Opaque {
+            label,
+            source: Source::OUTPUT,
+            identity,
+            arguments,
+            facts: Facts::VOLATILE,
+        }))
+    }
+
+    fn targets(&mut self, query: Node<Query>) -> Option<Vec<Target>> {
+        let entries = query.targets();
+        let values = self.scalars(entries.iter().map(|entry| entry.value()).collect::<Option<Vec<_>>>()?)?;
+        // A grouping set that lacks a key puts NULL in its place, even if the key is a literal or a COALESCE.
+        let is_key = |entry: &Node<TargetEntry>| {
+            query.group_keys().iter().any(|key| key.tleSortGroupRef == entry.ressortgroupref)
+        };
+        let may_hide_null = !query.groupingSets.is_null()
+            && entries.iter().zip(&values).any(|(entry, value)| value.as_column().is_none() && is_key(entry));
+        let grouping_set = if may_hide_null { Some(self.current_grouping_set()?) } else { None };
+        let lift = |(entry, mut value): (Node<TargetEntry>, Scalar)| {
+            if let Some(set) = grouping_set.filter(|_| value.as_column().is_none()) {
+                let template = self.templates.description("by_grouping_set({})".to_owned());
+                value = described(template, Facts::NONE, vec![value, Scalar::Column(set)]);
+            }
+            let label = || if entry.resname.is_null() { Label::Value(value.clone()) } else { Label::Named(entry) };
+            let column = match value.as_column() {
+                Some(column) if column.source != Source::COMPUTED || entry.resname.is_null() => column,
+                Some(column) => self.computed.insert((self.origin(0).block, column), label()).map(|_| column)?,
+                None => self.new_column(label())?,
+            };
+            Some(Target { entry, value, column })
+        };
+        entries.into_iter().zip(values).map(lift).collect()
+    }
+
+    /// A column of the block's Aggregate that stands for the grouping set which a row belongs to.
+    fn current_grouping_set(&mut self) -> Option<Column> {
+        let value = described(self.templates.description("GROUPING()".to_owned()), Facts::NONE, Vec::new());
+        let column = self.new_column(Label::Value(value.clone()))?;
+        self.scope()?.aggregates.push(Definition { column, value });
+        Some(column)
+    }
+
+    /// Must come after every expression of the block has been lifted.
+    fn with_sublinks(&mut self, from: Plan) -> Option<Plan> {
+        let scope = self.scope()?;
+        let (plans, sublinks): (Vec<_>, Vec<_>) = std::mem::take(&mut scope.sublinks).into_iter().unzip();
+        let hidden = std::mem::take(&mut scope.hidden);
+        if plans.is_empty() && hidden.is_empty() {
+            return Some(from);
+        }
+        Some(Plan::new(Logical::Apply(Apply { sublinks, hidden }), [vec![from], plans].concat(), self.origin(0)))
+    }
+
+    fn aggregation(&mut self, query: Node<Query>, targets: &Targets) -> Option<Logical> {
+        let grouping_sets = query.grouping_sets().map(|sets| {
+            // The sets name keys by their references, which the keys themselves do not show.
+            let references: Vec<_> = query.group_keys().iter().map(|key| key.tleSortGroupRef).collect();
+            // SAFETY: the list is well formed, and its text is a C string.
+            let text = unsafe { rust_string(pg_sys::nodeToString(sets.as_ptr())) }.unwrap_or_default();
+            let shape: Vec<_> = text
+                .split(":location")
+                .map(|part| part.trim_start_matches([' ', '-']).trim_start_matches(|c: char| c.is_ascii_digit()))
+                .collect();
+            self.templates.description(format!("{shape:?} {references:?} {}", query.groupDistinct))
+        });
+        Some(Logical::Aggregate(Aggregate {
+            keys: self.keys(query.group_keys(), targets, |target| target.value.clone())?,
+            grouping_sets,
+            calls: std::mem::take(&mut self.scope()?.aggregates),
+        }))
+    }
+
+    fn distinct(&mut self, query: Node<Query>, targets: &Targets, order: &[Key]) -> Option<Logical> {
+        let keys = self.keys(query.distinct_keys(), targets, |target| Scalar::Column(target.column))?;
+        let rest = order.iter().filter(|key| !keys.iter().any(|distinct| distinct.groups_like(key)));
+        let first_by = query.hasDistinctOn.then(|| rest.cloned().collect());
+        Some(Logical::Distinct(Distinct { keys, first_by }))
+    }
+
+    pub(super) fn keys(
+        &mut self,
+        clauses: Vec<Node<SortGroupClause>>,
+        targets: &Targets,
+        value: impl Fn(&Target) -> Scalar,
+    ) -> Option<Vec<Key>> {
+        let key = |clause: Node<SortGroupClause>| {
+            let target = target_of(clause, targets)?;
+            let of_type = ValueType::of(target.entry.value()?);
+            let direction = of_type.comparison(clause.sortop);
+            let standard = direction.is_some() && of_type.comparison(clause.eqop) == Some(Comparison::Equal);
+            Some(Key {
+                value: value(target),
+                equality: Handle(clause.eqop.to_u32()),
+                order: Handle(clause.sortop.to_u32()),
+                descending: direction == Some(Comparison::Greater),
+                nulls_first: clause.nulls_first,
+                standard,
+                has_one_spelling: standard && of_type.has_one_spelling(),
+                hashable: clause.hashable,
+            })
+        };
+        clauses.into_iter().map(key).collect()
+    }
+
+    /// The privilege checks on entries that the join tree does not read.
+    fn other_checks(&mut self) -> Option<Vec<Handle>> {
+        let scope = self.scopes.last()?;
+        let unread = scope.entries.iter().filter(|entry| !entry.is_lifted && entry.node.rtekind != RTEKind::RTE_JOIN);
+        if unread.clone().any(|entry| entry.node.rtekind == RTEKind::RTE_CTE) {
+            return self.step_aside(Setback::Unsupported("a reference to a CTE outside its FROM lists"));
+        }
+        // A view's own check names the columns that one reader uses, so it is no part of what the body computes.
+        let own = own_entry_of_view(scope.query);
+        let checks =
+            unread.filter(|entry| Some(entry.node) != own).filter_map(|entry| privilege_check(scope.query, entry.node));
+        Some(checks.map(|check| self.templates.description(check)).collect())
+    }
+}
+
+fn target_of(clause: Node<SortGroupClause>, targets: &Targets) -> Option<&Target> {
+    targets.iter().find(|target| target.entry.ressortgroupref == clause.tleSortGroupRef)
+}
+
+/// The expressions inside the clauses of a statement that changes data.
+fn outermost_expressions(node: Node) -> Vec<Node> {
+    use pg_sys::NodeTag::{T_InferenceElem, T_MergeAction, T_OnConflictExpr, T_TargetEntry, T_WithCheckOption};
+    match node.tag() {
+        T_TargetEntry | T_OnConflictExpr | T_InferenceElem | T_MergeAction | T_WithCheckOption => {
+            crate::pg::ffi::walk::children(node).into_iter().flat_map(outermost_expressions).collect()
+        }
+        _ => vec![node],
+    }
+}

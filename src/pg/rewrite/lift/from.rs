@@ -1,0 +1,276 @@
+//! Lifts FROM items, joins and set operations.
+
+use pgrx::pg_sys::{
+    self, FromExpr, JoinExpr, JoinType, Oid, Query, RTEKind, RangeTblEntry, RangeTblRef, SetOperation, SetOperationStmt,
+};
+
+use super::scalar::described;
+use super::{Entry, Lifter};
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{
+    BlockId, CteConsumer, CteId, Filter, FilterKind, Join, JoinKind, Logical, Opaque, Plan, Scalar, Scan, Source,
+    Subquery, Union, UnionKind,
+};
+use crate::pg::catalog::expr_facts::Invocation;
+use crate::pg::catalog::relation::{has_foreign_descendant, has_virtual_columns, indexed_columns};
+use crate::pg::catalog::types::ValueType;
+use crate::pg::ffi::compat::parse::{own_entry_of_view, privilege_check};
+use crate::pg::ffi::errors::check_recursion;
+use crate::pg::ffi::node::{Node, cells};
+use crate::pg::ffi::walk::{conjuncts, descendants};
+use crate::pg::report::setback::Setback;
+use crate::pg::rewrite::blocks::mix;
+
+pub(super) const WORK_TABLE: &str = "WorkTable";
+
+impl Lifter<'_> {
+    /// Names each range table entry after what it reads, and how many before it read the same.
+    pub(super) fn name_entries(&mut self, id: BlockId, query: Node<Query>) -> Vec<Entry> {
+        let name = |node: Node<RangeTblEntry>| {
+            let body = match node.rtekind {
+                RTEKind::RTE_SUBQUERY => {
+                    node.query().and_then(|body| self.survey.id_of(body)).map(|id| self.survey.block(id).signature)
+                }
+                RTEKind::RTE_RELATION => Some(node.relid.to_u32().into()),
+                _ => self.survey.cte_read_by(id, node).map(|cte| cte.0.into()),
+            };
+            let mut source = Source(mix(u64::from(node.rtekind) + 1, body.unwrap_or(0)));
+            while source <= Source::COMPUTED || self.sources.contains_key(&(id, source)) {
+                source.0 = source.0.wrapping_add(1);
+            }
+            self.sources.insert((id, source), node);
+            Entry { node, source, is_lifted: false }
+        };
+        query.range_table().into_iter().map(name).collect()
+    }
+
+    /// The items of a FROM list, joined without a condition.
+    pub(super) fn cross_join(&mut self, items: Vec<Node>) -> Option<Plan> {
+        let items: Vec<_> = items.into_iter().map(|item| self.join_tree(item)).collect::<Option<_>>()?;
+        let cross = Logical::Join(Join { kind: JoinKind::Inner, conditions: Vec::new(), passes_keys: false });
+        let product =
+            items.into_iter().reduce(|left, right| Plan::new(cross.clone(), vec![left, right], self.origin(0)));
+        product.or_else(|| {
+            let identity = self.templates.description("one row".to_owned());
+            let row =
+                Opaque { label: "OneRow", source: Source::OUTPUT, identity, arguments: Vec::new(), facts: Facts::NONE };
+            Some(Plan::new(Logical::Opaque(row), Vec::new(), self.origin(0)))
+        })
+    }
+
+    fn join_tree(&mut self, node: Node) -> Option<Plan> {
+        check_recursion();
+        if let Some(reference) = node.cast::<RangeTblRef>() {
+            return self.item(reference.rtindex as usize);
+        }
+        if node.is::<FromExpr>() {
+            return self.step_aside(Setback::Unsupported("a FROM list that the rewriter has nested in another"));
+        }
+        let join = node.cast::<JoinExpr>()?;
+        let inputs = vec![self.join_tree(join.left()?)?, self.join_tree(join.right()?)?];
+        let kind = match join.jointype {
+            JoinType::JOIN_INNER => JoinKind::Inner,
+            JoinType::JOIN_LEFT => JoinKind::Left,
+            JoinType::JOIN_RIGHT => JoinKind::Right,
+            JoinType::JOIN_FULL => JoinKind::Full,
+            _ => return self.step_aside(Setback::Unsupported("a join that SQL cannot spell")),
+        };
+        let conditions = self.scalars(conjuncts(join.condition()))?;
+        let operator = Logical::Join(Join { kind, conditions, passes_keys: false });
+        Some(Plan::new(operator, inputs, self.origin(join.rtindex as usize)))
+    }
+
+    pub(super) fn filtered(plan: Plan, kind: FilterKind, conditions: Vec<Scalar>) -> Plan {
+        if conditions.is_empty() {
+            plan
+        } else {
+            plan.under(Logical::Filter(Filter { kind, conditions, passes_keys: false }))
+        }
+    }
+
+    fn take_entry(&mut self, item: usize) -> Option<Entry> {
+        let entry = self.scope()?.entries.get_mut(item.checked_sub(1)?)?;
+        entry.is_lifted = true;
+        Some(*entry)
+    }
+
+    pub(super) fn item(&mut self, item: usize) -> Option<Plan> {
+        let Entry { node, source, .. } = self.take_entry(item)?;
+        let query = self.scope()?.query;
+        // A view's barrier quals belong to the target of a statement that changes it.
+        let policies = self.scalars(node.policies())?;
+        let (operator, children) = match node.rtekind {
+            RTEKind::RTE_RELATION => (Logical::Scan(self.scan(node, source, policies)?), Vec::new()),
+            _ if !policies.is_empty() => return self.step_aside(Setback::Unsupported("a row policy on a subquery")),
+            RTEKind::RTE_SUBQUERY => {
+                let (body, read, _) = self.inner_block(node.query()?)?;
+                self.note_lateral(read, body.facts())?;
+                let inner = node.query()?;
+                let check = privilege_check(query, node).or_else(|| privilege_check(inner, own_entry_of_view(inner)?));
+                let subquery = Subquery {
+                    source,
+                    view: check.map(|check| self.templates.description(check)),
+                    security_barrier: node.security_barrier,
+                    may_become_lateral: query.commandType == pg_sys::CmdType::CMD_SELECT
+                        && query.rowMarks.is_null()
+                        && !self.scope()?.entries.iter().any(|entry| entry.node.lateral || is_named_join(entry.node)),
+                    inlined_from: None,
+                };
+                (Logical::Subquery(subquery), vec![body])
+            }
+            RTEKind::RTE_CTE => (self.reader(node, source)?, Vec::new()),
+            _ => (Logical::Opaque(self.other_item(node, source)?), Vec::new()),
+        };
+        Some(Plan::new(operator, children, self.origin(item)))
+    }
+
+    /// Records what a FROM item reads from the others.
+    fn note_lateral(&mut self, read: Vec<Scalar>, facts: Facts) -> Option<()> {
+        if !read.is_empty() {
+            let template = self.templates.description("LATERAL({})".to_owned());
+            let facts = [Facts::VOLATILE, Facts::CAN_RAISE].into_iter().filter(|&fact| facts.any(fact)).collect();
+            self.scope()?.hidden.push(described(template, facts, read));
+        }
+        Some(())
+    }
+
+    fn arguments(&mut self, expressions: Vec<Node>) -> Option<Vec<Scalar>> {
+        let arguments = self.scalars(expressions)?;
+        let read = arguments.iter().flat_map(Scalar::columns).map(Scalar::Column).collect();
+        self.note_lateral(read, arguments.iter().map(Scalar::facts).collect())?;
+        Some(arguments)
+    }
+
+    fn scan(&mut self, node: Node<RangeTblEntry>, source: Source, mut policies: Vec<Scalar>) -> Option<Scan> {
+        let check = privilege_check(self.scope()?.query, node);
+        let mut table = self.templates.description(format!("{:?} {} {check:?}", node.relid, node.inh));
+        let is_steady = matches!(
+            node.relkind as u8,
+            pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_MATVIEW
+        );
+        let mut is_unrepeatable = !is_steady || node.inh && has_foreign_descendant(node.relid);
+        if let Some(sample) = node.sample() {
+            policies.extend(self.arguments(vec![sample])?);
+            (table, is_unrepeatable) = (self.templates.unique("sample"), true);
+        }
+        let indexed = if self.wants_indexes && is_steady { indexed_columns(node.relid) } else { Vec::new() };
+        let has_virtual_columns = has_virtual_columns(node.relid);
+        Some(Scan {
+            source,
+            table,
+            policies,
+            indexed,
+            has_virtual_columns,
+            facts: Facts::UNREPEATABLE.when(is_unrepeatable),
+        })
+    }
+
+    fn reader(&mut self, node: Node<RangeTblEntry>, source: Source) -> Option<Logical> {
+        let owner = self.scopes.len().checked_sub(node.ctelevelsup as usize + 1)?;
+        if owner > 0 || node.self_reference {
+            self.tie_to(owner);
+        }
+        if node.self_reference {
+            let identity = self.templates.unique(WORK_TABLE);
+            return Some(Logical::Opaque(Opaque {
+                label: WORK_TABLE,
+                source,
+                identity,
+                arguments: Vec::new(),
+                facts: Facts::UNREPEATABLE,
+            }));
+        }
+        let body = self.survey.cte_read_by(self.origin(0).block, node)?;
+        Some(Logical::CteConsumer(CteConsumer {
+            source,
+            cte: CteId::Written(body),
+            facts: *self.reader_facts.get(&body)?,
+        }))
+    }
+
+    fn other_item(&mut self, node: Node<RangeTblEntry>, source: Source) -> Option<Opaque> {
+        let (label, expressions) = match node.rtekind {
+            RTEKind::RTE_FUNCTION => ("Function", node.function_calls()),
+            RTEKind::RTE_VALUES => ("Values", node.rows()),
+            RTEKind::RTE_TABLEFUNC => ("TableFunction", Vec::from_iter(node.table_function())),
+            _ => ("Rows", Vec::new()),
+        };
+        let identity = match label {
+            "Rows" => self.templates.unique(label),
+            _ => self.templates.description(format!("{label} {}", node.funcordinality)),
+        };
+        // PostgreSQL may put a query that we cannot see in this place, and push conditions into it.
+        let hides_query = node.rtekind == RTEKind::RTE_FUNCTION
+            && descendants(node.function_calls())
+                .filter_map(|(node, _)| Invocation::of(node))
+                .any(|call| call.returns_set && call.function.may_be_inlined());
+        let hidden = Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART | Facts::UNREPEATABLE | Facts::SUBLINK;
+        let arguments = self.arguments(expressions)?;
+        // A user's function promises its rows, not their order.
+        let is_numbered_freely = node.funcordinality && arguments.iter().any(|call| call.facts().any(Facts::COSTLY));
+        let facts = hidden.when(hides_query) | Facts::UNREPEATABLE.when(is_numbered_freely);
+        Some(Opaque { label, source, identity, arguments, facts })
+    }
+
+    /// A set operation, named after its leftmost branch as the block's target list expects.
+    pub(super) fn set_operation(&mut self, operation: Node<SetOperationStmt>) -> Option<Plan> {
+        let plan = self.branches(operation)?;
+        let leftmost =
+            std::iter::successors(Some(operation.erase()), |node| node.cast::<SetOperationStmt>()?.left()).last()?;
+        let Entry { source, .. } = self.take_entry(leftmost.cast::<RangeTblRef>()?.rtindex as usize)?;
+        Some(plan.under(Logical::Subquery(Subquery { source, ..Subquery::default() })))
+    }
+
+    fn branches(&mut self, operation: Node<SetOperationStmt>) -> Option<Plan> {
+        check_recursion();
+        let types = column_types(operation);
+        let kind = match operation.op {
+            SetOperation::SETOP_UNION => UnionKind::Union,
+            SetOperation::SETOP_INTERSECT => UnionKind::Intersect,
+            _ => UnionKind::Except,
+        };
+        let mut coerced = vec![false; types.len()];
+        let (mut inputs, mut pending) = (Vec::new(), vec![operation.right()?, operation.left()?]);
+        while let Some(branch) = pending.pop() {
+            let branch_types = match branch.cast::<SetOperationStmt>() {
+                Some(inner)
+                    if kind == UnionKind::Union
+                        && (inner.op, inner.all) == (operation.op, operation.all)
+                        && column_types(inner) == types =>
+                {
+                    pending.extend([inner.right()?, inner.left()?]);
+                    continue;
+                }
+                Some(inner) => {
+                    inputs.push(self.branches(inner)?);
+                    column_types(inner)
+                }
+                None => {
+                    let body = self.take_entry(branch.cast::<RangeTblRef>()?.rtindex as usize)?.node.query()?;
+                    inputs.push(self.block(body)?);
+                    body.result_types()
+                }
+            };
+            for ((is_coerced, wanted), given) in coerced.iter_mut().zip(&types).zip(branch_types) {
+                *is_coerced |= (wanted.oid, wanted.collation) != (given.oid, given.collation);
+            }
+        }
+        let picks_spelling =
+            (kind != UnionKind::Union || !operation.all) && !types.iter().all(|column| column.has_one_spelling());
+        let facts = Facts::UNREPEATABLE.when(picks_spelling) | Facts::CAN_RAISE.when(coerced.contains(&true));
+        Some(Plan::new(Logical::Union(Union { kind, all: operation.all, coerced, facts }), inputs, self.origin(0)))
+    }
+}
+
+fn is_named_join(entry: Node<RangeTblEntry>) -> bool {
+    entry.rtekind == RTEKind::RTE_JOIN && !entry.alias.is_null()
+}
+
+fn column_types(operation: Node<SetOperationStmt>) -> Vec<ValueType> {
+    // SAFETY: the three lists hold oids, integers and oids, one for each column.
+    unsafe {
+        let oids = |list| cells(list).iter().map(|cell| -> Oid { cell.oid_value });
+        let columns = oids(operation.colTypes).zip(cells(operation.colTypmods)).zip(oids(operation.colCollations));
+        columns.map(|((oid, modifier), collation)| ValueType { oid, modifier: modifier.int_value, collation }).collect()
+    }
+}

@@ -1,0 +1,132 @@
+//! Lifts an analyzed Query into the optimizer's logical plan. It changes nothing in the Query.
+
+mod block;
+mod from;
+mod names;
+mod scalar;
+mod window;
+
+use std::collections::HashMap;
+
+use pgrx::pg_sys::{Query, RangeTblEntry};
+
+pub use self::names::QueryNames;
+use super::blocks::Survey;
+use super::templates::Templates;
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{BlockId, Column, Definition, Origin, Plan, Scalar, Source, Use, WindowFunction};
+use crate::pg::ffi::node::Node;
+use crate::pg::report::setback::Setback;
+
+/// Beyond these a statement is left to PostgreSQL.
+const DEEPEST_EXPRESSION: usize = 200;
+const MOST_EXPRESSION_NODES: usize = 100_000;
+const DEEPEST_PLAN: usize = 1000;
+
+pub struct Lifted {
+    pub plan: Plan,
+    pub survey: Survey,
+    sources: HashMap<(BlockId, Source), Node<RangeTblEntry>>,
+    computed: HashMap<(BlockId, Column), Label>,
+}
+
+/// How to print a computed column.
+enum Label {
+    Named(Node<pgrx::pg_sys::TargetEntry>),
+    Value(Scalar),
+}
+
+pub fn lift(survey: Survey, templates: &mut Templates) -> Result<Lifted, Setback> {
+    let mut lifter = Lifter {
+        survey: &survey,
+        templates,
+        scopes: Vec::new(),
+        reader_facts: HashMap::new(),
+        sources: HashMap::new(),
+        computed: HashMap::new(),
+        nodes: 0,
+        lifted_blocks: 0,
+        setback: None,
+        wants_indexes: survey.has_ranking() && survey.has_several_items(),
+    };
+    let Some(plan) = lifter.block(survey.block(BlockId(0)).query) else {
+        let block = lifter.origin(0).block.0;
+        return Err(lifter.setback.unwrap_or_else(|| Setback::Broken(format!("could not lift query block {block}"))));
+    };
+    // A block that the plan lacks could hold a reader that no rule knows of.
+    if lifter.lifted_blocks != survey.blocks.len() {
+        return Err(Setback::Unsupported("a subquery outside its FROM lists and expressions"));
+    }
+    let Lifter { sources, computed, .. } = lifter;
+    Ok(Lifted { plan, survey, sources, computed })
+}
+
+/// A method that returns `None` has either called [`Lifter::step_aside`], or found an invariant broken.
+struct Lifter<'a> {
+    survey: &'a Survey,
+    templates: &'a mut Templates,
+    /// The blocks being lifted, outermost first.
+    scopes: Vec<Scope>,
+    /// By CTE body: the facts that its readers take on.
+    reader_facts: HashMap<BlockId, Facts>,
+    sources: HashMap<(BlockId, Source), Node<RangeTblEntry>>,
+    computed: HashMap<(BlockId, Column), Label>,
+    nodes: usize,
+    lifted_blocks: usize,
+    setback: Option<Setback>,
+    wants_indexes: bool,
+}
+
+/// What lifting one block's expressions has found so far.
+struct Scope {
+    id: BlockId,
+    query: Node<Query>,
+    entries: Vec<Entry>,
+    computed_columns: usize,
+    aggregates: Vec<Definition>,
+    /// Each with its window's number.
+    window_functions: Vec<(u32, WindowFunction)>,
+    sublinks: Vec<(Plan, Option<Use>)>,
+    /// A GROUP BY expression is met once for each column that stands for it.
+    lifted_sublinks: HashMap<Node, Scalar>,
+    hidden: Vec<Scalar>,
+    /// Each time that a block inside this one has read one of its columns.
+    read_from_inside: Vec<(Column, bool)>,
+    self_contained: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    node: Node<RangeTblEntry>,
+    source: Source,
+    is_lifted: bool,
+}
+
+impl Lifter<'_> {
+    /// Gives up on a statement that is sound, but not for us.
+    fn step_aside<T>(&mut self, setback: Setback) -> Option<T> {
+        self.setback = Some(setback);
+        None
+    }
+
+    fn scope(&mut self) -> Option<&mut Scope> {
+        self.scopes.last_mut()
+    }
+
+    fn origin(&self, item: usize) -> Origin {
+        Origin { block: self.scopes.last().map(|scope| scope.id).unwrap_or_default(), item }
+    }
+
+    /// The blocks inside the one at `depth` depend on it.
+    fn tie_to(&mut self, depth: usize) {
+        self.scopes.iter_mut().skip(depth + 1).for_each(|scope| scope.self_contained = false);
+    }
+
+    fn new_column(&mut self, label: Label) -> Option<Column> {
+        let scope = self.scopes.last_mut()?;
+        scope.computed_columns += 1;
+        let column = Source::COMPUTED.column(scope.computed_columns);
+        self.computed.insert((scope.id, column), label);
+        Some(column)
+    }
+}

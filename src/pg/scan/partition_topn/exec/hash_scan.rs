@@ -1,0 +1,208 @@
+//! Runs the hash strategy. [`crate::algo::topn`] has the algorithm.
+
+use pgrx::pg_sys::{Oid, TupleTableSlot};
+
+use super::hash_input::{HashInput, Row};
+use super::output::Output;
+use super::queue::Batch;
+use super::refetch::{MEMORY_DIVISOR, Refetch};
+use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
+use crate::optimizer::decision::RankFunction;
+use crate::pg::ffi::errors::check_interrupts;
+use crate::pg::scan::child::Child;
+use crate::pg::scan::partition_topn::counters::{Counter, Counters};
+use crate::pg::scan::partition_topn::settings;
+use crate::pg::scan::partition_topn::spec::{HashSpec, Spec};
+use crate::pg::scan::tuple::datum::Scratch;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The child is at its start.
+    Fresh,
+    /// Only the bound may have changed since the last scan, whose rows are all in the table.
+    Replayable,
+    Running,
+    Done,
+}
+
+pub struct HashScan {
+    child: Child,
+    input: HashInput,
+    refetch: Option<Refetch>,
+    function: RankFunction,
+    weighted: bool,
+    forecast: Forecast,
+    replay: bool,
+    streams: bool,
+    state: State,
+    pruner: Option<Pruner<Batch>>,
+    /// Those of earlier scans.
+    counters: Counters,
+}
+
+impl HashScan {
+    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
+        let HashSpec { forecast, replay, refetch, streams } = hash;
+        let refetch = refetch.then(|| Refetch::new(child, settings::memory_limit())).flatten();
+        Self {
+            child,
+            input: HashInput::new(spec, child, sources, refetch.as_ref().map(|refetch| refetch.scanned), scratch),
+            refetch,
+            function: spec.function,
+            weighted: spec.weighted,
+            forecast,
+            replay,
+            streams,
+            state: State::Fresh,
+            pruner: None,
+            counters: Counters::default(),
+        }
+    }
+
+    /// Makes raw calls, so the caller must hold nothing with a destructor.
+    #[inline]
+    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        if self.state != State::Running && !self.start(output) {
+            return None;
+        }
+        let slot = self.emit(output);
+        if slot.is_none() {
+            self.finish();
+        }
+        slot
+    }
+
+    /// Frees the table, unless a rescan may want its rows again. A statement may have many nodes, and run on for long.
+    #[cold]
+    fn finish(&mut self) {
+        self.state = State::Done;
+        if self.can_replay() { self.input.reset() } else { self.release() }
+    }
+
+    fn can_replay(&self) -> bool {
+        self.replay && self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some()
+    }
+
+    fn emit(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        // SAFETY: the calls are raw, as `next` says. The output has the layout's columns unless rows are fetched again,
+        // and then any weight. Each row lasts until the next call.
+        unsafe {
+            loop {
+                check_interrupts();
+                if let Some(slot) = self.refetch.as_mut().and_then(|refetch| refetch.next()) {
+                    output.copy_from(slot);
+                    return Some(output.finish());
+                }
+                let (row, weight) = match self.pruner.as_mut()?.next(&mut self.input) {
+                    Some(topn::Output::Current) => (self.input.current(), self.input.weight()),
+                    Some(topn::Output::Stored { row, weight }) => (Row::Stored(row), weight),
+                    None if self.refetch.as_mut()?.start() => continue,
+                    None => return None,
+                };
+                match (row, &mut self.refetch) {
+                    (Row::InSlot(slot), _) => output.copy_from(slot),
+                    (Row::Stored(row), None) => self.input.layout.read(row, output.fields()),
+                    (Row::Stored(row), Some(refetch)) => {
+                        refetch.push(row[0]);
+                        continue;
+                    }
+                }
+                if self.weighted {
+                    output.set_weight(weight);
+                }
+                return Some(output.finish());
+            }
+        }
+    }
+
+    #[cold]
+    fn start(&mut self, output: &Output) -> bool {
+        let mut bound = None;
+        if self.state == State::Replayable {
+            let held = self.pruner.as_ref().and_then(Pruner::replayable_bound).unwrap_or(0);
+            self.pruner.iter_mut().for_each(Pruner::replay);
+            // SAFETY: the output has just been given a row.
+            let wanted = self.emit(output).and_then(|_| unsafe { hashed_bound(output) });
+            if wanted.is_some_and(|wanted| wanted <= held) {
+                self.pruner.iter_mut().for_each(Pruner::replay);
+                self.state = State::Running;
+                return true;
+            }
+            // Doubling keeps a rising bound from reading the input once for each of its values.
+            bound = Some(wanted.map(|wanted| wanted.max((2 * held).min(settings::max_rank() as usize))));
+            self.restart();
+        }
+        let Some(first) = (self.state != State::Done).then(|| self.input.peek()).flatten() else {
+            self.state = State::Done;
+            return false;
+        };
+        let memory = settings::memory_limit();
+        // SAFETY: there is a current row, which goes to the output for the bound to read.
+        let bound = bound.unwrap_or_else(|| unsafe {
+            output.copy_from(first);
+            output.finish();
+            hashed_bound(output)
+        });
+        self.pruner = Some(Pruner::new::<HashInput>(Config {
+            function: self.function,
+            bound,
+            largest_weight: self.weighted.then_some(i32::MAX as u64),
+            streams: self.streams,
+            memory: if self.refetch.is_some() { memory - memory / MEMORY_DIVISOR } else { memory },
+            thresholds: settings::thresholds(),
+            forecast: self.forecast,
+        }));
+        self.state = State::Running;
+        true
+    }
+
+    pub fn rescan(&mut self) {
+        if self.can_replay() && !self.child.parameters_changed() {
+            self.state = State::Replayable;
+        } else {
+            self.restart();
+        }
+    }
+
+    fn restart(&mut self) {
+        self.release();
+        self.child.rescan();
+        self.state = State::Fresh;
+    }
+
+    /// Closes the files and frees the table.
+    pub fn release(&mut self) {
+        self.counters = self.counters();
+        self.input.reset();
+        self.refetch.iter_mut().for_each(Refetch::clear);
+        self.pruner.take().into_iter().flat_map(Pruner::into_batches).for_each(|batch| batch.file.close());
+    }
+
+    pub fn refetches(&self) -> bool {
+        self.refetch.is_some()
+    }
+
+    pub fn counters(&self) -> Counters {
+        let Some(pruner) = &self.pruner else { return self.counters };
+        let statistics = pruner.statistics::<HashInput>();
+        self.counters.with([
+            (Counter::RowsIn, statistics.rows_in),
+            (Counter::Removed, statistics.removed),
+            (Counter::PassedThrough, statistics.passed_through),
+            (Counter::Spilled, statistics.spilled),
+            (Counter::Partitions, statistics.partitions),
+            (
+                Counter::PeakMemory,
+                statistics.peak_memory + self.refetch.as_ref().map_or(0, |refetch| refetch.peak_memory as u64),
+            ),
+        ])
+    }
+}
+
+/// # Safety
+/// As for [`Output::bound`].
+unsafe fn hashed_bound(output: &Output) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { output.bound() }.filter(|bound| *bound <= settings::max_rank()).map(|bound| bound as usize)
+}

@@ -1,0 +1,170 @@
+//! Runs the index strategy. [`crate::algo::topn::skipper`] has the algorithm.
+
+use pgrx::pg_sys::{Oid, TupleTableSlot};
+
+use super::index_probe::Prober;
+use super::output::Output;
+use crate::algo::allocation::resize;
+use crate::algo::topn::skipper::{OrderedIndex, Probe, Skipper, Walk};
+use crate::optimizer::decision::RankFunction;
+use crate::pg::ffi::errors::check_interrupts;
+use crate::pg::scan::child::Child;
+use crate::pg::scan::partition_topn::counters::{Counter, Counters};
+use crate::pg::scan::partition_topn::spec::{IndexSpec, Key, Spec};
+use crate::pg::scan::tuple::datum::{Scratch, deform};
+use crate::pg::scan::tuple::keys::{SortedKey, compare_row};
+use crate::pg::scan::tuple::row::{Fields, Layout};
+
+pub struct IndexScan {
+    function: RankFunction,
+    nulls_last: Vec<bool>,
+    scouts: bool,
+    /// `None` before the first row of a scan.
+    skipper: Option<Skipper>,
+    rows: Rows,
+    returned: u64,
+}
+
+struct Rows {
+    child: Child,
+    scratch: Scratch,
+    prober: Prober,
+    /// How many of the child's columns cover the keys.
+    reach: usize,
+    /// The layout of the keys alone, and two rows in it.
+    keys: Layout,
+    remembered: Vec<u64>,
+    anchor: Vec<u64>,
+    partition: Vec<SortedKey>,
+    order: Vec<SortedKey>,
+    slot: *mut TupleTableSlot,
+    counters: Counters,
+}
+
+impl IndexScan {
+    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    pub fn new(spec: &Spec, index: &IndexSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
+        let peers_matter = spec.function != RankFunction::RowNumber;
+        let order = spec.order.iter().copied().filter(|_| peers_matter);
+        let all: Vec<Key> = index.columns.iter().map(|column| column.key).chain(order).collect();
+        // A btree compares a probe's values while it has a page locked, which is no time to read a TOAST table.
+        let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>(), 0).self_contained();
+        let mut partition: Vec<_> =
+            all.iter().zip(&keys.columns).map(|(key, column)| SortedKey::new(key, *column)).collect();
+        let rows = Rows {
+            child,
+            scratch,
+            prober: Prober::new(child, index, &keys.columns),
+            reach: keys.reach(),
+            keys,
+            remembered: Vec::new(),
+            anchor: Vec::new(),
+            order: partition.split_off(index.columns.len()),
+            partition,
+            slot: std::ptr::null_mut(),
+            counters: Counters::default(),
+        };
+        let nulls_last = index.columns.iter().map(|column| !column.key.nulls_first).collect();
+        Self { function: spec.function, nulls_last, scouts: index.scouts, skipper: None, rows, returned: 0 }
+    }
+
+    /// Returns the child's own slot. Makes raw calls, so the caller must hold nothing with a destructor.
+    #[inline]
+    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+        let walk = Walk { function: self.function, nulls_last: &self.nulls_last, scouts: self.scouts };
+        let skipper = self.skipper.get_or_insert_with(|| Skipper::new(walk, self.rows.prober.start()));
+        let mut cursor = Cursor { rows: &mut self.rows, output };
+        skipper.next(walk, &mut cursor).then(|| {
+            self.returned += 1;
+            self.rows.slot
+        })
+    }
+
+    pub fn rescan(&mut self) {
+        self.skipper = None;
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.rows.counters.with([(Counter::Removed, self.rows.counters.get(Counter::RowsIn) - self.returned)])
+    }
+}
+
+/// The skipper looks at a row only after `advance` has returned true, and at saved keys only after saving them.
+struct Cursor<'a> {
+    rows: &'a mut Rows,
+    output: &'a Output,
+}
+
+impl Cursor<'_> {
+    /// The current row, deformed as far as the keys.
+    #[inline]
+    fn fields(&self) -> Fields {
+        // SAFETY: there is a current row, and the call is raw, as `IndexScan::next` says.
+        unsafe {
+            deform(self.rows.slot, self.rows.reach);
+            Fields::of(self.rows.slot)
+        }
+    }
+
+    #[inline]
+    fn equals_remembered(&self, keys: &[SortedKey]) -> bool {
+        // SAFETY: the remembered row has the keys' layout.
+        unsafe { compare_row(keys, self.fields(), &self.rows.remembered, self.rows.scratch) }.is_eq()
+    }
+}
+
+impl OrderedIndex for Cursor<'_> {
+    fn seek(&mut self, probe: Probe) {
+        self.rows.counters.count(Counter::Descents);
+        // SAFETY: the anchor changes only just before another seek.
+        unsafe { self.rows.prober.seek(probe, &self.rows.anchor) };
+    }
+
+    #[inline]
+    fn advance(&mut self) -> bool {
+        check_interrupts();
+        // SAFETY: the last row is done with. The calls are raw, as `IndexScan::next` says.
+        unsafe {
+            self.rows.scratch.reset();
+            let Some(slot) = self.rows.child.next() else { return false };
+            self.rows.slot = slot;
+        }
+        self.rows.counters.count(Counter::RowsIn);
+        true
+    }
+
+    fn remember(&mut self) {
+        let (fields, rows) = (self.fields(), &mut *self.rows);
+        // SAFETY: the current row is deformed.
+        unsafe {
+            resize(&mut rows.remembered, rows.keys.measure(fields, rows.scratch));
+            rows.keys.write(fields, &mut rows.remembered);
+        }
+    }
+
+    fn in_remembered_partition(&mut self) -> bool {
+        self.equals_remembered(&self.rows.partition)
+    }
+
+    fn is_peer_of_remembered(&mut self) -> bool {
+        self.equals_remembered(&self.rows.order)
+    }
+
+    fn anchor(&mut self) {
+        resize(&mut self.rows.anchor, self.rows.remembered.len());
+        self.rows.anchor.copy_from_slice(&self.rows.remembered);
+    }
+
+    fn anchor_is_null(&self, column: usize) -> bool {
+        self.rows.prober.anchor_is_null(column, &self.rows.anchor)
+    }
+
+    fn bound(&mut self) -> Option<u64> {
+        // SAFETY: there is a current row, which goes to the output for the bound to read.
+        unsafe {
+            self.output.copy_from(self.rows.slot);
+            self.output.finish();
+            self.output.bound()
+        }
+    }
+}

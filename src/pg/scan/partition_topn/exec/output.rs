@@ -1,0 +1,92 @@
+//! The node's output row, and the bound that is evaluated over it.
+//!
+//! The executor's projection is not used: output columns are the child's, by position. A projection would match them
+//! by their expressions, and so merge two calls of one volatile function.
+
+use pgrx::pg_sys::{self, CustomScanState, ExprContext, TupleTableSlot};
+
+use crate::pg::ffi::node::Node;
+use crate::pg::scan::child::{Child, clear_slot, mark_filled};
+use crate::pg::scan::partition_topn::bound::CompiledBound;
+use crate::pg::scan::tuple::datum::deform;
+use crate::pg::scan::tuple::row::Fields;
+
+pub struct Output {
+    slot: *mut TupleTableSlot,
+    context: *mut ExprContext,
+    /// Where the child's rows have each column, and how many of theirs that covers.
+    sources: Vec<usize>,
+    reach: usize,
+    pub bound: CompiledBound,
+}
+
+impl Output {
+    pub fn new(node: Node<CustomScanState>, sources: Vec<usize>, bound: CompiledBound) -> Self {
+        let reach = sources.iter().max().map_or(0, |last| last + 1);
+        Self { slot: node.ss.ss_ScanTupleSlot, context: node.ss.ps.ps_ExprContext, sources, reach, bound }
+    }
+
+    #[inline]
+    pub fn fields(&self) -> Fields {
+        // SAFETY: the slot lives as long as the node.
+        unsafe { Fields::of(self.slot) }
+    }
+
+    /// Sets the fields that the child supplies.
+    ///
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`]. The slot holds a row like the child's.
+    #[inline]
+    pub unsafe fn copy_from(&self, row: *mut TupleTableSlot) {
+        // SAFETY: the caller's promise, and the output has a place for each source.
+        unsafe {
+            deform(row, self.reach);
+            let (from, to) = (Fields::of(row), self.fields());
+            self.sources.iter().enumerate().for_each(|(position, source)| to.set(position, from.get(*source)));
+        }
+    }
+
+    /// Sets the last field.
+    #[inline]
+    pub fn set_weight(&self, weight: u64) {
+        // SAFETY: the slot is live, and has a place for each column of its descriptor.
+        unsafe {
+            if let Some(last) = ((*(*self.slot).tts_tupleDescriptor).natts as usize).checked_sub(1) {
+                self.fields().set(last, Some((weight as i32).into()));
+            }
+        }
+    }
+
+    /// # Safety
+    /// Every field has been set.
+    #[inline]
+    pub unsafe fn finish(&self) -> *mut TupleTableSlot {
+        // SAFETY: the slot is virtual, so clearing frees only a copy that a parent had it make of the last row.
+        unsafe {
+            clear_slot(self.slot);
+            mark_filled(self.slot);
+        }
+        self.slot
+    }
+
+    /// # Safety
+    /// The output holds a row.
+    pub unsafe fn bound(&self) -> Option<u64> {
+        // SAFETY: the caller's promise, and the context is the node's.
+        unsafe {
+            (*self.context).ecxt_scantuple = self.slot;
+            self.bound.evaluate(self.context)
+        }
+    }
+}
+
+/// Tells the node's parent to expect the kind of slot that the child returns. Call it while the node starts.
+pub fn return_child_slots(node: Node<CustomScanState>, child: Child) {
+    let mut fixed = false;
+    // SAFETY: the child has been started.
+    let kind = unsafe { pg_sys::ExecGetResultSlotOps(child.state(), &raw mut fixed) };
+    node.edit(|node| {
+        let state = &mut node.ss.ps;
+        (state.resultops, state.resultopsfixed, state.resultopsset) = (kind, fixed, true);
+    });
+}

@@ -1,0 +1,230 @@
+//! The hash strategy's paths: serial, streaming, and two ways of combining what parallel workers keep.
+
+use std::ptr;
+
+use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
+
+use super::paths::Cut;
+use super::request::{PlannedKey, Request, columns, labelled_columns, prices};
+use super::upper_paths::{base, is_sorted, path_keys, sorted};
+use crate::algo::topn::estimate::{Shape, Storage};
+use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
+use crate::pg::ffi::node::{Node, list_of};
+use crate::pg::scan::partition_topn::settings;
+use crate::pg::scan::partition_topn::spec::{HashSpec, Method, Phase};
+use crate::pg::settings::FORCE;
+
+/// If workers should keep less of the input than this, a final phase has little to save. It would still leave the
+/// whole sort to the leader should the estimate be wrong.
+const FINAL_PHASE_SHARE: f64 = 0.02;
+
+const FEWEST_ROWS: f64 = 30.0;
+
+/// The error is the reason for offering none.
+pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
+    let input = base(request.input.cheapest_total_path);
+    let (shape, _) = request.shape(input.rows);
+    check_possible(request)?;
+    if !FORCE.get() {
+        check_worthwhile(request, input, shape)?;
+    }
+    let mut streamed: Vec<_> =
+        request.input.paths().into_iter().filter_map(|path| stream(request, path, shape)).collect();
+    // Reading all of an input that is in order anyway would only put off the first row.
+    if partition_order(request, input).is_some() {
+        return if streamed.is_empty() {
+            Err("the partitions are too small to gain from one by one".into())
+        } else {
+            Ok(streamed)
+        };
+    }
+    let serial = Cut { name: "hash".into(), path: hashed(request, input, Phase::Complete, shape) };
+    let Some(partial) = partial_input(request) else { return Ok([serial].into_iter().chain(streamed).collect()) };
+    let mut cuts = parallel_cuts(request, partial, shape);
+    // SAFETY: a plain read of a setting.
+    let workers_pay = partial.total_cost + unsafe { pg_sys::parallel_setup_cost } <= input.total_cost;
+    if !(FORCE.get() && workers_pay) {
+        cuts.push(serial);
+        cuts.append(&mut streamed);
+    }
+    Ok(cuts)
+}
+
+/// A final phase over rows that some tables of the input have not cut, if that is possible and pays.
+pub fn finish(request: &Request, input: Node<Path>) -> Option<Node<Path>> {
+    let (shape, _) = request.shape(input.rows);
+    check_possible(request).and_then(|()| check_worthwhile(request, input, shape)).ok()?;
+    Some(hashed(request, input, Phase::Final, shape))
+}
+
+fn check_possible(request: &Request) -> Result<(), String> {
+    if request.partition.iter().any(|key| !is_hashable(key)) {
+        return Err("a partition key has a type that cannot be hashed".into());
+    }
+    if request.ranks > settings::max_rank() {
+        return Err(format!("the bound of {} is above winnow.partition_topn_max_rank", request.ranks));
+    }
+    Ok(())
+}
+
+/// An operator can be declared with HASHES and yet belong to no hash operator class.
+fn is_hashable(key: &PlannedKey) -> bool {
+    let (mut left, mut right) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+    // SAFETY: a catalog lookup, and both outputs are writable.
+    key.clause.hashable && unsafe { pg_sys::get_op_hash_functions(key.clause.eqop, &raw mut left, &raw mut right) }
+}
+
+fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {
+    if is_sorted(input, request.chain.input_order(request.root)) {
+        return Err("the input is already in order, so there is no sort to save".into());
+    }
+    if shape.rows < FEWEST_ROWS {
+        return Err(format!("about {:.0} rows are sorted sooner than the node is set up", shape.rows));
+    }
+    if shape.is_too_dear_to_place(is_collated(request)) {
+        return Err(format!("keeping {:.0} rows of a partition in order takes longer than sorting them", shape.bound));
+    }
+    let overflows = shape.overflow(storage(request, input, shape).row_bytes, settings::memory_limit() as f64) > 0.0;
+    let thresholds = settings::thresholds();
+    let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
+    if shape.dropped_share() < needed {
+        return Err(format!(
+            "about {:.0} of {:.0} rows would be kept, too many to gain from",
+            shape.kept(),
+            shape.rows
+        ));
+    }
+    Ok(())
+}
+
+/// The cheaper of keeping whole rows, and keeping their keys and fetching them again.
+fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
+    // SAFETY: a path has a target.
+    let whole = Storage { row_bytes: unsafe { (*input.pathtarget).width }.into(), table_pages: None };
+    let scan = input.cast::<ProjectionPath>().map_or(input, |projection| base(projection.subpath));
+    let outputs = columns(input.pathtarget);
+    // PostgreSQL puts a NULL in the place of a column that nothing reads.
+    let is_plain =
+        |output: &Node| output.is::<Const>() || output.cast::<Var>().is_some_and(|column| column.varattno > 0);
+    let scans_table = scan.pathtype == pg_sys::NodeTag::T_SeqScan && outputs.iter().all(is_plain);
+    if !scans_table || request.weighted() || may_replay(request) || !is_heap(request, scan) {
+        return whole;
+    }
+    let width = |key: &PlannedKey| {
+        let key = outputs[key.key.column].as_ptr();
+        // SAFETY: the key is well formed.
+        f64::from(unsafe { pg_sys::get_typavgwidth(pg_sys::exprType(key), pg_sys::exprTypmod(key)) })
+    };
+    let key_bytes: f64 = request.partition.iter().chain(&request.order).map(width).sum();
+    // SAFETY: a scan's parent is its table.
+    let pages = unsafe { (*scan.parent).pages };
+    let keys = Storage { row_bytes: key_bytes + size_of::<u64>() as f64, table_pages: Some(pages.into()) };
+    if work(request, shape, keys) < work(request, shape, whole) { keys } else { whole }
+}
+
+/// Another access method need not be able to fetch a row by its address.
+fn is_heap(request: &Request, scan: Node<Path>) -> bool {
+    // SAFETY: a scan's parent is its table, which the planner has locked.
+    unsafe {
+        let entry = request.root.entry((*scan.parent).relid);
+        entry.is_some_and(|entry| (*pgrx::PgRelation::open(entry.relid).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID)
+    }
+}
+
+fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
+    shape.hash_cost(request.partition.len(), storage, settings::memory_limit() as f64, prices())
+}
+
+/// Whether a rescan can change the bound, and reading the input again would give the same rows.
+fn may_replay(request: &Request) -> bool {
+    let values = list_of(request.values.iter().copied());
+    // SAFETY: the values are well formed.
+    let has_parameters = !unsafe { pg_sys::pull_paramids(values.cast()) }.is_null();
+    has_parameters && request.root.is_correlated() && !request.decision.has_volatile_input
+}
+
+fn is_collated(request: &Request) -> bool {
+    let collation = request.order.first().map(|key| key.key.collation);
+    collation.is_some_and(|collation| ![pg_sys::InvalidOid, pg_sys::C_COLLATION_OID].contains(&collation))
+}
+
+fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {
+    hash_path(request, child, phase, shape, false)
+}
+
+fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, streams: bool) -> Node<Path> {
+    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions, is_collated: is_collated(request) };
+    let storage = storage(request, child, shape);
+    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
+    // Under the input's own relation, the planner would test that relation's one-time filters a second time.
+    let path = request.path(request.output, child, phase, Method::Hash(spec));
+    let work = match streams {
+        true => {
+            let one = Shape { rows: shape.rows / shape.partitions, partitions: 1.0, ..shape };
+            shape.partitions * (work(request, one, storage) + ROWS_PER_STREAMED_PARTITION as f64 * prices().tuple)
+        }
+        false => work(request, shape, storage),
+    };
+    let first_share = if streams { 1.0 / shape.partitions } else { 1.0 };
+    path.edit(|path| {
+        // Only a parallel-aware node gets shared memory, which carries the workers' counters.
+        path.parallel_aware = phase == Phase::Partial;
+        path.rows = shape.kept().round();
+        path.startup_cost = child.startup_cost + (child.total_cost - child.startup_cost + work) * first_share;
+        path.total_cost = child.total_cost + work + path.rows * prices().operator;
+    });
+    path
+}
+
+/// The order of the partition keys, if the path has it.
+fn partition_order(request: &Request, path: Node<Path>) -> Option<*mut pg_sys::List> {
+    let keys: Vec<_> = request.partition.iter().map(|key| key.clause).collect();
+    Some(path_keys(request.root, &keys)).filter(|&order| !order.is_null() && is_sorted(path, order))
+}
+
+/// Cuts an input that is ordered by the partition keys one partition at a time, and keeps that order.
+fn stream(request: &Request, input: Node<Path>, shape: Shape) -> Option<Cut> {
+    let order = partition_order(request, input).filter(|_| input.param_info.is_null())?;
+    let pays = shape.rows - shape.kept() >= ROWS_PER_STREAMED_PARTITION as f64 * shape.partitions
+        && !is_sorted(input, request.chain.input_order(request.root));
+    (pays || FORCE.get()).then(|| {
+        let path = hash_path(request, input, Phase::Complete, shape, true);
+        path.edit(|path| path.pathkeys = order);
+        Cut { name: "hash, one partition at a time".into(), path }
+    })
+}
+
+fn partial_input(request: &Request) -> Option<Node<Path>> {
+    let partial = *request.input.partial_paths().first()?;
+    let same_columns = labelled_columns(partial.pathtarget).count() == labelled_columns(request.target).count()
+        && labelled_columns(partial.pathtarget)
+            .zip(labelled_columns(request.target))
+            .all(|(own, wanted)| own.0.equals(wanted.0) && own.1 == wanted.1);
+    (request.input.consider_parallel && same_columns && request.bound_is_parallel_safe()).then_some(partial)
+}
+
+fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut> {
+    let each = whole.sample(input.rows);
+    if !FORCE.get() && check_worthwhile(request, input, each).is_err() {
+        return Vec::new();
+    }
+    let partial = hashed(request, input, Phase::Partial, each);
+    let mut rows = (partial.rows * (whole.rows / input.rows).max(1.0)).round();
+    let (root, rel, target) = (request.root.as_ptr(), request.input.as_ptr(), partial.pathtarget);
+
+    let (order, none) = (request.chain.input_order(request.root), ptr::null_mut());
+    let mut cuts = Vec::new();
+    if !order.is_null() {
+        let input = sorted(request.root, request.input, partial, order).as_ptr();
+        // SAFETY: the input is partial, parallel safe, and has that order.
+        let path = unsafe { pg_sys::create_gather_merge_path(root, rel, input, target, order, none, &raw mut rows) };
+        cuts.push(Cut { name: "parallel hash, sorted in the workers".into(), path: base(path) });
+    }
+    if order.is_null() || rows >= FINAL_PHASE_SHARE * whole.rows {
+        // SAFETY: the input is partial and parallel safe.
+        let gathered = unsafe { pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, none, &raw mut rows) };
+        let path = hashed(request, base(gathered), Phase::Final, Shape { rows, ..whole });
+        cuts.push(Cut { name: "parallel hash with a final phase".into(), path });
+    }
+    cuts
+}

@@ -1,0 +1,59 @@
+//! Writes the `CREATE INDEX` that would allow the index strategy.
+
+use pgrx::pg_sys::{self, RangeTblEntry, Var};
+
+use super::index_match::{EssentialKeys, without_relabeling};
+use super::request::{Request, columns};
+use crate::pg::ffi::node::{Node, members, rust_string};
+use crate::pg::scan::partition_topn::explain::direction;
+use crate::pg::scan::partition_topn::spec::Key;
+
+/// `None` if no ordinary index on the table could hold the keys.
+pub fn create_index(request: &Request, table: Node<RangeTblEntry>, keys: &EssentialKeys) -> Option<String> {
+    let kinds = [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW, pg_sys::RELKIND_PARTITIONED_TABLE];
+    if table.rtekind != pg_sys::RTEKind::RTE_RELATION
+        || !kinds.contains(&(table.relkind as u8))
+        || !table.tablesample.is_null()
+    {
+        return None;
+    }
+    // SAFETY: the table is locked, so it and its schema have names.
+    let (name, names) = unsafe {
+        let name = pg_sys::get_rel_name(table.relid);
+        let schema = pg_sys::get_namespace_name_or_temp(pg_sys::get_rel_namespace(table.relid));
+        (rust_string(pg_sys::quote_qualified_identifier(schema, name))?, pg_sys::deparse_context_for(name, table.relid))
+    };
+    let outputs = columns(request.target);
+    let keys = keys.partition.iter().chain(&keys.order);
+    let keys = keys.map(|key| index_column(request, outputs[key.column], key, names)).collect::<Option<Vec<_>>>()?;
+    (1..=pg_sys::INDEX_MAX_KEYS as usize)
+        .contains(&keys.len())
+        .then(|| format!("CREATE INDEX ON {name} ({});", keys.join(", ")))
+}
+
+fn index_column(request: &Request, output: Node, key: &Key, names: *mut pg_sys::List) -> Option<String> {
+    let expression = without_relabeling(output).deep_copy();
+    let tree = expression.as_ptr();
+    // SAFETY: the copy is well formed, and by the time it is printed it reads only the table that `names` describes.
+    unsafe {
+        let mut variables =
+            members::<pg_sys::Node>(pg_sys::pull_var_clause(tree, pg_sys::PVC_INCLUDE_PLACEHOLDERS as _));
+        let indexable = variables.all(|variable| variable.cast::<Var>().is_some_and(|column| column.varattno > 0))
+            && !pg_sys::contain_mutable_functions(tree)
+            && !pg_sys::contain_subplans(tree)
+            && pg_sys::pull_paramids(tree.cast()).is_null();
+        let direction = direction(key, pg_sys::exprType(tree));
+        if !indexable || direction.contains("USING") {
+            return None;
+        }
+        pg_sys::ChangeVarNodes(tree, request.input.relid as _, 1, 0);
+        let text = rust_string(pg_sys::deparse_expression(tree, names, false, false))?;
+        let text = if expression.is::<Var>() { text } else { format!("({text})") };
+        let collation = if key.collation == pg_sys::exprCollation(tree) {
+            String::new()
+        } else {
+            format!(" COLLATE {}", rust_string(pg_sys::generate_collation_name(key.collation))?)
+        };
+        Some(text + &collation + &direction)
+    }
+}

@@ -1,0 +1,307 @@
+//! Decides whether a btree lists each partition's rows together and best first, and builds the scan of it.
+
+use std::collections::HashSet;
+use std::ptr;
+
+use pgrx::pg_sys::{
+    self, IndexClause, IndexOptInfo, IndexPath, List, NullTest, Oid, OpExpr, PathKey, PlannerInfo, RelOptInfo,
+    RelabelType, RestrictInfo, ScalarArrayOpExpr, ScanDirection,
+};
+
+use super::request::{PlannedKey, Request};
+use super::upper_paths::path_keys;
+use crate::pg::catalog::types::is_built_in;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::scan::partition_topn::spec::{IndexColumn, Key, KeyList};
+
+unsafe extern "C-unwind" {
+    /// Both can run a user's estimators.
+    fn create_index_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo);
+    fn create_index_path(
+        root: *mut PlannerInfo,
+        index: *mut IndexOptInfo,
+        clauses: *mut List,
+        order_by: *mut List,
+        order_by_columns: *mut List,
+        order: *mut List,
+        direction: ScanDirection::Type,
+        index_only: bool,
+        required_outer: pg_sys::Relids,
+        loops: f64,
+        partial: bool,
+    ) -> *mut IndexPath;
+}
+
+/// The keys without those that are constant or repeat an earlier one, which an index need not have.
+pub struct EssentialKeys {
+    pub partition: Vec<Key>,
+    pub order: Vec<Key>,
+}
+
+impl EssentialKeys {
+    pub fn of(request: &Request) -> Self {
+        let (root, mut seen) = (request.root, HashSet::new());
+        let mut essential = |keys: &[PlannedKey]| {
+            // A constant gets no path key, and keys that are known to be equal share a class.
+            let adds_order = |key: &&PlannedKey| {
+                // SAFETY: the list holds path keys.
+                let mut order = unsafe { members::<PathKey>(path_keys(root, &[key.clause])) };
+                order.next().is_some_and(|order| seen.insert(order.pk_eclass))
+            };
+            keys.iter().filter(adds_order).map(|key| key.key).collect()
+        };
+        Self { partition: essential(&request.partition), order: essential(&request.order) }
+    }
+}
+
+pub struct IndexMatch {
+    pub scan: Node<IndexPath>,
+    /// Without one that has a key list.
+    pub columns: Vec<IndexColumn>,
+    /// With its array.
+    pub list: Option<(KeyList, Node)>,
+    /// The conditions that the scan tests on each row, and not in the index.
+    pub filters: Vec<Node<RestrictInfo>>,
+    /// Whether the index has conditions on columns after the partition keys.
+    pub has_later_conditions: bool,
+}
+
+pub fn without_relabeling(mut expression: Node) -> Node {
+    while let Some(argument) = expression.cast::<RelabelType>().and_then(|relabel| relabel.argument()) {
+        expression = argument;
+    }
+    expression
+}
+
+/// One key column of a btree.
+#[derive(Clone, Copy)]
+struct Column {
+    position: usize,
+    expression: Node,
+    family: Oid,
+    input_type: Oid,
+    collation: Oid,
+    descending: bool,
+    nulls_first: bool,
+}
+
+impl Column {
+    fn all(index: Node<IndexOptInfo>) -> Vec<Self> {
+        // SAFETY: a btree has an entry in each array for each key column, and its target list starts with them.
+        unsafe {
+            let entries = members::<pg_sys::TargetEntry>(index.indextlist).take(index.nkeycolumns as usize);
+            let column = |(position, expression)| Self {
+                position,
+                expression: without_relabeling(expression),
+                family: *index.sortopfamily.add(position),
+                input_type: *index.opcintype.add(position),
+                collation: *index.indexcollations.add(position),
+                descending: *index.reverse_sort.add(position),
+                nulls_first: *index.nulls_first.add(position),
+            };
+            entries.filter_map(|entry| entry.value()).enumerate().map(column).collect()
+        }
+    }
+
+    fn operator(self, type_id: Oid, strategy: u32) -> Oid {
+        // SAFETY: a catalog lookup.
+        unsafe { pg_sys::get_opfamily_member(self.family, type_id, type_id, strategy as i16) }
+    }
+
+    /// The operator that sorts values of the type as the scan meets them.
+    fn sort_operator(self, type_id: Oid) -> Oid {
+        self.operator(
+            type_id,
+            if self.descending { pg_sys::BTGreaterStrategyNumber } else { pg_sys::BTLessStrategyNumber },
+        )
+    }
+
+    fn reversed(self) -> Self {
+        Self { descending: !self.descending, nulls_first: !self.nulls_first, ..self }
+    }
+
+    /// Whether the operator is an equality that pairs each value with at most one of the column's, and the reverse.
+    /// Across types it may not: on the day that clocks go forward, two timestamps equal one timestamptz.
+    fn is_equality(self, operator: Oid) -> bool {
+        let (mut left, mut right) = (Oid::INVALID, Oid::INVALID);
+        // SAFETY: catalog lookups, and both outputs are writable.
+        let strategy = unsafe {
+            pg_sys::op_input_types(operator, &raw mut left, &raw mut right);
+            pg_sys::get_op_opfamily_strategy(operator, self.family) as u32
+        };
+        let converts_by_time_zone = left != right && [left, right].contains(&pg_sys::TIMESTAMPTZOID);
+        strategy == pg_sys::BTEqualStrategyNumber && (left == right || is_built_in(operator) && !converts_by_time_zone)
+    }
+
+    /// Whether the column holds the key, and groups its values as the key does.
+    fn groups(self, key: &Key, outputs: &[Node]) -> bool {
+        self.expression.equals(without_relabeling(outputs[key.column]))
+            && self.collation == key.collation
+            && self.operator(self.input_type, pg_sys::BTEqualStrategyNumber) == key.equality_operator
+    }
+
+    fn sorts(self, key: &Key, outputs: &[Node]) -> bool {
+        self.groups(key, outputs)
+            && self.sort_operator(self.input_type) == key.sort_operator
+            && self.nulls_first == key.nulls_first
+    }
+
+    fn is_pinned(self, clauses: &[Node<IndexClause>]) -> bool {
+        let own = clauses.iter().filter(|clause| clause.indexcol as usize == self.position);
+        own.flat_map(|clause| conditions(*clause)).any(|condition| {
+            condition.cast::<OpExpr>().is_some_and(|comparison| self.is_equality(comparison.opno))
+                || condition.cast::<NullTest>().is_some_and(|test| test.nulltesttype == pg_sys::NullTestType::IS_NULL)
+        })
+    }
+
+    fn key_list(self, clause: Node<IndexClause>, key: Key) -> Option<(KeyList, Node)> {
+        let [condition] = conditions(clause)[..] else { return None };
+        let list = condition.cast::<ScalarArrayOpExpr>()?;
+        let (mut left, mut element_type) = (Oid::INVALID, Oid::INVALID);
+        // SAFETY: a catalog lookup, and both outputs are writable.
+        unsafe { pg_sys::op_input_types(list.opno, &raw mut left, &raw mut element_type) };
+        let sort_operator = self.sort_operator(element_type);
+        let usable =
+            clause.indexcol as usize == self.position && self.is_equality(list.opno) && sort_operator != Oid::INVALID;
+        usable.then_some((KeyList { key: Key { sort_operator, ..key }, element_type }, *list.arguments().last()?))
+    }
+}
+
+fn conditions(clause: Node<IndexClause>) -> Vec<Node> {
+    // SAFETY: an index clause lists RestrictInfos.
+    unsafe { members::<RestrictInfo>(clause.indexquals) }.filter_map(|condition| condition.condition()).collect()
+}
+
+/// Finds the partition keys in any order, and then the order keys. Columns pinned to one value may lie between.
+fn align(
+    columns: impl Iterator<Item = Column>,
+    keys: &EssentialKeys,
+    outputs: &[Node],
+    clauses: &[Node<IndexClause>],
+) -> Option<Vec<(Column, Key)>> {
+    let (mut partition, mut order) = (keys.partition.clone(), &keys.order[..]);
+    let mut found = Vec::new();
+    for column in columns {
+        if let Some(position) = partition.iter().position(|key| column.groups(key, outputs)) {
+            let sort_operator = column.sort_operator(column.input_type);
+            if sort_operator == Oid::INVALID || column.reversed().sort_operator(column.input_type) == Oid::INVALID {
+                return None;
+            }
+            found.push((column, Key { sort_operator, nulls_first: column.nulls_first, ..partition.remove(position) }));
+        } else if let Some((_, rest)) =
+            order.split_first().filter(|(key, _)| partition.is_empty() && column.sorts(key, outputs))
+        {
+            order = rest;
+        } else if !column.is_pinned(clauses) {
+            break;
+        }
+    }
+    (partition.is_empty() && order.is_empty()).then_some(found)
+}
+
+/// The conditions that the planner can use in the index, and whether the index alone can answer the query.
+fn usable_clauses(
+    root: Node<PlannerInfo>,
+    table: Node<RelOptInfo>,
+    index: Node<IndexOptInfo>,
+) -> (Vec<Node<IndexClause>>, bool) {
+    let (table, indexes) = (table.shallow_copy(), list_of([index]));
+    table.edit(|table| {
+        (table.indexlist, table.pathlist, table.joininfo) = (indexes, ptr::null_mut(), ptr::null_mut());
+        (table.has_eclass_joins, table.consider_parallel) = (false, false);
+    });
+    // SAFETY: the copy is the same table with one index and no paths, and the closure holds nothing.
+    unsafe { protect(|| create_index_paths(root.as_ptr(), table.as_ptr())) };
+    let scans = table.paths().into_iter().filter_map(Node::cast::<IndexPath>);
+    // SAFETY: an index path lists index clauses.
+    let clauses = |scan: Node<IndexPath>| unsafe { members(scan.indexclauses) }.collect::<Vec<_>>();
+    let described = scans.map(|scan| (clauses(scan), scan.path.pathtype == pg_sys::NodeTag::T_IndexOnlyScan));
+    described.max_by_key(|(clauses, _)| clauses.len()).unwrap_or_default()
+}
+
+/// The index's usable scans, forward and backward. `outputs` are the input's columns as this table computes them.
+pub fn find(
+    root: Node<PlannerInfo>,
+    table: Node<RelOptInfo>,
+    index: Node<IndexOptInfo>,
+    keys: &EssentialKeys,
+    outputs: &[Node],
+) -> Vec<IndexMatch> {
+    if index.relam != pg_sys::BTREE_AM_OID || index.sortopfamily.is_null() || !(index.indpred.is_null() || index.predOK)
+    {
+        return Vec::new();
+    }
+    let columns = Column::all(index);
+    if !keys.partition.iter().chain(&keys.order).all(|key| columns.iter().any(|column| column.groups(key, outputs))) {
+        return Vec::new();
+    }
+    // One-time filters would put a Result between the node and its scan. The planner puts them above the node.
+    // SAFETY: the index lists RestrictInfos.
+    let restrictions =
+        unsafe { members::<RestrictInfo>(index.indrestrictinfo) }.filter(|clause| !clause.pseudoconstant);
+    let (index, restrictions) = (index.shallow_copy(), list_of(restrictions));
+    index.edit(|index| (index.indrestrictinfo, index.amhasgetbitmap) = (restrictions, false));
+    let (clauses, index_only) = usable_clauses(root, table, index);
+
+    let forward = align(columns.iter().copied(), keys, outputs, &clauses);
+    let backward = align(columns.iter().map(|column| column.reversed()), keys, outputs, &clauses);
+    [(forward, ScanDirection::ForwardScanDirection), (backward, ScanDirection::BackwardScanDirection)]
+        .into_iter()
+        .filter_map(|(partition, direction)| build(root, index, &partition?, &clauses, direction, index_only))
+        .collect()
+}
+
+fn build(
+    root: Node<PlannerInfo>,
+    index: Node<IndexOptInfo>,
+    partition: &[(Column, Key)],
+    clauses: &[Node<IndexClause>],
+    direction: ScanDirection::Type,
+    index_only: bool,
+) -> Option<IndexMatch> {
+    let listed = partition
+        .first()
+        .and_then(|(column, key)| clauses.iter().find_map(|clause| Some((*clause, column.key_list(*clause, *key)?))));
+    // A btree would start any other list, or a row comparison, from its beginning after each jump. They become filters.
+    let is_simple = |condition: &Node| condition.is::<OpExpr>() || condition.is::<NullTest>();
+    let is_kept = |clause: &Node<IndexClause>| {
+        listed.is_some_and(|(list, _)| list == *clause) || conditions(*clause).iter().all(is_simple)
+    };
+    let clauses: Vec<_> = clauses.iter().copied().filter(is_kept).collect();
+    let (root, kept, none) = (root.as_ptr(), list_of(clauses.iter().copied()), ptr::null_mut());
+    // SAFETY: the clauses are this index's, in column order, and the closure holds nothing.
+    let scan = unsafe {
+        let order = pg_sys::build_index_pathkeys(root, index.as_ptr(), direction);
+        let order = pg_sys::truncate_useless_pathkeys(root, index.rel, order);
+        let index = index.as_ptr();
+        Node::from_ptr(protect(|| {
+            create_index_path(root, index, kept, none, none, order, direction, index_only, ptr::null_mut(), 1.0, false)
+        }))?
+    };
+
+    let columns: Vec<_> = partition[usize::from(listed.is_some())..]
+        .iter()
+        .map(|&(column, key)| IndexColumn {
+            number: column.position as i16 + 1,
+            key,
+            descending: column.descending,
+            later_operator: column.reversed().sort_operator(column.input_type),
+            input_type: column.input_type,
+        })
+        .collect();
+    // SAFETY: the index lists RestrictInfos, and `kept` index clauses.
+    let filters = unsafe {
+        members::<RestrictInfo>(index.indrestrictinfo)
+            .filter(|filter| !pg_sys::is_redundant_with_indexclauses(filter.as_ptr(), kept))
+    };
+    Some(IndexMatch {
+        scan,
+        has_later_conditions: columns
+            .last()
+            .is_some_and(|last| clauses.iter().any(|clause| clause.indexcol >= last.number)),
+        columns,
+        list: listed.map(|(_, list)| list),
+        filters: filters.collect(),
+    })
+}

@@ -1,0 +1,11 @@
+//! The planner's side of PartitionTopN: its paths, their costs, and the plan node.
+
+pub mod create_plan;
+pub mod hash_paths;
+pub mod index_advice;
+pub mod index_match;
+pub mod index_paths;
+pub mod paths;
+pub mod request;
+pub mod upper_paths;
+pub mod weights;

@@ -1,0 +1,119 @@
+//! Offers the planner the paths that a rule has allowed, and keeps row estimates above them honest.
+
+use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
+
+use super::request::{Request, prices};
+use super::upper_paths::{base, path_keys, sorted};
+use super::{hash_paths, index_paths};
+use crate::optimizer::decision::Strategy;
+use crate::pg::ffi::node::{Node, members};
+use crate::pg::report::trace::{PathNote, note_topn};
+use crate::pg::rewrite::carrier::find_topn;
+use crate::pg::scan::partition_topn::spec::{Method, Phase};
+use crate::pg::settings::FORCE;
+
+/// One way of cutting the input.
+pub struct Cut {
+    pub name: String,
+    pub path: Node<Path>,
+}
+
+pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptInfo>, output: Node<RelOptInfo>) {
+    let Some(carried) = root.query().and_then(|query| find_topn(query, distinct_on)) else { return };
+    let (block, clause) = (carried.decision.block, carried.decision.clause);
+    let is_required = carried.decision.hazards.is_input_cut;
+    let offered = Request::new(root, input, output, carried).map_err(String::from).and_then(|request| {
+        let mut cuts = find_cuts(&request).or_else(|reason| if is_required { Ok(Vec::new()) } else { Err(reason) })?;
+        cuts.extend(is_required.then(|| Cut { name: "sorted".into(), path: base(input.cheapest_total_path) }));
+        offer(&request, cuts);
+        Ok(())
+    });
+    if let (Err(reason), true) = (&offered, is_required) {
+        // The planner hook takes this for a rewrite that cannot be planned, and goes on without it.
+        let message = format!("cannot cut a table below its join: {reason}");
+        pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED, message);
+    }
+    note_topn(block, clause, || offered.err().map(PathNote::Declined));
+}
+
+fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
+    // SAFETY: the relation is live.
+    if unsafe { pg_sys::is_dummy_rel(request.input.as_ptr()) } {
+        return Err("the input is known to be empty".into());
+    }
+    let allows = |strategy| request.decision.strategies.contains(&strategy);
+    let indexed = (allows(Strategy::Index) && !request.weighted()).then(|| index_paths::cut(request)).flatten();
+    let hashed = if allows(Strategy::Hash) {
+        hash_paths::cuts(request)
+    } else {
+        Err("no index has the partition keys and then the order keys".into())
+    };
+    match indexed {
+        Some(indexed) if FORCE.get() => Ok(vec![indexed]),
+        Some(indexed) => Ok(hashed.into_iter().flatten().chain([indexed]).collect()),
+        None => hashed,
+    }
+}
+
+fn offer(request: &Request, cuts: Vec<Cut>) {
+    let Request { root, output, decision, chain, .. } = request;
+    let stock_cost = request.stock_cost();
+    let input_rows = base(request.input.cheapest_total_path).rows;
+    let (shape, known) = request.shape(input_rows);
+    output.edit(|output| output.tuples = input_rows);
+    if FORCE.get() || decision.hazards.is_input_cut {
+        output.edit(|output| output.pathlist = std::ptr::null_mut());
+    }
+    for Cut { name, path } in cuts {
+        let path = if decision.hazards.needs_exact_cut { exactly(request, path) } else { path };
+        let top = chain.rebuild(*root, *output, path, request.weighted());
+        if top.is::<WindowAggPath>() {
+            // Too few rows would be the more dangerous guess.
+            top.edit(|top| top.rows = if known { shape.kept_with_unforeseen_ties().round() } else { input_rows });
+        }
+        note_topn(decision.block, decision.clause, || {
+            Some(PathNote::Costed { path: name, cost: top.total_cost, stock_cost })
+        });
+        // SAFETY: the path is complete, and nothing uses it after the planner may have freed it.
+        unsafe { pg_sys::add_path(output.as_ptr(), top.as_ptr()) };
+    }
+}
+
+/// Sorts what a cut has kept, as the windows above would, and drops the rows that it has let through past the bound.
+fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
+    let keys: Vec<_> = request.partition.iter().chain(&request.order).map(|key| key.clause).collect();
+    let (own_order, window_order) = (path_keys(request.root, &keys), request.chain.input_order(request.root));
+    // SAFETY: both are lists of path keys.
+    let one_sort_serves_both = unsafe { pg_sys::pathkeys_contained_in(own_order, window_order) };
+    let input = sorted(request.root, request.output, cut, if one_sort_serves_both { window_order } else { own_order });
+    let path = request.path(request.output, input, Phase::Final, Method::Sorted);
+    path.edit(|path| {
+        path.pathkeys = input.pathkeys;
+        path.total_cost += input.rows * keys.len() as f64 * prices().operator;
+    });
+    path
+}
+
+/// The rows that a cut leaves are mostly those that pass the filter on the rank, so that filter must not count twice.
+pub fn correct_subquery_rows(_root: Node<PlannerInfo>, rel: Node<RelOptInfo>) {
+    let Some(growth) = rel.subquery_root().and_then(cut_ratio) else { return };
+    let corrected = |rows: f64, unfiltered: f64| (rows * growth).min(unfiltered).max(rows).round();
+    rel.edit(|rel| rel.rows = corrected(rel.rows, rel.tuples));
+    for scan in rel.paths().into_iter().filter_map(Node::cast::<SubqueryScanPath>) {
+        let unfiltered = base(scan.subpath).rows;
+        // A stock path that has survived beside ours has not been cut.
+        if unfiltered <= rel.tuples {
+            scan.edit(|scan| scan.path.rows = corrected(scan.path.rows, unfiltered));
+        }
+    }
+}
+
+/// How many times fewer rows the query's windows return than they would without the cut.
+fn cut_ratio(root: Node<PlannerInfo>) -> Option<f64> {
+    find_topn(root.query()?, false)?;
+    // SAFETY: each stage lists its relations.
+    let windows =
+        unsafe { members::<RelOptInfo>(root.upper_rels[UpperRelationKind::UPPERREL_WINDOW as usize]) }.next()?;
+    // `offer` left the input's rows here. The planner does not use this field of an upper relation.
+    Some(windows.tuples / windows.cheapest_path()?.rows).filter(|ratio| *ratio > 1.0)
+}

@@ -1,0 +1,300 @@
+//! A rule's decision, matched to the query as the planner now has it.
+
+use std::ptr;
+
+use pgrx::pg_sys::PathKeysComparison::PATHKEYS_EQUAL;
+use pgrx::pg_sys::{self, CustomPath, List, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
+
+use super::upper_paths::{Chain, base, path_keys};
+use super::weights;
+use crate::algo::topn::estimate::{Prices, Shape};
+use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
+use crate::pg::catalog::expr_facts::Function;
+use crate::pg::catalog::types::unlabelled;
+use crate::pg::ffi::compat::topn as compat;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::walk::descendants;
+use crate::pg::rewrite::carrier::CarriedTopN;
+use crate::pg::scan::Methods;
+use crate::pg::scan::partition_topn::spec::{Key, Method, Phase, Spec};
+use crate::pg::scan::partition_topn::{PartitionTopN, bound, settings};
+
+unsafe extern "C-unwind" {
+    /// It can fold a user's functions.
+    fn estimate_num_groups(
+        root: *mut PlannerInfo,
+        keys: *mut List,
+        rows: f64,
+        set: *mut *mut List,
+        info: *mut pg_sys::EstimationInfo,
+    ) -> f64;
+}
+
+/// `SELFLAG_USED_DEFAULT`
+const GUESSED: u32 = 1;
+/// A spec travels as JSON, whose reader accepts 128 levels. Each level of a bound takes two.
+const DEEPEST_BOUND: usize = 50;
+
+#[derive(Clone, Copy)]
+pub struct PlannedKey {
+    pub clause: Node<SortGroupClause>,
+    pub key: Key,
+}
+
+pub struct Request {
+    pub root: Node<PlannerInfo>,
+    pub input: Node<RelOptInfo>,
+    pub output: Node<RelOptInfo>,
+    pub decision: TopNDecision,
+    pub chain: Chain,
+    /// What the input's paths return.
+    pub target: *mut PathTarget,
+    pub partition: Vec<PlannedKey>,
+    pub order: Vec<PlannedKey>,
+    bound: Bound<usize>,
+    pub values: Vec<Node>,
+    /// The bound's value, or a guess.
+    pub ranks: u64,
+}
+
+impl Request {
+    /// The error is the reason for offering no path.
+    pub fn new(
+        root: Node<PlannerInfo>,
+        input: Node<RelOptInfo>,
+        output: Node<RelOptInfo>,
+        carried: CarriedTopN,
+    ) -> Result<Self, &'static str> {
+        let distinct_on = carried.decision.clause == TopNClause::DistinctOn;
+        let chain =
+            Chain::find(output, distinct_on).ok_or("PostgreSQL plans it without a sorted pass over every row")?;
+        let mut bound = carried.decision.bound.map(&mut |index| carried.values[*index]);
+        if !distinct_on {
+            bound = bound::resolve(&bound, &check_windows(root, &chain, &carried)?);
+        }
+        if bound::depth(&bound) > DEEPEST_BOUND {
+            return Err("the conditions on the rank are nested too deeply");
+        }
+        let ranks = bound::estimate(&bound).ok_or("no usable bound on the rank reaches the window")?;
+        let mut values = Vec::new();
+        let bound = bound.map(&mut |value| {
+            values.push(value.deep_copy());
+            values.len() - 1
+        });
+
+        let target = base(input.cheapest_total_path).pathtarget;
+        // The planner makes such a part of the bound read that column, which a grouping set may turn into NULL.
+        let is_column = |(part, _): (Node, usize)| {
+            !part.is::<pg_sys::Const>() && labelled_columns(target).any(|(column, _)| column.equals(part))
+        };
+        if root.query().is_some_and(|query| !query.groupingSets.is_null()) && descendants(values.clone()).any(is_column)
+        {
+            return Err("a part of the bound is also a key of a grouping set");
+        }
+        let order: Option<Vec<_>> = carried.order.iter().map(|clause| find_key(target, *clause)).collect();
+        let keys = partition_keys(root, target, &carried.partition).zip(order);
+        let (partition, order) = keys.ok_or("a key is not a sortable column of the input")?;
+        Ok(Self {
+            root,
+            input,
+            output,
+            decision: carried.decision,
+            chain,
+            target,
+            partition,
+            order,
+            bound,
+            values,
+            ranks,
+        })
+    }
+
+    /// The cost of PostgreSQL's own cheapest path, as long as none of ours has been offered.
+    pub fn stock_cost(&self) -> f64 {
+        self.output.paths().iter().map(|path| path.total_cost).fold(f64::INFINITY, f64::min)
+    }
+
+    pub fn weighted(&self) -> bool {
+        !self.decision.counting_windows.is_empty()
+    }
+
+    /// How many different values `keys` have among `rows`, and whether statistics stand behind that.
+    pub fn groups(&self, keys: impl IntoIterator<Item = Node>, rows: f64) -> (f64, bool) {
+        let mut info = pg_sys::EstimationInfo::default();
+        let (root, keys, flags) = (self.root.as_ptr(), list_of(keys), &raw mut info);
+        // SAFETY: the keys are expressions of this query, and the closure holds nothing.
+        let groups = unsafe { protect(|| estimate_num_groups(root, keys, rows, ptr::null_mut(), flags)) };
+        (groups, info.flags & GUESSED == 0)
+    }
+
+    /// The shape of `rows` of the input, and whether statistics stand behind it.
+    ///
+    /// The planner gives `date_trunc('month', at)` as many values as `at`. Where that would rule the cut out, it counts
+    /// as an expression without statistics instead. If that is wrong, the node soon lets rows through.
+    pub fn shape(&self, rows: f64) -> (Shape, bool) {
+        let (shape, known) = self.shape_of(self.target, rows);
+        let columns = columns(self.target);
+        let keys = self.partition.iter().map(|key| columns[key.key.column]);
+        let (plain, computed): (Vec<_>, Vec<_>) = keys.partition(|&key| unlabelled(key).is::<pg_sys::Var>());
+        if computed.is_empty() || shape.dropped_share() >= settings::thresholds().spill_drop {
+            return (shape, known);
+        }
+        let guess = |key| self.groups([key], rows).0.min(pg_sys::DEFAULT_NUM_DISTINCT.into());
+        let partitions = self.groups(plain, rows).0 * computed.into_iter().map(guess).product::<f64>();
+        (Shape { partitions: partitions.min(shape.partitions), ..shape }, false)
+    }
+
+    /// As [`Self::shape`], for the one table of the input that has this target.
+    pub fn shape_of(&self, target: *mut PathTarget, rows: f64) -> (Shape, bool) {
+        let columns = columns(target);
+        let expression = |key: &PlannedKey| columns[key.key.column];
+        let (partitions, known) = self.groups(self.partition.iter().map(expression), rows);
+        let function = self.decision.function;
+        let is_aggregated = |key| descendants([expression(key)]).any(|(node, _)| node.is::<pg_sys::Aggref>());
+        let (tiers, ties_known) = match function {
+            RankFunction::RowNumber => (rows, true),
+            // The planner would count the values of the aggregate's argument, and take `count(*)` for a constant.
+            _ if self.order.iter().any(is_aggregated) => (rows, false),
+            _ => self.groups(self.partition.iter().chain(&self.order).map(expression), rows),
+        };
+        let peers = if ties_known { (rows / tiers).max(1.0) } else { 1.0 };
+        (Shape { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
+    }
+
+    pub fn bound_is_parallel_safe(&self) -> bool {
+        // SAFETY: the values are expressions of this query.
+        unsafe { pg_sys::is_parallel_safe(self.root.as_ptr(), list_of(self.values.iter().copied()).cast()) }
+    }
+
+    /// A PartitionTopN over `child`, with the child's rows and costs and no order. `rel` is its parent.
+    pub fn path(&self, rel: Node<RelOptInfo>, child: Node<Path>, phase: Phase, method: Method) -> Node<Path> {
+        let spec = Spec {
+            function: self.decision.function,
+            bound: self.bound.clone(),
+            partition: self.partition.iter().map(|key| key.key).collect(),
+            order: self.order.iter().map(|key| key.key).collect(),
+            phase,
+            weighted: self.weighted(),
+            method,
+        };
+        let adds_weight = spec.weighted && !spec.reads_weight();
+        let values = list_of(self.values.iter().map(|value| value.deep_copy()));
+        let path = Node::make(|custom: &mut CustomPath| {
+            custom.methods = Methods::<PartitionTopN>::PATH;
+            custom.custom_paths = list_of([child]);
+            custom.custom_private = spec.pack(&[values, self.chain.expressions()]);
+            let path = &mut custom.path;
+            path.pathtype = pg_sys::NodeTag::T_CustomScan;
+            path.parent = rel.as_ptr();
+            path.pathtarget = if adds_weight { weights::with_weight(child.pathtarget) } else { child.pathtarget };
+            path.parallel_safe = child.parallel_safe && self.bound_is_parallel_safe();
+            path.parallel_workers = child.parallel_workers;
+            (path.rows, path.startup_cost, path.total_cost) = (child.rows, child.startup_cost, child.total_cost);
+            compat::inherit_disabled_nodes(path, &child);
+        });
+        base(path.as_ptr::<Path>())
+    }
+}
+
+pub fn prices() -> Prices {
+    // SAFETY: plain reads of settings.
+    unsafe {
+        Prices {
+            operator: pg_sys::cpu_operator_cost,
+            tuple: pg_sys::cpu_tuple_cost,
+            sequential_page: pg_sys::seq_page_cost,
+            random_page: pg_sys::random_page_cost,
+            page_bytes: pg_sys::BLCKSZ.into(),
+        }
+    }
+}
+
+fn rank_function(function: Node<WindowFunc>) -> Option<RankFunction> {
+    match function.winfnoid.to_u32() {
+        pg_sys::F_ROW_NUMBER => Some(RankFunction::RowNumber),
+        pg_sys::F_RANK_ => Some(RankFunction::Rank),
+        pg_sys::F_DENSE_RANK_ => Some(RankFunction::DenseRank),
+        _ => None,
+    }
+}
+
+/// Checks that the windows which the planner computes allow the cut, and returns the limits of their run conditions.
+///
+/// From 16 on the planner merges and renumbers windows, so ours is any that ranks by the decision's own keys.
+fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) -> Result<Bound<Node>, &'static str> {
+    let functions = weights::window_functions(chain.expressions());
+    let spoiled = &carried.decision.hazards.spoiled_functions;
+    let outline = |call: &Node<WindowFunc>| {
+        let clause = root.query()?.windows().into_iter().find(|clause| clause.winref == call.winref)?;
+        let name = Function::new(call.winfnoid).name().to_owned();
+        Some(FunctionOutline { name, order_keys: clause.order_keys().len() })
+    };
+    if !spoiled.is_empty() && functions.iter().any(|call| outline(call).is_none_or(|it| spoiled.contains(&it))) {
+        return Err("PostgreSQL computes an unused column that needs rows past the bound, and can raise an error");
+    }
+    let sorts_alike = |own: &[Node<SortGroupClause>], wanted: &[Node<SortGroupClause>]| {
+        // SAFETY: both are lists of canonical path keys, which the planner compares by address.
+        unsafe { pg_sys::compare_pathkeys(path_keys(root, own), path_keys(root, wanted)) == PATHKEYS_EQUAL }
+    };
+    let (mut is_computed, mut limits) = (false, Vec::new());
+    for (window, clause) in chain.windows().iter().filter_map(|window| Some((*window, window.clause()?))) {
+        if !sorts_alike(&clause.partition_keys(), &carried.partition)
+            || !sorts_alike(&clause.order_keys(), &carried.order)
+        {
+            continue;
+        }
+        let rank_of = |call: Node<WindowFunc>| rank_function(call).filter(|_| call.winref == clause.winref);
+        is_computed |= functions.iter().any(|&call| rank_of(call).is_some());
+        // SAFETY: run conditions are expressions.
+        let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
+        limits.push(bound::of_run_conditions(&conditions, |call| rank_of(call) == Some(carried.decision.function)));
+    }
+    is_computed.then_some(Bound::Least(limits)).ok_or("nothing reads the rank, so PostgreSQL does not compute it")
+}
+
+/// The partition keys as the input has them. From 16 on it may lack one that is constant or repeats an earlier one.
+fn partition_keys(
+    root: Node<PlannerInfo>,
+    target: *mut PathTarget,
+    written: &[Node<SortGroupClause>],
+) -> Option<Vec<PlannedKey>> {
+    let keys: Vec<_> = written.iter().filter_map(|&clause| find_key(target, clause)).collect();
+    let found: Vec<_> = keys.iter().map(|key| key.clause).collect();
+    let all_sort = || written.iter().all(|clause| clause.sortop != pg_sys::InvalidOid);
+    // SAFETY: both are lists of path keys.
+    let covers_all = || unsafe { pg_sys::pathkeys_contained_in(path_keys(root, written), path_keys(root, &found)) };
+    (keys.len() == written.len() || all_sort() && covers_all()).then_some(keys)
+}
+
+/// A target's expressions, each with its number as a sort or group key, or zero.
+pub fn labelled_columns(target: *mut PathTarget) -> impl Iterator<Item = (Node, pg_sys::Index)> {
+    // SAFETY: a path's target lists expressions, and has no labels or one for each.
+    unsafe {
+        let labels = (*target).sortgrouprefs;
+        let label = move |column: usize| if labels.is_null() { 0 } else { *labels.add(column) };
+        members((*target).exprs).enumerate().map(move |(column, expression)| (expression, label(column)))
+    }
+}
+
+pub fn columns(target: *mut PathTarget) -> Vec<Node> {
+    labelled_columns(target).map(|(expression, _)| expression).collect()
+}
+
+fn find_key(target: *mut PathTarget, clause: Node<SortGroupClause>) -> Option<PlannedKey> {
+    let (column, (expression, _)) =
+        labelled_columns(target).enumerate().find(|(_, (_, label))| *label == clause.tleSortGroupRef)?;
+    let key = Key {
+        column,
+        sort_operator: clause.sortop,
+        equality_operator: clause.eqop,
+        // SAFETY: the expression is well formed.
+        collation: unsafe { pg_sys::exprCollation(expression.as_ptr()) },
+        nulls_first: clause.nulls_first,
+    };
+    // Preparing to compare such a key raises an error, which a Sort puts off until it runs.
+    // SAFETY: the expression is well formed.
+    let lacks_collation = key.collation == pg_sys::InvalidOid
+        && unsafe { pg_sys::type_is_collatable(pg_sys::exprType(expression.as_ptr())) };
+    (clause.sortop != pg_sys::InvalidOid && !lacks_collation).then_some(PlannedKey { clause, key })
+}

@@ -1,0 +1,91 @@
+//! The index's temporary files.
+//!
+//! These have no buffer. A lookup reads a few hundred bytes at a random place, and copying a whole block for that, as
+//! a BufFile does, takes several times as long.
+
+use std::io::{self, ErrorKind};
+
+use pgrx::{PgSqlErrorCode, ereport, pg_sys};
+
+use crate::algo::keyed_index::{File, Storage};
+use crate::pg::ffi::compat::shared_cte::{read_file, write_file};
+use crate::pg::ffi::errors::{check_interrupts, protect};
+use crate::pg::ffi::temp_file::TempFileOwner;
+
+unsafe extern "C-unwind" {
+    fn PrepareTempTablespaces();
+    fn OpenTemporaryFile(between_transactions: bool) -> pg_sys::File;
+    fn FileClose(file: pg_sys::File);
+}
+
+/// Dropping does nothing: after an error the server deletes the file.
+pub struct IndexFile(pg_sys::File);
+
+impl Storage for TempFileOwner {
+    type File = IndexFile;
+
+    fn create(&mut self) -> IndexFile {
+        // SAFETY: the closure holds nothing.
+        let file = unsafe {
+            self.own(|| {
+                PrepareTempTablespaces();
+                OpenTemporaryFile(false)
+            })
+        };
+        IndexFile(file)
+    }
+}
+
+impl File for IndexFile {
+    fn read_at(&mut self, position: u64, bytes: &mut [u8]) {
+        // SAFETY: the file is open, and the counters are the backend's own.
+        unsafe {
+            pg_sys::pgBufferUsage.temp_blks_read += blocks(bytes);
+            transfer("read", bytes.len(), |done| read_file(self.0, position + done as u64, &mut bytes[done..]));
+        }
+    }
+
+    fn write_at(&mut self, position: u64, bytes: &[u8]) {
+        // SAFETY: as above.
+        unsafe {
+            pg_sys::pgBufferUsage.temp_blks_written += blocks(bytes);
+            transfer("write", bytes.len(), |done| write_file(self.0, position + done as u64, &bytes[done..]));
+        }
+    }
+
+    fn close(self) {
+        // SAFETY: the file is open, and nothing can use it afterward.
+        unsafe { protect(|| FileClose(self.0)) }
+    }
+}
+
+fn blocks(bytes: &[u8]) -> i64 {
+    bytes.len().div_ceil(pg_sys::BLCKSZ as usize) as i64
+}
+
+/// Repeats `call`, which is told how many bytes are done, until all are. Every long loop of the index comes through
+/// here, and so can be cancelled.
+///
+/// # Safety
+/// `call` is fit for [`protect`].
+unsafe fn transfer(verb: &str, length: usize, mut call: impl FnMut(usize) -> isize) {
+    let mut done = 0;
+    while done < length {
+        check_interrupts();
+        // SAFETY: the caller's promise.
+        match unsafe { protect(|| call(done)) } {
+            count @ 1.. => done += count as usize,
+            0 => fail(verb, ErrorKind::UnexpectedEof.into()),
+            _ => fail(verb, io::Error::last_os_error()),
+        }
+    }
+}
+
+#[cold]
+fn fail(verb: &str, error: io::Error) {
+    let code = match error.kind() {
+        ErrorKind::StorageFull => PgSqlErrorCode::ERRCODE_DISK_FULL,
+        _ => PgSqlErrorCode::ERRCODE_IO_ERROR,
+    };
+    ereport!(ERROR, code, format!("could not {verb} temporary file: {error}"));
+}

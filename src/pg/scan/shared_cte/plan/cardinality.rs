@@ -1,0 +1,69 @@
+//! Corrects the size of a stored CTE whose estimate has collapsed in a join on several columns.
+//!
+//! PostgreSQL multiplies the selectivities of a join's equalities as if the columns were independent. But a relation
+//! has no more combinations of keys than rows. Readers that believe in one row drive nested loops over whole tables.
+
+use pgrx::pg_sys::{self, EquivalenceClass, Plan, PlannerInfo, RangeTblEntry, RelOptInfo};
+
+use super::reader::producer_of;
+use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::node::{Node, members};
+use crate::pg::ffi::raw::set_cte_size_estimates;
+
+/// Larger estimates seldom lead to a loop, and are left as they are.
+pub const COLLAPSED_ROWS: f64 = 10.0;
+
+/// The number of rows that a producer stores.
+pub fn stored_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
+    let is_plain_join = producer.query().is_some_and(|query| {
+        query.limitCount.is_null() && query.havingQual.is_null() && !(query.hasAggs && query.groupClause.is_null())
+    });
+    if plan.plan_rows > COLLAPSED_ROWS || !is_plain_join {
+        return plan.plan_rows;
+    }
+    let indexes = 1..producer.simple_rel_array_size as pg_sys::Index;
+    let inputs = indexes.filter_map(|index| producer.rel(index));
+    let inputs: Vec<_> = inputs.filter(|rel| rel.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL).collect();
+    // SAFETY: the list holds the producer's join relations.
+    let joins = unsafe { members::<RelOptInfo>(producer.join_rel_list) };
+    joins.filter_map(|join| rows_with_sane_join(producer, &inputs, join, plan.plan_rows)).fold(plan.plan_rows, f64::max)
+}
+
+/// The producer's rows, if `join` is one of two relations on several columns, and each key finds its partners.
+fn rows_with_sane_join(
+    producer: Node<PlannerInfo>,
+    inputs: &[Node<RelOptInfo>],
+    join: Node<RelOptInfo>,
+    rows: f64,
+) -> Option<f64> {
+    // SAFETY: all are sets of relations, and the list holds equivalence classes.
+    let (is_within, classes) =
+        unsafe { (|part, whole| pg_sys::bms_is_subset(part, whole), members::<EquivalenceClass>(producer.eq_classes)) };
+    let (pair, others): (Vec<Node<RelOptInfo>>, Vec<_>) =
+        inputs.iter().partition(|rel| is_within(rel.relids, join.relids));
+    let [left, right] = pair[..] else { return None };
+    let keys = classes.filter(|class| !class.ec_has_const && is_within(join.relids, class.ec_relids)).count();
+    // Estimates stop at one row, which hides how much the other relations' filters remove.
+    let hides_filters = rows <= 1.0 && others.iter().any(|rel| rel.rows < rel.tuples);
+    if keys < 2 || hides_filters || join.rows < 1.0 {
+        return None;
+    }
+    // The keys have as many combinations as one side has rows. Which side is unknown.
+    let sane = left.rows * right.rows / (left.tuples * right.tuples).sqrt().max(1.0);
+    Some((sane * (rows / join.rows).min(1.0)).round())
+}
+
+/// Makes a reader's estimates follow [`stored_rows`].
+pub fn correct_reader(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
+    let Some((producer, plan)) = producer_of(root, entry).filter(|_| !entry.self_reference) else { return };
+    let factor = stored_rows(producer, plan) / plan.plan_rows.max(1.0);
+    if factor <= 1.0 || rel.rows <= 0.0 {
+        return;
+    }
+    // SAFETY: the relation is a CTE of `root`, and no join has used its size yet.
+    unsafe { protect(|| set_cte_size_estimates(root.as_ptr(), rel.as_ptr(), rel.tuples * factor)) };
+    for path in rel.paths().into_iter().filter(|path| path.pathtype == pg_sys::NodeTag::T_CteScan) {
+        // SAFETY: the path is a CTE Scan of that relation.
+        unsafe { pg_sys::cost_ctescan(path.as_ptr(), root.as_ptr(), rel.as_ptr(), path.param_info) };
+    }
+}

@@ -1,0 +1,168 @@
+//! Describes a reader's conditions to [`lookup`], which gives each its role.
+
+use pgrx::pg_sys::{self, NodeTag, Oid, OpExpr, Param, ParamPathInfo, PlaceHolderVar, QualCost, RestrictInfo};
+
+use super::reader::{Reader, variables_in};
+use crate::optimizer::analysis::qual_order::{self, Condition, Role, Shape};
+use crate::optimizer::plan::facts::Facts;
+use crate::pg::catalog::expr_facts::facts_of;
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::walk::descendants;
+
+#[derive(Clone, Copy)]
+pub struct Clause {
+    pub info: Node<RestrictInfo>,
+    pub expression: Node,
+    /// For an equality, whether the left operand is the one that reads the row.
+    pub row_is_left: bool,
+    pub condition: Condition,
+}
+
+/// A reader's conditions in the order of evaluation. Those that read no row are tested above the scan.
+pub struct Conditions {
+    clauses: Vec<(Clause, Role)>,
+    /// Whether one that came from a join can raise an error.
+    pub join_can_raise: bool,
+}
+
+impl Conditions {
+    /// The reader's own conditions, and then those of a join. `None` if the scan cannot take them all.
+    pub fn of(reader: Reader, join: Option<Node<ParamPathInfo>>) -> Option<Self> {
+        let mut clauses = describe_in_order(reader, reader.rel.restrictions());
+        let mut moved = describe_in_order(reader, join.map(|join| join.conditions()).unwrap_or_default());
+        if !qual_order::order_join_conditions(&mut moved, |clause| clause.condition) {
+            return None;
+        }
+        let join_can_raise = moved.iter().any(|clause| !clause.condition.is_harmless());
+        clauses.append(&mut moved);
+        let conditions: Vec<Condition> = clauses.iter().map(|clause| clause.condition).collect();
+        // The planner can merge a column with a volatile default argument into these, unseen by the rule.
+        // Under another kind of join, the outputs would be computed a different number of times too.
+        let outputs = reader.rel.outputs().filter(|_| join.is_some()).map(facts_of);
+        let mut facts = conditions.iter().map(|condition| condition.facts).chain(outputs);
+        if facts.any(|facts| facts.any(Facts::VOLATILE)) {
+            return None;
+        }
+        Some(Self { clauses: clauses.into_iter().zip(qual_order::assign_roles(&conditions)).collect(), join_can_raise })
+    }
+
+    pub fn with_role(&self, wanted: Role) -> impl Iterator<Item = &Clause> {
+        self.clauses.iter().filter(move |(_, role)| *role == wanted).map(|(clause, _)| clause)
+    }
+
+    /// All but the filters.
+    pub fn rechecks(&self) -> impl Iterator<Item = &Clause> {
+        self.clauses.iter().filter(|(_, role)| *role != Role::Filter).map(|(clause, _)| clause)
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.with_role(Role::Key).count()
+    }
+}
+
+pub fn evaluation_cost(reader: Reader, condition: Node<RestrictInfo>) -> f64 {
+    let mut cost = QualCost::default();
+    // SAFETY: the condition belongs to the reader's query.
+    unsafe { pg_sys::cost_qual_eval_node(&raw mut cost, condition.as_ptr(), reader.root.as_ptr()) };
+    cost.per_tuple
+}
+
+/// PostgreSQL evaluates by security level, from which cheap leakproof conditions are exempt, and then by cost.
+fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec<Clause> {
+    // SAFETY: a plain read of a setting.
+    let cheap = 10.0 * unsafe { pg_sys::cpu_operator_cost };
+    let rank = |info: Node<RestrictInfo>| {
+        let cost = evaluation_cost(reader, info);
+        (if info.leakproof && cost < cheap { 0 } else { info.security_level }, cost, info)
+    };
+    let mut ranked: Vec<_> = conditions.into_iter().filter(|info| !info.pseudoconstant).map(rank).collect();
+    ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    ranked.into_iter().filter_map(|(_, cost, info)| describe(reader, info, cost >= cheap)).collect()
+}
+
+fn describe(reader: Reader, info: Node<RestrictInfo>, costly: bool) -> Option<Clause> {
+    let expression = info.expression()?;
+    let (shape, row_is_left) = if !Inputs::of(reader, expression).varies(reader) {
+        (Shape::Constant, false)
+    } else {
+        expression.cast().and_then(|equality| as_key(reader, equality)).unwrap_or((Shape::Other, false))
+    };
+    let facts = facts_of(expression) | Facts::COSTLY.when(costly);
+    Some(Clause { info, expression, row_is_left, condition: Condition { shape, facts } })
+}
+
+fn as_key(reader: Reader, equality: Node<OpExpr>) -> Option<(Shape, bool)> {
+    let [left, right] = equality.arguments()[..] else { return None };
+    let (of_left, of_right) = (Inputs::of(reader, left), Inputs::of(reader, right));
+    let row_is_left = of_left.row;
+    let (row, probe) = if row_is_left { (of_left, of_right) } else { (of_right, of_left) };
+    let separates = row == Inputs { row: true, ..Inputs::default() } && !probe.row && !probe.opaque;
+    (separates && can_hash(equality, left) && can_hash(equality, right))
+        .then(|| (Shape::Equality { operands: facts_of(left) | facts_of(right) }, row_is_left))
+}
+
+/// Whether the operator is strict, and its hash function is sure to accept this operand.
+fn can_hash(equality: Node<OpExpr>, operand: Node) -> bool {
+    // SAFETY: the expressions are well formed, and the type cache always returns an entry.
+    unsafe {
+        let kind = pg_sys::exprType(operand.as_ptr());
+        let (mut declared, mut other) = (Oid::INVALID, Oid::INVALID);
+        pg_sys::op_input_types(equality.opno, &raw mut declared, &raw mut other);
+        // An operator on any array, range or record hashes only if the parts do.
+        let parts_hash = pg_sys::get_typtype(declared) as u8 != pg_sys::TYPTYPE_PSEUDO
+            || (*pg_sys::lookup_type_cache(kind, pg_sys::TYPECACHE_HASH_PROC as i32)).hash_proc != Oid::INVALID;
+        pg_sys::op_hashjoinable(equality.opno, kind)
+            && parts_hash
+            && hash_functions(equality).is_some()
+            && pg_sys::op_strict(equality.opno)
+            && (equality.inputcollid != Oid::INVALID || !pg_sys::type_is_collatable(kind))
+    }
+}
+
+/// The functions that hash the left and the right operand alike when they are equal.
+pub fn hash_functions(equality: Node<OpExpr>) -> Option<(Oid, Oid)> {
+    let (mut left, mut right) = (Oid::INVALID, Oid::INVALID);
+    // SAFETY: a catalog lookup into two live variables.
+    unsafe { pg_sys::get_op_hash_functions(equality.opno, &raw mut left, &raw mut right) }.then_some((left, right))
+}
+
+/// What an expression's value depends on.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Inputs {
+    row: bool,
+    other_relation: bool,
+    parameter: bool,
+    /// A subplan or a placeholder, whose inputs do not all show, and which must not be evaluated twice.
+    opaque: bool,
+}
+
+impl Inputs {
+    fn of(reader: Reader, expression: Node) -> Self {
+        let mut inputs = Self { parameter: !parameters_in(expression).is_empty(), ..Self::default() };
+        for column in variables_in([expression]) {
+            let is_own = column.varno == reader.rel.relid as i32;
+            inputs.row |= is_own;
+            inputs.other_relation |= !is_own;
+        }
+        for (node, _) in descendants([expression]) {
+            inputs.opaque |= matches!(node.tag(), NodeTag::T_SubPlan | NodeTag::T_AlternativeSubPlan);
+            if let Some(placeholder) = node.cast::<PlaceHolderVar>() {
+                inputs.opaque = true;
+                // SAFETY: both are sets of relations.
+                inputs.other_relation |= !unsafe { pg_sys::bms_is_subset(placeholder.phrels, reader.rel.relids) };
+            }
+        }
+        inputs
+    }
+
+    /// Whether it may differ between probes. If a parameter changes after all, the index starts over.
+    fn varies(self, reader: Reader) -> bool {
+        self.other_relation || reader.correlated && (self.parameter || self.opaque)
+    }
+}
+
+/// The values that come from enclosing queries and InitPlans.
+pub fn parameters_in(expression: Node) -> Vec<Node<Param>> {
+    let parameters = descendants([expression]).filter_map(|(node, _)| node.cast::<Param>());
+    parameters.filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).collect()
+}

@@ -1,0 +1,98 @@
+//! Builds and prices SharedCteScan paths.
+
+use pgrx::pg_sys::{self, CustomPath, NodeTag, ParamPathInfo, Path, PlannerInfo, RangeTblEntry, RelOptInfo};
+
+use super::conditions::{Conditions, evaluation_cost};
+use super::create_plan::{self, PathSettings};
+use super::reader::{Reader, selectivity};
+use super::{cardinality, statistics};
+use crate::algo::keyed_index::cost::{IndexShape, Prices};
+use crate::optimizer::analysis::qual_order::Role;
+use crate::pg::ffi::node::{Node, list_of, members, or_null};
+use crate::pg::ffi::planner_fields::as_path;
+use crate::pg::rewrite::carrier;
+use crate::pg::scan::shared_cte::exec::scan::SharedCteScan;
+use crate::pg::scan::{Methods, ScanNode};
+use crate::pg::settings;
+
+/// Corrects a marked reader's row estimate, and replaces its CTE Scan if enclosing queries give it keys.
+pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
+    let Some(decision) = carrier::find_shared_read(entry) else { return };
+    cardinality::correct_reader(root, rel, entry);
+    statistics::discount_producer_filter(root, rel, &decision);
+    let Some(reader) = Reader::new(root, rel) else { return };
+    let (Some(stock), Some(conditions)) = (reader.stock_path(), Conditions::of(reader, None)) else { return };
+    if conditions.key_count() == 0 && !settings::FORCE.get() {
+        return;
+    }
+    // The node scans as the stock one does until an index has paid for itself, so costs have nothing to decide.
+    let Some(path) = keyed_path(reader, stock, &conditions, None, 1.0) else { return };
+    path.edit(|path| path.total_cost = path.total_cost.min(stock.total_cost));
+    rel.withdraw_path(stock);
+    rel.offer_path(path);
+}
+
+/// A path whose cost is that of an average probe, when each run of the reader's query makes `loops` of them.
+pub fn keyed_path(
+    reader: Reader,
+    stock: Node<Path>,
+    conditions: &Conditions,
+    join: Option<Node<ParamPathInfo>>,
+    loops: f64,
+) -> Option<Node<Path>> {
+    let rel = reader.rel;
+    // SAFETY: plain reads of settings.
+    let (prices, memory_limit) = unsafe {
+        let prices =
+            Prices { tuple: pg_sys::cpu_tuple_cost, operator: pg_sys::cpu_operator_cost, page: pg_sys::seq_page_cost };
+        (prices, pg_sys::get_hash_memory_limit() as f64)
+    };
+    let (indexed_rows, matches) = rows_for_each_key(reader, conditions);
+    let row_bytes = f64::from(rel.target().map_or(0, |target| target.width));
+    let index = IndexShape { rows: indexed_rows, row_bytes, keys: conditions.key_count(), memory_limit };
+
+    let filter_cost: f64 = conditions.with_role(Role::Filter).map(|filter| evaluation_cost(reader, filter.info)).sum();
+    let recheck_cost: f64 = conditions.rechecks().map(|clause| evaluation_cost(reader, clause.info)).sum();
+    let scan_cost = rel.tuples * (2.0 * prices.tuple + filter_cost);
+    // The enclosing query has no plan yet. Suppose that it asks for each key once.
+    let probes = if reader.repeated { loops.max(indexed_rows / matches) } else { loops };
+    let run_cost = (scan_cost + index.build_cost(prices)) / probes + index.probe_cost(matches, prices);
+
+    let child = stock.shallow_copy();
+    child.edit(|child| (child.rows, child.total_cost) = (indexed_rows, stock.startup_cost + scan_cost));
+    // Under a LIMIT or a cursor, the first probe may be the last.
+    let sure_probes = if reader.root.tuple_fraction > 0.0 { 1.0 } else { loops };
+    let plain_probes =
+        index.plain_probes(sure_probes, scan_cost, prices).min(if settings::FORCE.get() { 1 } else { u32::MAX });
+    let settings = PathSettings { correlated: reader.correlated, plain_probes };
+    let path = Node::make(|custom: &mut CustomPath| {
+        custom.path = Path { type_: NodeTag::T_CustomPath, pathtype: NodeTag::T_CustomScan, ..*stock };
+        custom.path.param_info = or_null(join);
+        custom.path.parallel_safe = false;
+        custom.path.rows = join.map_or(rel.rows, |join| join.ppi_rows);
+        custom.path.total_cost = stock.startup_cost + run_cost + matches * recheck_cost;
+        custom.flags = pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
+        custom.custom_paths = list_of([child]);
+        custom.custom_private = create_plan::encode(&settings);
+        custom.methods = Methods::<SharedCteScan>::PATH;
+    });
+    // SAFETY: it is a path.
+    unsafe { as_path(path.as_ptr::<CustomPath>()) }
+}
+
+/// The rows that pass the filters, and how many of them a probe finds.
+pub fn rows_for_each_key(reader: Reader, conditions: &Conditions) -> (f64, f64) {
+    let passing = |role| selectivity(reader.root, reader.rel, conditions.with_role(role).map(|clause| clause.info));
+    let indexed_rows = (reader.rel.tuples * passing(Role::Filter)).round().max(1.0);
+    (indexed_rows, (indexed_rows * passing(Role::Key)).max(1.0))
+}
+
+/// The CTE Scan below `path`, if that is a SharedCteScan. Its total cost is that of one filtered scan.
+pub fn child_of(path: Node<Path>) -> Option<Node<Path>> {
+    let custom = path.cast::<CustomPath>()?;
+    // SAFETY: a custom path has methods and a list of paths.
+    unsafe {
+        let name = std::ffi::CStr::from_ptr((*custom.methods).CustomName);
+        members(custom.custom_paths).next().filter(|_| name == SharedCteScan::NAME)
+    }
+}

@@ -1,0 +1,258 @@
+//! Hashes and compares key values: in Rust for the built-in operators that are common, else through the server.
+//!
+//! A shortcut is chosen by the function behind the clause's own operator, so another operator class on the same type
+//! takes the general path.
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, SortSupport};
+
+use super::datum::Scratch;
+use super::row::{Column, Fields};
+use crate::algo::topn::numeric::Numeric;
+use crate::pg::ffi::errors::protect;
+use crate::pg::scan::partition_topn::spec::Key;
+
+unsafe extern "C-unwind" {
+    fn PrepareSortSupportFromOrderingOp(operator: Oid, support: SortSupport);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shortcut {
+    /// A signed integer in the low bits of the datum, below this many others.
+    Integer(u32),
+    Uuid,
+    Bytes,
+    Numeric,
+}
+
+/// The functions behind `=`, `<` and `>` for types that are signed integers inside.
+const INTEGERS: [[u32; 3]; 8] = [
+    [pg_sys::F_BOOLEQ, pg_sys::F_BOOLLT, pg_sys::F_BOOLGT],
+    [pg_sys::F_INT2EQ, pg_sys::F_INT2LT, pg_sys::F_INT2GT],
+    [pg_sys::F_INT4EQ, pg_sys::F_INT4LT, pg_sys::F_INT4GT],
+    [pg_sys::F_INT8EQ, pg_sys::F_INT8LT, pg_sys::F_INT8GT],
+    [pg_sys::F_DATE_EQ, pg_sys::F_DATE_LT, pg_sys::F_DATE_GT],
+    [pg_sys::F_TIME_EQ, pg_sys::F_TIME_LT, pg_sys::F_TIME_GT],
+    [pg_sys::F_TIMESTAMP_EQ, pg_sys::F_TIMESTAMP_LT, pg_sys::F_TIMESTAMP_GT],
+    [pg_sys::F_TIMESTAMPTZ_EQ, pg_sys::F_TIMESTAMPTZ_LT, pg_sys::F_TIMESTAMPTZ_GT],
+];
+
+impl Shortcut {
+    fn find(operator: Oid, collation: Oid, column: Column) -> Option<Self> {
+        // SAFETY: a catalog lookup.
+        let function = unsafe { pg_sys::get_opcode(operator) }.to_u32();
+        // SAFETY: a catalog lookup of a valid collation.
+        let deterministic = || collation != Oid::INVALID && unsafe { pg_sys::get_collation_isdeterministic(collation) };
+        let integer = column.by_value.then(|| Self::Integer(64 - 8 * column.length as u32));
+        match function {
+            _ if INTEGERS.as_flattened().contains(&function) => integer,
+            pg_sys::F_OIDEQ | pg_sys::F_ENUM_EQ | pg_sys::F_CHAREQ => integer,
+            pg_sys::F_UUID_EQ | pg_sys::F_UUID_LT | pg_sys::F_UUID_GT => Some(Self::Uuid),
+            pg_sys::F_NUMERIC_EQ | pg_sys::F_NUMERIC_LT | pg_sys::F_NUMERIC_GT => Some(Self::Numeric),
+            pg_sys::F_BYTEAEQ | pg_sys::F_BYTEALT | pg_sys::F_BYTEAGT => Some(Self::Bytes),
+            pg_sys::F_TEXTEQ if deterministic() => Some(Self::Bytes),
+            pg_sys::F_TEXT_LT | pg_sys::F_TEXT_GT if collation == pg_sys::C_COLLATION_OID => Some(Self::Bytes),
+            _ => None,
+        }
+    }
+
+    /// # Safety
+    /// Both values are live, and of the type that the shortcut was found for.
+    #[inline(always)]
+    unsafe fn compare(self, left: Datum, right: Datum, scratch: Scratch) -> Ordering {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Integer(unused) => integer(left, unused).cmp(&integer(right, unused)),
+                Self::Uuid => uuid(left).cmp(&uuid(right)),
+                Self::Bytes => scratch.contents(left).cmp(scratch.contents(right)),
+                Self::Numeric => {
+                    Numeric::parse(scratch.contents(left)).compare(&Numeric::parse(scratch.contents(right)))
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn integer(value: Datum, unused_bits: u32) -> i64 {
+    (value.value() as i64) << unused_bits >> unused_bits
+}
+
+/// # Safety
+/// `value` points to 16 bytes.
+#[inline]
+unsafe fn uuid(value: Datum) -> u128 {
+    // SAFETY: the caller's promise.
+    u128::from_be_bytes(unsafe { *value.cast_mut_ptr::<[u8; 16]>() })
+}
+
+/// A strict function with its call frame, in the query's memory.
+#[derive(Clone, Copy)]
+struct Function(FunctionCallInfo);
+
+impl Function {
+    fn prepare(function: Oid, collation: Oid, arguments: usize) -> Self {
+        let bytes = size_of::<pg_sys::FunctionCallInfoBaseData>() + arguments * size_of::<pg_sys::NullableDatum>();
+        // SAFETY: both structures are allocated at their full size, and start as zeroes.
+        unsafe {
+            let call: FunctionCallInfo = pg_sys::palloc0(bytes).cast();
+            (*call).flinfo = pg_sys::palloc0(size_of::<pg_sys::FmgrInfo>()).cast();
+            pg_sys::fmgr_info(function, (*call).flinfo);
+            (*call).fncollation = collation;
+            (*call).nargs = arguments as i16;
+            Self(call)
+        }
+    }
+
+    /// A NULL result reads as zero.
+    ///
+    /// # Safety
+    /// The arguments are live, and of the number and the types that the function takes.
+    unsafe fn call<const N: usize>(self, arguments: [Datum; N], scratch: Scratch) -> usize {
+        // SAFETY: the caller's promise, and the closure holds nothing to drop.
+        unsafe {
+            let frame = arguments.map(|value| pg_sys::NullableDatum { value, isnull: false });
+            (*self.0).args.as_mut_slice(N).copy_from_slice(&frame);
+            (*self.0).isnull = false;
+            let result = scratch.call(|| (*(*self.0).flinfo).fn_addr.map(|function| function(self.0)));
+            result.filter(|_| !(*self.0).isnull).map_or(0, Datum::value)
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Equality {
+    Shortcut(Shortcut),
+    General { hash: Function, equal: Function },
+}
+
+/// A partition key of the hash strategy.
+pub struct HashedKey {
+    pub column: Column,
+    equality: Equality,
+}
+
+impl HashedKey {
+    /// Call it while the node starts. The key's equality operator must be hashable.
+    pub fn new(key: &Key, column: Column) -> Self {
+        let general = || {
+            let (mut hash, mut other) = (Oid::INVALID, Oid::INVALID);
+            // SAFETY: catalog lookups, and both outputs are writable.
+            let equal = unsafe {
+                pg_sys::get_op_hash_functions(key.equality_operator, &raw mut hash, &raw mut other);
+                pg_sys::get_opcode(key.equality_operator)
+            };
+            Equality::General {
+                hash: Function::prepare(hash, key.collation, 1),
+                equal: Function::prepare(equal, key.collation, 2),
+            }
+        };
+        let shortcut = Shortcut::find(key.equality_operator, key.collation, column);
+        Self { column, equality: shortcut.map_or_else(general, Equality::Shortcut) }
+    }
+
+    /// # Safety
+    /// `fields` is a row of the child, deformed as far as this key.
+    #[inline(always)]
+    pub unsafe fn hash(&self, fields: Fields, hasher: &mut impl Hasher, scratch: Scratch) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let Some(value) = fields.get(self.column.source) else { return hasher.write_i64(i64::MIN) };
+            match self.equality {
+                Equality::Shortcut(Shortcut::Integer(unused)) => hasher.write_i64(integer(value, unused)),
+                Equality::Shortcut(Shortcut::Uuid) => hasher.write_u128(uuid(value)),
+                Equality::Shortcut(Shortcut::Bytes) => hasher.write(scratch.contents(value)),
+                Equality::Shortcut(Shortcut::Numeric) => Numeric::parse(scratch.contents(value)).hash(hasher),
+                Equality::General { hash, .. } => hasher.write_u32(hash.call([value], scratch) as u32),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::hash`], and `stored` has the layout that this key's column belongs to.
+    #[inline(always)]
+    pub unsafe fn matches(&self, fields: Fields, stored: &[u64], scratch: Scratch) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (fields.get(self.column.source), self.column.read(stored), self.equality) {
+                (Some(a), Some(b), Equality::Shortcut(shortcut)) => shortcut.compare(a, b, scratch).is_eq(),
+                (Some(a), Some(b), Equality::General { equal, .. }) => equal.call([a, b], scratch) != 0,
+                (a, b, _) => a.is_none() && b.is_none(),
+            }
+        }
+    }
+}
+
+/// A key with its direction and its place for NULLs.
+pub struct SortedKey {
+    pub column: Column,
+    shortcut: Option<Shortcut>,
+    support: SortSupport,
+    descending: bool,
+    nulls_first: bool,
+}
+
+impl SortedKey {
+    /// Call it while the node starts.
+    pub fn new(key: &Key, column: Column) -> Self {
+        // SAFETY: the structure starts as zeroes, gets the fields that the server asks for, and lives with the query.
+        let (support, descending) = unsafe {
+            let support: SortSupport = pg_sys::palloc0(size_of::<pg_sys::SortSupportData>()).cast();
+            (*support).ssup_cxt = pg_sys::CurrentMemoryContext;
+            (*support).ssup_collation = key.collation;
+            protect(|| PrepareSortSupportFromOrderingOp(key.sort_operator, support));
+            (support, (*support).ssup_reverse)
+        };
+        // An operator class may list a built-in `>` as its "less than", and so mean the opposite order.
+        let shortcut = Shortcut::find(key.sort_operator, key.collation, column)
+            .filter(|_| is_greater_than(key.sort_operator) == descending);
+        Self { column, shortcut, support, descending, nulls_first: key.nulls_first }
+    }
+
+    /// # Safety
+    /// Both values are live, and of the key's type.
+    #[inline(always)]
+    pub unsafe fn compare(&self, left: Option<Datum>, right: Option<Datum>, scratch: Scratch) -> Ordering {
+        let (Some(left), Some(right)) = (left, right) else {
+            let order = left.is_none().cmp(&right.is_none());
+            return if self.nulls_first { order.reverse() } else { order };
+        };
+        let support = self.support;
+        // SAFETY: the caller's promise, and the closure holds nothing.
+        let order = unsafe {
+            match self.shortcut {
+                Some(shortcut) => shortcut.compare(left, right, scratch),
+                None => {
+                    scratch.call(|| (*support).comparator.map_or(0, |compare| compare(left, right, support))).cmp(&0)
+                }
+            }
+        };
+        if self.descending { order.reverse() } else { order }
+    }
+}
+
+fn is_greater_than(operator: Oid) -> bool {
+    // SAFETY: a catalog lookup.
+    let function = unsafe { pg_sys::get_opcode(operator) }.to_u32();
+    INTEGERS.iter().any(|[_, _, greater]| *greater == function)
+        || matches!(function, pg_sys::F_UUID_GT | pg_sys::F_NUMERIC_GT | pg_sys::F_BYTEAGT | pg_sys::F_TEXT_GT)
+}
+
+/// How a row of the child sorts against a stored row.
+///
+/// # Safety
+/// `fields` is deformed as far as the keys, and `stored` has the layout that their columns belong to.
+#[inline(always)]
+pub unsafe fn compare_row(keys: &[SortedKey], fields: Fields, stored: &[u64], scratch: Scratch) -> Ordering {
+    for key in keys {
+        // SAFETY: the caller's promise.
+        let order = unsafe { key.compare(fields.get(key.column.source), key.column.read(stored), scratch) };
+        if order.is_ne() {
+            return order;
+        }
+    }
+    Ordering::Equal
+}

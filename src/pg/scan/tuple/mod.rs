@@ -1,0 +1,5 @@
+//! Column values, as the scan nodes store, hash and compare them.
+
+pub mod datum;
+pub mod keys;
+pub mod row;

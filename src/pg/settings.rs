@@ -1,0 +1,192 @@
+//! The `winnow.*` settings.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
+
+use crate::optimizer::Settings;
+use crate::optimizer::rules::RULES;
+use crate::pg::ffi::errors::boundary;
+use crate::pg::ffi::node::{c_string, rust_string};
+
+pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+static ENABLE_PARTITION_TOPN: GucSetting<bool> = GucSetting::<bool>::new(true);
+static ENABLE_CTE_REUSE: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static FORCE: GucSetting<bool> = GucSetting::<bool>::new(false);
+static INLINE_CTE_REFERENCED_THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(1);
+static DISABLED_RULES: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
+pub static MIN_PLAN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
+static SEARCH_MIN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
+static SEARCH_MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(12);
+static SEARCH_MARGIN: GucSetting<f64> = GucSetting::<f64>::new(0.1);
+
+pub fn settings() -> Settings {
+    let disabled = DISABLED_RULES.get().unwrap_or_default();
+    Settings {
+        partition_topn: ENABLED.get() && ENABLE_PARTITION_TOPN.get(),
+        cte_reuse: ENABLED.get() && ENABLE_CTE_REUSE.get(),
+        inline_threshold: INLINE_CTE_REFERENCED_THRESHOLD.get() as usize,
+        disabled_rules: rule_names(&disabled.to_string_lossy()).collect(),
+        force: FORCE.get(),
+        search_min_cost: SEARCH_MIN_COST.get(),
+        search_max_trials: SEARCH_MAX_TRIALS.get() as usize,
+        search_margin: SEARCH_MARGIN.get(),
+    }
+}
+
+pub fn define() {
+    boolean(c"winnow.enabled", c"Lets pg_winnow rewrite and plan queries.", &ENABLED);
+    boolean(c"winnow.enable_partition_topn", c"Enables the top-N-per-group rules.", &ENABLE_PARTITION_TOPN);
+    boolean(c"winnow.enable_cte_reuse", c"Enables the rules for CTEs and repeated subqueries.", &ENABLE_CTE_REUSE);
+    boolean(c"winnow.force", c"For tests: uses pg_winnow's nodes wherever legal, whatever the cost.", &FORCE);
+    integer(
+        c"winnow.inline_cte_referenced_threshold",
+        c"A CTE with at most this many references is inlined where that is legal.",
+        &INLINE_CTE_REFERENCED_THRESHOLD,
+        0..=i32::MAX,
+    );
+    real(
+        c"winnow.min_plan_cost",
+        c"A statement whose own plan costs less than this keeps it, and is not looked at further.",
+        &MIN_PLAN_COST,
+        0.0..=f64::MAX,
+    );
+    real(
+        c"winnow.search_min_cost",
+        c"The plan cost below which no alternative plan is tried. The n-th trial needs n times this.",
+        &SEARCH_MIN_COST,
+        0.0..=f64::MAX,
+    );
+    integer(
+        c"winnow.search_max_trials",
+        c"The most alternative plans to try for one query.",
+        &SEARCH_MAX_TRIALS,
+        0..=1000,
+    );
+    real(
+        c"winnow.search_margin",
+        c"The fraction of a plan's cost that an alternative must save.",
+        &SEARCH_MARGIN,
+        0.0..=1.0,
+    );
+    // SAFETY: both hooks are wrapped in a boundary.
+    unsafe {
+        GucRegistry::define_string_guc_with_hooks(
+            c"winnow.disabled_rules",
+            c"A comma-separated list of rules that must not fire.",
+            c"",
+            &DISABLED_RULES,
+            GucContext::Userset,
+            GucFlags::EXPLAIN | GucFlags::from_bits_retain(pg_sys::GUC_LIST_INPUT as i32),
+            Some(check_rule_names),
+            Some(replan_cached_queries::<*const c_char>),
+            None,
+        );
+    }
+    crate::pg::scan::partition_topn::define_settings();
+    // SAFETY: the prefix is a C string, which the server copies.
+    unsafe { pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
+}
+
+/// Changes a setting until the current subtransaction or GUC nest level ends, as a function's SET clause does.
+pub fn set_for_nest_level(name: &CStr, value: &CStr) {
+    let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+    let action = pg_sys::GucAction::GUC_ACTION_SAVE;
+    // SAFETY: both are C strings, which the server copies.
+    unsafe { pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, true, 0, false) };
+}
+
+fn rule_names(list: &str) -> impl Iterator<Item = String> {
+    list.split(',').map(|name| name.trim().trim_matches('"').to_lowercase()).filter(|name| !name.is_empty())
+}
+
+unsafe extern "C-unwind" fn check_rule_names(
+    list: *mut *mut c_char,
+    _: *mut *mut c_void,
+    _: pg_sys::GucSource::Type,
+) -> bool {
+    // SAFETY: the server passes the new value, and reads the two texts before the current memory context goes.
+    boundary(|| unsafe {
+        let list = rust_string(*list).unwrap_or_default();
+        let Some(unknown) = rule_names(&list).find(|name| !RULES.iter().any(|rule| rule.name == name)) else {
+            return true;
+        };
+        let valid: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
+        pg_sys::GUC_check_errdetail_string = c_string(&format!("There is no rule named \"{unknown}\"."));
+        pg_sys::GUC_check_errhint_string = c_string(&format!("The rules are: {}.", valid.join(", ")));
+        false
+    })
+}
+
+/// Cached plans were made under the old value. Like the server's own `enable_*` hooks, this cannot fail.
+extern "C-unwind" fn replan_cached_queries<T>(_new: T, _extra: *mut c_void) {
+    // SAFETY: it only marks cached plans as invalid.
+    boundary(|| unsafe { pg_sys::ResetPlanCache() });
+}
+
+fn boolean(name: &'static CStr, description: &'static CStr, setting: &'static GucSetting<bool>) {
+    let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<bool>);
+    // SAFETY: the hook is wrapped in a boundary.
+    unsafe {
+        GucRegistry::define_bool_guc_with_hooks(
+            name,
+            description,
+            c"",
+            setting,
+            context,
+            flags,
+            None,
+            Some(assign),
+            None,
+        )
+    }
+}
+
+pub fn integer(
+    name: &'static CStr,
+    description: &'static CStr,
+    setting: &'static GucSetting<i32>,
+    range: std::ops::RangeInclusive<i32>,
+) {
+    let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<i32>);
+    let (min, max) = range.into_inner();
+    // SAFETY: the hook is wrapped in a boundary.
+    unsafe {
+        GucRegistry::define_int_guc_with_hooks(
+            name,
+            description,
+            c"",
+            setting,
+            min,
+            max,
+            context,
+            flags,
+            None,
+            Some(assign),
+            None,
+        )
+    }
+}
+
+pub fn real(
+    name: &'static CStr,
+    description: &'static CStr,
+    setting: &'static GucSetting<f64>,
+    range: std::ops::RangeInclusive<f64>,
+) {
+    let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<f64>);
+    let (min, max) = range.into_inner();
+    GucRegistry::define_float_guc_with_hooks(
+        name,
+        description,
+        c"",
+        setting,
+        min,
+        max,
+        context,
+        flags,
+        None,
+        Some(assign),
+        None,
+    )
+}
