@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
-use super::demand::{Demand, Reader};
+use super::demand::{Demand, ReaderDemand};
 use super::lineage::{self, Lineage};
 use super::predicate::implied_where;
 use super::restriction::is_pinned;
@@ -122,7 +122,7 @@ impl Cte {
 }
 
 /// The CTE and the readers of a producer that rules may rewrite.
-pub fn rewritable_producer<'a>(plan: &Plan, context: &Context<'a>) -> Result<(&'a Cte, &'a [Reader]), Decline> {
+pub fn rewritable_producer<'a>(plan: &Plan, context: &Context<'a>) -> Result<(&'a Cte, &'a [ReaderDemand]), Decline> {
     let (Some(Logical::CteProducer(producer)), Some(place)) = (plan.logical(), context.place) else {
         return Err(Decline::NotApplicable);
     };
@@ -165,7 +165,7 @@ impl Body {
 
     /// The part of a reader's conditions that is safe wherever inside the body PostgreSQL may push it.
     pub fn movable(&self, conditions: &[Scalar]) -> Vec<Scalar> {
-        let never = Facts::VOLATILE | Facts::SUBLINK | Facts::COSTLY | Facts::TELLS_EQUALS_APART.when(self.groups_rows);
+        let never = Facts::VOLATILE | Facts::SUBLINK | Facts::COSTLY | Facts::IMAGE_SENSITIVE.when(self.groups_rows);
         // If the body drops no row, PostgreSQL computes each column for all of them anyway.
         let not_in_columns = never | Facts::CAN_RAISE.when(self.drops_rows);
         implied_where(conditions, |test| {
@@ -180,10 +180,12 @@ impl Body {
         let mut lineages = tested.map(|(&column, _)| self.lineage(column));
         let hazards = Facts::COSTLY | Facts::CAN_RAISE.when(self.drops_rows);
         // A condition that can raise may rely on another, and must not overtake it.
-        let is_risked = demand.has_use(Use::Risked);
-        is_risked && self.drops_rows
+        let has_raising_test = demand.has_use(Use::RaisingTest);
+        has_raising_test && self.drops_rows
             || lineages.any(|lineage| {
-                lineage.exposed.any(hazards) || lineage.splittable || is_risked && (lineage.computed || lineage.late)
+                lineage.exposed.any(hazards)
+                    || lineage.splittable
+                    || has_raising_test && (lineage.computed || lineage.late)
             })
     }
 
@@ -198,10 +200,11 @@ impl Body {
         }
         let is_used = |column: Column, least| demands.clone().any(|demand| demand.uses(column, least));
         // Other unused columns are pruned. These would be planned, and their tables checked.
-        let keeps_unused = self.columns_with(Facts::SUBLINK).into_iter().any(|column| !is_used(column, Use::Guarded));
+        let keeps_unused =
+            self.columns_with(Facts::SUBLINK).into_iter().any(|column| !is_used(column, Use::Conditional));
         let mut risky = self.columns_with(Facts::CAN_RAISE);
         let prunes = prune_producer_columns::RULE.allowed(settings).is_ok();
-        risky.retain(|&column| !prunes || is_used(column, Use::Spare));
+        risky.retain(|&column| !prunes || is_used(column, Use::Incidental));
         let can_raise = !risky.is_empty() || lineage::unavoidable_facts(&self.plan).any(Facts::CAN_RAISE);
         // Once a block is merged into its parent, any join can narrow it, and a column is computed where it is used.
         let is_merged = !self.is_planned_apart();
@@ -209,7 +212,7 @@ impl Body {
             demand.restricted.iter().all(|&column| self.only_follows_aggregates(column))
                 && demand.volatile.is_none()
                 && !(is_merged && demand.has_use(Use::Tested))
-                && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Guarded }))
+                && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Conditional }))
                 && risky.iter().all(|column| demand.never_folded.contains(column))
         };
         // A constant that the body hands to a join may be all that keeps another FROM item from a row that raises.

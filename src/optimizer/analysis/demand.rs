@@ -65,7 +65,7 @@ impl Demand {
 
     /// Whether a row that fails `rows` may meet an expression that can raise before it is rejected.
     pub fn may_raise_on_unwanted_row(&self) -> bool {
-        self.raises_before_test || self.has_use(Use::Risked)
+        self.raises_before_test || self.has_use(Use::RaisingTest)
     }
 
     /// The demand on a sublink's subquery. PostgreSQL may turn IN into a join, and drops most clauses of an EXISTS.
@@ -101,8 +101,8 @@ impl Demand {
             return call.arguments.iter().for_each(|side| self.add_value(side, usage));
         }
         let usage = match usage {
-            Use::Tested if value.facts().any(Facts::CAN_RAISE) => Use::Risked,
-            Use::Read if value.facts().any(Facts::SKIPS_ARGUMENTS | Facts::SUBLINK) => Use::Guarded,
+            Use::Tested if value.facts().any(Facts::CAN_RAISE) => Use::RaisingTest,
+            Use::Read if value.facts().any(Facts::SKIPS_ARGUMENTS | Facts::SUBLINK) => Use::Conditional,
             _ => usage,
         };
         value.columns().into_iter().for_each(|column| self.add(column, usage));
@@ -143,7 +143,7 @@ impl Demand {
         let is_project = matches!(operator, Logical::Project(_));
         if matches!(operator, Logical::Window(_)) {
             // A window computes what is above it only for the rows that it returns, and may stop early.
-            below.columns.values_mut().filter(|usage| **usage == Use::Read).for_each(|usage| *usage = Use::Guarded);
+            below.columns.values_mut().filter(|usage| **usage == Use::Read).for_each(|usage| *usage = Use::Conditional);
         }
         for definition in operator.definitions() {
             let value = &definition.value;
@@ -161,7 +161,7 @@ impl Demand {
             match usage {
                 Some(usage) if is_project => below.add_value(value, usage),
                 None if is_harmless() => {}
-                None | Some(Use::Spare) => below.add_value(value, Use::Spare),
+                None | Some(Use::Incidental) => below.add_value(value, Use::Incidental),
                 Some(_) => below.add_value(value, Use::Read),
             }
         }
@@ -246,20 +246,20 @@ impl Demand {
             }
             Logical::Distinct(distinct) => below.keep_whole_groups(std::iter::once(&distinct.keys)),
             Logical::TopN(..) | Logical::Limit(_) => {
-                below.columns.values_mut().for_each(|usage| *usage = Use::Guarded.min(*usage));
+                below.columns.values_mut().for_each(|usage| *usage = Use::Conditional.min(*usage));
                 below = Self { columns: below.columns, never_folded: below.never_folded, ..Self::default() };
             }
             Logical::Union(union) => {
                 below.restrict_tested_columns();
                 below.rows = implied_where(&below.rows, |test| {
-                    (union.only_appends() || !test.facts().any(Facts::TELLS_EQUALS_APART))
+                    (union.only_appends() || !test.facts().any(Facts::IMAGE_SENSITIVE))
                         && test.reads_only(&|column| union.passes_unchanged(column))
                 });
                 for column in (1..=union.coerced.len()).map(|position| Source::OUTPUT.column(position)) {
                     match union.passes_unchanged(column) {
                         true if union.only_appends() => {}
-                        false if below.uses(column, Use::Tested) => below.add(column, Use::Risked),
-                        false if union.only_appends() => below.add(column, Use::Spare),
+                        false if below.uses(column, Use::Tested) => below.add(column, Use::RaisingTest),
+                        false if union.only_appends() => below.add(column, Use::Incidental),
                         _ => below.add(column, Use::Read),
                     }
                 }
@@ -267,7 +267,7 @@ impl Demand {
             Logical::CteProducer(producer) => {
                 below.rows.clear();
                 let stored = producer.columns().filter(|column| !producer.pruned.contains(column));
-                let usage = if matches!(producer.kind, CteKind::Inlined { .. }) { Use::Spare } else { Use::Read };
+                let usage = if matches!(producer.kind, CteKind::Inlined { .. }) { Use::Incidental } else { Use::Read };
                 stored.for_each(|column| below.add(column, usage));
             }
             Logical::Sort(_) | Logical::PartitionTopN(_) | Logical::CteAnchor(_) => {}
@@ -294,25 +294,25 @@ impl Demand {
             implied_where(conditions, |test| test.reads_only(&|column| sources.contains(&column.source)))
         };
         let on_input = |(index, input): (usize, &Plan)| {
-            let (is_padded, is_preserved) = (join.kind.pads(index), join.kind.pads(1 - index.min(1)));
+            let (is_nullable, is_preserved) = (join.kind.null_extends(index), join.kind.null_extends(1 - index.min(1)));
             let mut demand = self.clone();
             // Strict expressions give NULL on a null-extended row, without calling anything.
-            if is_padded && above.may_raise_on_unwanted_row() && above.accepts_nulls {
+            if is_nullable && above.may_raise_on_unwanted_row() && above.accepts_nulls {
                 demand.rows.clear();
             }
             // A changed row finds other partners, so a condition that reads only those can raise because of it too.
             demand.raises_before_test = self.may_raise_on_unwanted_row();
             let wanted = std::mem::take(&mut demand.rows);
             let mut rows = if join.kind == JoinKind::Inner { wanted.clone() } else { about(&wanted, input) };
-            if is_padded {
+            if is_nullable {
                 // Dropping a row here can turn its partner into a padded row, which the condition must reject too.
                 rows.retain(Scalar::rejects_nulls);
                 // PostgreSQL may compute a padded column before the conditions below it.
-                let used = demand.columns.values_mut().filter(|usage| **usage > Use::Spare);
+                let used = demand.columns.values_mut().filter(|usage| **usage > Use::Incidental);
                 used.for_each(|usage| *usage = Use::Tested.max(*usage));
             }
             if !is_preserved {
-                let partner = plan.children().get(1 - index.min(1)).filter(|_| is_padded);
+                let partner = plan.children().get(1 - index.min(1)).filter(|_| is_nullable);
                 rows.extend(partner.into_iter().flat_map(|partner| about(&wanted, partner)));
                 rows = with_known_values(self.rows_with(&join.conditions, rows), plan);
             }
@@ -340,7 +340,7 @@ fn combines_rows(operator: &Logical) -> bool {
 
 /// Adds `a < 3` to `a < p.n`, where `p` is a FROM item such as `(SELECT 3 AS n)`.
 fn with_known_values(conditions: Vec<Scalar>, join: &Plan) -> Vec<Scalar> {
-    let known: HashMap<_, _> = join.unpadded_items().into_iter().flat_map(lineage::constant_columns).collect();
+    let known: HashMap<_, _> = join.non_nullable_items().into_iter().flat_map(lineage::constant_columns).collect();
     if known.is_empty() {
         return conditions;
     }
@@ -351,7 +351,7 @@ fn with_known_values(conditions: Vec<Scalar>, join: &Plan) -> Vec<Scalar> {
 
 /// One reader of a CTE, with its demand in terms of the CTE's columns.
 #[derive(Clone, Debug)]
-pub struct Reader {
+pub struct ReaderDemand {
     pub origin: Origin,
     pub demand: Demand,
 }
@@ -360,7 +360,7 @@ pub struct Reader {
 pub struct Place<'a> {
     pub demand: &'a Demand,
     /// At a producer, all of its readers.
-    pub readers: &'a [Reader],
+    pub readers: &'a [ReaderDemand],
     /// The blocks around the operator, outermost first.
     pub enclosing: &'a [Plan],
 }
@@ -374,7 +374,7 @@ pub fn walk(plan: &Plan, visit: &mut dyn FnMut(&Plan, &Place) -> Plan) -> Plan {
 
 struct Walk<'a> {
     visit: &'a mut dyn FnMut(&Plan, &Place) -> Plan,
-    readers: HashMap<CteId, Vec<Reader>>,
+    readers: HashMap<CteId, Vec<ReaderDemand>>,
     enclosing: Vec<Plan>,
 }
 
@@ -392,7 +392,7 @@ impl Walk<'_> {
                 &merged
             }
             Some(Logical::CteConsumer(consumer)) => {
-                let reader = Reader { origin: plan.origin(), demand: demand.on_source(consumer.source) };
+                let reader = ReaderDemand { origin: plan.origin(), demand: demand.on_source(consumer.source) };
                 self.readers.entry(consumer.cte).or_default().push(reader);
                 demand
             }

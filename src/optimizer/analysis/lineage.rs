@@ -81,7 +81,7 @@ fn of_columns(plan: &Plan, mut columns: Vec<Column>) -> Lineage {
             below(columns.iter().filter_map(|column| output.columns.get(column.index()?).copied()).collect())
         }
         Logical::Union(union) if !columns.iter().all(|&column| union.passes_unchanged(column)) => {
-            below(columns).merge(Lineage::of_facts(Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART))
+            below(columns).merge(Lineage::of_facts(Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE))
         }
         Logical::TopN(..) | Logical::Limit(_) => below(columns).sealed(),
         // A LATERAL item's column may be any of those that it reads from the others.
@@ -121,9 +121,9 @@ fn through_definitions(
             let mut passed = below(columns.clone());
             passed.late |= !columns.iter().all(|&column| is_in_every_key_list(operator, column));
             // Under other operators, a default comparison may split a group.
-            passed.exposed |= Facts::TELLS_EQUALS_APART.when(operator.keys().iter().any(|key| !key.standard));
+            passed.exposed |= Facts::IMAGE_SENSITIVE.when(operator.keys().iter().any(|key| !key.standard));
             if let (Logical::Window(windows), false) = (operator, columns.is_empty()) {
-                passed.splittable |= windows.iter().flat_map(|w| &w.partition).any(|key| !key.has_one_spelling);
+                passed.splittable |= windows.iter().flat_map(|w| &w.partition).any(|key| !key.is_equalimage);
             }
             if defines_any { passed.merge(own.merge(below(arguments)).sealed()) } else { passed }
         }
@@ -192,7 +192,7 @@ pub fn groups_rows(plan: &Plan) -> bool {
         Logical::Aggregate(_) | Logical::Window(_) | Logical::Distinct(_) => true,
         Logical::Union(union) => !union.only_appends(),
         Logical::CteConsumer(consumer) => consumer.facts != Facts::NONE,
-        Logical::Opaque(opaque) => opaque.facts.any(Facts::TELLS_EQUALS_APART),
+        Logical::Opaque(opaque) => opaque.facts.any(Facts::IMAGE_SENSITIVE),
         _ => false,
     })
 }

@@ -76,7 +76,7 @@ pub fn takes_whole_groups(test: &Scalar, keys: &[Key]) -> bool {
         keys.iter().any(|key| key.standard && key.value == *value)
             || value.as_column().is_none() && value.arguments().iter().all(|part| follows_from(keys, part))
     }
-    follows_from(keys, test) && !test.facts().any(Facts::TELLS_EQUALS_APART | Facts::VOLATILE)
+    follows_from(keys, test) && !test.facts().any(Facts::IMAGE_SENSITIVE | Facts::VOLATILE)
 }
 
 /// Adds `b = 1` to `a = b AND a = 1`, and likewise for any test of a single column.

@@ -167,11 +167,11 @@ impl Plan {
     }
 
     /// The FROM items of a join tree that no outer join in it pads with NULLs.
-    pub fn unpadded_items(&self) -> Vec<&Plan> {
+    pub fn non_nullable_items(&self) -> Vec<&Plan> {
         let plan = self.resolved();
         let Some(Logical::Join(join)) = plan.logical() else { return vec![plan] };
-        let inputs = plan.children().iter().enumerate().filter(|&(side, _)| !join.kind.pads(side));
-        inputs.flat_map(|(_, input)| input.unpadded_items()).collect()
+        let inputs = plan.children().iter().enumerate().filter(|&(side, _)| !join.kind.null_extends(side));
+        inputs.flat_map(|(_, input)| input.non_nullable_items()).collect()
     }
 
     /// The inputs of the inner joins at the top of a join tree, and those joins' conditions.

@@ -112,7 +112,7 @@ pub enum JoinKind {
 
 impl JoinKind {
     /// Whether the join may give NULLs in place of a row of its first (0) or second (1) input.
-    pub fn pads(self, side: usize) -> bool {
+    pub fn null_extends(self, side: usize) -> bool {
         matches!((self, side), (Self::Full, _) | (Self::Left, 1) | (Self::Right, 0))
     }
 }
@@ -128,15 +128,15 @@ pub struct Join {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Use {
     /// Only by something unused that can raise or is volatile, and that PostgreSQL may compute all the same.
-    Spare,
+    Incidental,
     /// Perhaps from only some of the rows, as under a CASE or a LIMIT.
-    Guarded,
+    Conditional,
     /// From the rows that have passed every condition.
     Read,
     /// In a condition, which PostgreSQL may evaluate as early as it can.
     Tested,
     /// Likewise, by something that can raise.
-    Risked,
+    RaisingTest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -158,7 +158,7 @@ pub struct Key {
     /// The operators are the type's default ones.
     pub standard: bool,
     /// Values that the key finds equal are identical, as 1.0 and 1.00 are not.
-    pub has_one_spelling: bool,
+    pub is_equalimage: bool,
     pub hashable: bool,
 }
 
@@ -172,7 +172,7 @@ impl Key {
             descending: false,
             nulls_first: false,
             standard: true,
-            has_one_spelling: false,
+            is_equalimage: false,
             hashable: false,
         }
     }
@@ -366,7 +366,7 @@ impl Logical {
             Self::Distinct(Distinct { first_by: Some(_), .. }) => Facts::UNREPEATABLE,
             // Which of several spellings stands for its group is a matter of chance.
             Self::Aggregate(Aggregate { keys, .. }) | Self::Distinct(Distinct { keys, .. }) => {
-                Facts::UNREPEATABLE.when(!keys.iter().all(|key| key.has_one_spelling))
+                Facts::UNREPEATABLE.when(!keys.iter().all(|key| key.is_equalimage))
             }
             Self::Opaque(opaque) => opaque.facts | opaque.arguments.iter().map(Scalar::facts).collect(),
             Self::Apply(apply) => apply.hidden.iter().map(Scalar::facts).collect(),

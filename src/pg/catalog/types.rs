@@ -83,7 +83,7 @@ impl ValueType {
     }
 
     /// Whether values that compare equal are identical, as 1.0 and 1.00 are not.
-    pub fn has_one_spelling(self) -> bool {
+    pub fn is_equalimage(self) -> bool {
         let base = self.base();
         match base.oid {
             pg_sys::BOOLOID | pg_sys::UUIDOID | pg_sys::OIDOID | pg_sys::TIMEOID | pg_sys::BYTEAOID => true,

@@ -16,7 +16,7 @@ use crate::optimizer::report::{Decline, Subject};
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
 use crate::pg::planning::pipeline::{Optimized, Step};
 use crate::pg::report::trace::{PathNote, TopNNote};
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lift::QueryNames;
 use crate::pg::rewrite::lower::Purpose;
 use crate::pg::settings;
@@ -78,8 +78,8 @@ impl Explanation {
 
     fn describe(&mut self, mut optimized: Optimized, statement: &Statement, stock: &Incumbent) {
         let settings = settings::settings();
-        let survey = Survey::of(statement.query).filter(|survey| !is_overruled(survey, &settings));
-        let plan = reported(optimized.priced_plan(survey.as_ref().map(|_| stock))).ok();
+        let blocks = QueryBlocks::of(statement.query).filter(|blocks| !is_overruled(blocks, &settings));
+        let plan = reported(optimized.priced_plan(blocks.as_ref().map(|_| stock))).ok();
         let names = |step| names_of(step, &optimized);
         let last = &optimized.finished.step;
         self.before = optimized.all_steps().next().map(|first| Tree::of(&first.lifted.plan, &names(first)));
@@ -98,10 +98,10 @@ impl Explanation {
             self.describe_cte(part, &optimized);
         }
         let price = plan.as_ref().map(|(_, price)| price);
-        let challenge = |(survey, price): (Survey, &Price)| {
-            stock.is_worth_challenging(&survey, &settings).and_then(|()| price.beats(&stock.price)).err()
+        let challenge = |(blocks, price): (QueryBlocks, &Price)| {
+            stock.is_worth_challenging(&blocks, &settings).and_then(|()| price.beats(&stock.price)).err()
         };
-        let loss = survey.zip(price).and_then(challenge).filter(|_| optimized.is_edited());
+        let loss = blocks.zip(price).and_then(challenge).filter(|_| optimized.is_edited());
         let is_ours = optimized.is_edited() && price.is_some() && loss.is_none();
         loss.into_iter().for_each(|loss| self.leave(WHOLE.to_owned(), loss));
         // The first cost is stock's, and the others are parts of our plan.
@@ -186,9 +186,10 @@ impl Explanation {
         };
         let is_rewritten =
             last.edits.iter().any(|edit| matches!(edit, Edit::RewriteProducer { cte, .. } if *cte == body));
-        let is_ours = !optimized.all_steps().next().is_some_and(|first| {
-            first.lifted.survey.blocks.iter().any(|b| b.cte.is_some_and(|cte| cte.name() == name))
-        });
+        let is_ours = !optimized
+            .all_steps()
+            .next()
+            .is_some_and(|first| first.lifted.blocks.all.iter().any(|b| b.cte.is_some_and(|cte| cte.name() == name)));
         if !is_rewritten && !is_ours && !optimized.all_steps().any(is_inlined_somewhere) {
             let fallback = if matches!(producer.kind, CteKind::Inlined { .. }) {
                 "PostgreSQL inlines it"

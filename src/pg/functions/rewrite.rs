@@ -10,7 +10,7 @@ use crate::pg::ffi::compat::parse::{aliased_expressions, expanded_view};
 use crate::pg::ffi::node::{Node, list_of, members, rust_string};
 use crate::pg::ffi::subtransaction;
 use crate::pg::ffi::walk::{descendants, expressions_of};
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::{Purpose, build};
 
 unsafe extern "C-unwind" {
@@ -43,12 +43,12 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
     }
     restore_assignments(query, statement.analyzed)?;
     name_untouched_views(query, &views_of(statement.query)?)?;
-    for block in Survey::of(query)?.blocks {
+    for block in QueryBlocks::of(query)?.all {
         qualify_sort_keys(block.query)?;
         for entry in block.query.range_table().into_iter().filter(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY) {
             // Written out, a view would lose its barrier, and its owner's row policies.
             let has_policies =
-                || Some(Survey::of(entry.query()?)?.blocks.iter().any(|inner| inner.query.hasRowSecurity));
+                || Some(QueryBlocks::of(entry.query()?)?.all.iter().any(|inner| inner.query.hasRowSecurity));
             if expanded_view(entry).is_some() && (entry.security_barrier || has_policies()?) {
                 return None;
             }
@@ -114,7 +114,7 @@ fn unqualifiable_name(value: Node, entries: &[Node<RangeTblEntry>]) -> Option<No
 }
 
 fn views_of(query: Node<Query>) -> Option<Vec<(Oid, Node<Query>)>> {
-    let entries = Survey::of(query)?.blocks.into_iter().flat_map(|block| block.query.range_table());
+    let entries = QueryBlocks::of(query)?.all.into_iter().flat_map(|block| block.query.range_table());
     Some(entries.filter_map(|entry| Some((expanded_view(entry)?, entry.query()?))).collect())
 }
 
@@ -130,7 +130,7 @@ fn name_untouched_views(query: Node<Query>, views: &[(Oid, Node<Query>)]) -> Opt
         (entry.rtekind, entry.relid, entry.relkind) = (RTEKind::RTE_RELATION, view, pg_sys::RELKIND_VIEW as c_char);
         (entry.rellockmode, entry.inh, entry.subquery) = (pg_sys::AccessShareLock as i32, true, std::ptr::null_mut());
     };
-    for block in Survey::of(query)?.blocks {
+    for block in QueryBlocks::of(query)?.all {
         for entry in block.query.range_table().into_iter().filter(|_| block.query.setOperations.is_null()) {
             if let Some(view) = entry.query().and_then(|body| view_with(body, expanded_view(entry))) {
                 entry.edit(|entry| read_view(entry, view));

@@ -12,11 +12,11 @@ use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, c_string, members};
 use crate::pg::ffi::subtransaction;
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
-use crate::pg::planning::next_planner::{Request, THROUGH_ALL_HOOKS};
+use crate::pg::planning::next_planner::{PlannerCall, THROUGH_ALL_HOOKS};
 use crate::pg::planning::pipeline::{Optimized, optimize};
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
 use crate::pg::settings;
 
@@ -166,8 +166,8 @@ impl Statement {
         unsafe { (*self.parameters).numParams > 0 }
     }
 
-    pub fn request(&self) -> Request {
-        Request {
+    pub fn request(&self) -> PlannerCall {
+        PlannerCall {
             text: self.text,
             options: pg_sys::CURSOR_OPT_PARALLEL_OK as c_int | THROUGH_ALL_HOOKS,
             values: null_mut(),
@@ -178,9 +178,9 @@ impl Statement {
 
     /// What the rules make of the statement, however cheap it is.
     pub fn optimize(&self, purpose: Purpose, stock: &Incumbent) -> Result<Optimized, Setback> {
-        let (survey, settings) = (Survey::of(self.query).ok_or(Setback::TooLarge)?, settings::settings());
-        let incumbent = Some(stock).filter(|_| !is_overruled(&survey, &settings));
-        reported(optimize(self.query, survey, &settings, self.request(), purpose, incumbent))
+        let (blocks, settings) = (QueryBlocks::of(self.query).ok_or(Setback::TooLarge)?, settings::settings());
+        let incumbent = Some(stock).filter(|_| !is_overruled(&blocks, &settings));
+        reported(optimize(self.query, blocks, &settings, self.request(), purpose, incumbent))
     }
 
     /// Plans the statement through every hook, and runs it under the caller's snapshot.
@@ -188,7 +188,7 @@ impl Statement {
     /// # Safety
     /// `receiver` is live until this returns.
     pub unsafe fn run(&self, receiver: *mut DestReceiver) {
-        let (query, Request { text, options, values, .. }) = (self.query.deep_copy(), self.request());
+        let (query, PlannerCall { text, options, values, .. }) = (self.query.deep_copy(), self.request());
         // SAFETY: the planner gets its own copy of the query.
         unsafe {
             self.execute(

@@ -12,7 +12,7 @@ use super::{Row, refuse};
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::ffi::errors::{boundary, protect};
 use crate::pg::ffi::memory::new_context;
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lift::lift;
 use crate::pg::rewrite::templates::Templates;
 use crate::pg::settings;
@@ -50,11 +50,11 @@ pub fn verify(sql: &str) -> Row {
         milliseconds(on_time),
         speed_up,
     ];
-    values.into_iter().map(Some).chain([(on != off).then(|| excuse(&statement).to_owned())]).collect()
+    values.into_iter().map(Some).chain([(on != off).then(|| explain_difference(&statement).to_owned())]).collect()
 }
 
-fn excuse(statement: &Statement) -> &'static str {
-    let lifted = Survey::of(statement.query).and_then(|survey| lift(survey, &mut Templates::default()).ok());
+fn explain_difference(statement: &Statement) -> &'static str {
+    let lifted = QueryBlocks::of(statement.query).and_then(|blocks| lift(blocks, &mut Templates::default()).ok());
     let facts = lifted.map_or(Facts::UNREPEATABLE, |lifted| lifted.plan.facts());
     if facts.any(Facts::VOLATILE) {
         "The query calls a volatile function, so two runs can differ."

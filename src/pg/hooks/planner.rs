@@ -15,13 +15,13 @@ use crate::pg::planning::cursor::{self, Fit};
 use crate::pg::planning::hazards::check_hazards;
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
 use crate::pg::planning::loop_guard;
-use crate::pg::planning::next_planner::{PREVIOUS_HOOK, Request, THROUGH_ALL_HOOKS};
+use crate::pg::planning::next_planner::{PREVIOUS_HOOK, PlannerCall, THROUGH_ALL_HOOKS};
 use crate::pg::planning::pipeline::{Optimized, optimize};
 use crate::pg::planning::pricing::is_cheaper_throughout;
 use crate::pg::planning::trial::TrialPlan;
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
 use crate::pg::rewrite::precheck::{is_worth_lifting, may_gain};
 use crate::pg::settings;
@@ -33,7 +33,7 @@ pub fn install() {
 
 /// What came of trying to rewrite a query. It has no destructor, since an error of the next planner jumps over it.
 #[derive(Clone, Copy)]
-enum Outcome {
+enum Attempt {
     Planned(Node<PlannedStmt>),
     LeftAlone,
     /// With the cause, as a C string.
@@ -47,7 +47,7 @@ unsafe extern "C-unwind" fn plan(
     values: ParamListInfo,
 ) -> *mut PlannedStmt {
     let request =
-        Request { text, options: options & !THROUGH_ALL_HOOKS, values, is_traced: false, guards_loops: false };
+        PlannerCall { text, options: options & !THROUGH_ALL_HOOKS, values, is_traced: false, guards_loops: false };
     // SAFETY: the server passes a live query. This frame holds nothing, so an error of the next planner passes unchanged.
     unsafe {
         let Some(query) = Node::from_ptr(query).filter(|_| options == request.options) else {
@@ -63,51 +63,51 @@ unsafe extern "C-unwind" fn plan(
         let approach = if settings::ENABLED.get() && may_gain(query) {
             boundary(|| approach(query, request))
         } else {
-            Approach::Done(Outcome::LeftAlone)
+            Approach::Done(Attempt::LeftAlone)
         };
         let (statement, outcome) = match approach {
-            Approach::Done(Outcome::Planned(statement)) => return statement.as_ptr(),
+            Approach::Done(Attempt::Planned(statement)) => return statement.as_ptr(),
             Approach::Done(outcome) => (request.plan_raw(query.as_ptr()), outcome),
             Approach::StockFirst { copy } => {
                 let effort_before = counters::planning_effort();
                 let stock = request.plan_raw(query.as_ptr());
                 let effort = counters::planning_effort() - effort_before;
                 let challenged = |stock| boundary(|| challenge(stock, effort, copy, request));
-                (stock, Node::from_ptr(stock).map_or(Outcome::LeftAlone, challenged))
+                (stock, Node::from_ptr(stock).map_or(Attempt::LeftAlone, challenged))
             }
         };
         match outcome {
-            Outcome::Planned(ours) => return ours.as_ptr(),
-            Outcome::LeftAlone => {}
+            Attempt::Planned(ours) => return ours.as_ptr(),
+            Attempt::LeftAlone => {}
             // An error that the untouched query raises too was not our fault, and has ended this function by now.
-            Outcome::Broken(cause) => boundary(|| record_fallback(&rust_string(cause).unwrap_or_default())),
+            Attempt::Broken(cause) => boundary(|| record_fallback(&rust_string(cause).unwrap_or_default())),
         }
         statement
     }
 }
 
-/// How a statement is planned. Like an [`Outcome`], it has no destructor.
+/// How a statement is planned. Like an [`Attempt`], it has no destructor.
 enum Approach {
-    Done(Outcome),
+    Done(Attempt),
     /// The planner scribbles on the query, so the rules get a `copy`.
     StockFirst {
         copy: Node<Query>,
     },
 }
 
-fn approach(query: Node<Query>, request: Request) -> Approach {
+fn approach(query: Node<Query>, request: PlannerCall) -> Approach {
     let settings = settings::settings();
-    match Survey::of(query).filter(|survey| is_worth_lifting(survey, &settings)) {
-        Some(survey) if is_overruled(&survey, &settings) => {
-            Approach::Done(attempt(|| plan_regardless(query, survey, &settings, request)))
+    match QueryBlocks::of(query).filter(|blocks| is_worth_lifting(blocks, &settings)) {
+        Some(blocks) if is_overruled(&blocks, &settings) => {
+            Approach::Done(attempt(|| plan_regardless(query, blocks, &settings, request)))
         }
         Some(_) if subtransaction::is_possible() => Approach::StockFirst { copy: query.deep_copy() },
-        _ => Approach::Done(Outcome::LeftAlone),
+        _ => Approach::Done(Attempt::LeftAlone),
     }
 }
 
 /// Runs `rewrite` so that nothing is left of it if it fails or gives no plan.
-fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>) -> Outcome {
+fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>) -> Attempt {
     let memory = new_context(c"pg_winnow planning");
     let planned = in_context(memory, || match subtransaction::is_possible() {
         // PostgreSQL alone may need less memory than we do.
@@ -116,25 +116,25 @@ fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>)
         false => rewrite(),
     });
     if let Ok(Some(statement)) = planned {
-        return Outcome::Planned(statement);
+        return Attempt::Planned(statement);
     }
     // SAFETY: no plan came of it, and a setback owns its text.
     unsafe { pg_sys::MemoryContextDelete(memory) };
-    if let Err(Setback::Broken(cause)) = planned { Outcome::Broken(c_string(&cause)) } else { Outcome::LeftAlone }
+    if let Err(Setback::Broken(cause)) = planned { Attempt::Broken(c_string(&cause)) } else { Attempt::LeftAlone }
 }
 
 /// Looks for a plan that beats `stock`, whose planning took `effort`.
-fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request: Request) -> Outcome {
+fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request: PlannerCall) -> Attempt {
     if is_cheaper_throughout(stock, settings::MIN_PLAN_COST.get()) {
-        return Outcome::LeftAlone;
+        return Attempt::LeftAlone;
     }
     attempt(|| {
         let (settings, incumbent) = (settings::settings(), Incumbent::new(stock, request.options, effort)?);
-        let survey = Survey::of(query).ok_or(Setback::TooLarge)?;
-        if incumbent.is_worth_challenging(&survey, &settings).is_err() {
+        let blocks = QueryBlocks::of(query).ok_or(Setback::TooLarge)?;
+        if incumbent.is_worth_challenging(&blocks, &settings).is_err() {
             return Ok(None);
         }
-        let mut optimized = optimize(query, survey, &settings, request, Purpose::Planning, Some(&incumbent))?;
+        let mut optimized = optimize(query, blocks, &settings, request, Purpose::Planning, Some(&incumbent))?;
         if !optimized.is_edited() {
             return Ok(None);
         }
@@ -151,11 +151,11 @@ fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request:
 /// Plans the rewritten query without a comparison. `None` leaves the query to be planned as it is.
 fn plan_regardless(
     query: Node<Query>,
-    survey: Survey,
+    blocks: QueryBlocks,
     settings: &Settings,
-    request: Request,
+    request: PlannerCall,
 ) -> Result<Option<Node<PlannedStmt>>, Setback> {
-    let mut optimized = optimize(query, survey, settings, request, Purpose::Planning, None)?;
+    let mut optimized = optimize(query, blocks, settings, request, Purpose::Planning, None)?;
     if !optimized.is_edited() || !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
         return Ok(None);
     }
@@ -181,7 +181,7 @@ fn for_cursor(ours: TrialPlan, stock: Node<PlannedStmt>, optimized: &Optimized) 
     match cursor::is_declared(options).then(|| ours.inspect(|ours| cursor::fit(options, ours, stock))) {
         None | Some(Fit::AsPlanned) => Ok(Some(ours)),
         Some(Fit::WithScroll) => {
-            let request = Request { options: options | pg_sys::CURSOR_OPT_SCROLL as c_int, ..optimized.request };
+            let request = PlannerCall { options: options | pg_sys::CURSOR_OPT_SCROLL as c_int, ..optimized.request };
             TrialPlan::new(request, || optimized.query(Purpose::Planning)).map(Some)
         }
         Some(Fit::Never) => Ok(None),

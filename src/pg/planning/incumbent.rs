@@ -9,7 +9,7 @@ use crate::optimizer::Settings;
 use crate::optimizer::pricing::{Loss, Price, UNNOTICED_COST};
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::precheck::may_rewrite;
 use crate::pg::settings;
 
@@ -27,8 +27,8 @@ pub struct Incumbent {
 }
 
 /// Whether the user has asked for our rewrites whatever they cost, so that there is no incumbent.
-pub fn is_overruled(survey: &Survey, settings: &Settings) -> bool {
-    let has_ctes = || survey.blocks.iter().any(|block| block.cte.is_some());
+pub fn is_overruled(blocks: &QueryBlocks, settings: &Settings) -> bool {
+    let has_ctes = || blocks.all.iter().any(|block| block.cte.is_some());
     settings.force || settings.cte_reuse && settings.inline_threshold != 1 && has_ctes()
 }
 
@@ -38,7 +38,7 @@ impl Incumbent {
     }
 
     /// Whether another plan could save more than it takes to make one.
-    pub fn is_worth_challenging(&self, survey: &Survey, settings: &Settings) -> Result<(), Loss> {
+    pub fn is_worth_challenging(&self, blocks: &QueryBlocks, settings: &Settings) -> Result<(), Loss> {
         let least = settings::MIN_PLAN_COST.get();
         let affordable = |cost: f64| cost * SECOND_PLANNING_SHARE;
         if least == 0.0 {
@@ -47,7 +47,7 @@ impl Incumbent {
             Err(Loss::Cheap)
         } else if self.effort > affordable(self.price.cached).min(affordable(self.price.sparse) + UNNOTICED_COST) {
             Err(Loss::DearToPlan)
-        } else if !self.price.rescans_cte && !may_rewrite(survey, settings) {
+        } else if !self.price.rescans_cte && !may_rewrite(blocks, settings) {
             Err(Loss::NothingToGain)
         } else {
             Ok(())

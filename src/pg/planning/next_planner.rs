@@ -31,7 +31,7 @@ pub const THROUGH_ALL_HOOKS: c_int = 1 << 30;
 
 /// The planner's arguments, apart from the query. They stay valid while the statement is planned.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct PlannerCall {
     pub text: *const c_char,
     pub options: c_int,
     pub values: ParamListInfo,
@@ -41,7 +41,7 @@ pub struct Request {
     pub guards_loops: bool,
 }
 
-impl Request {
+impl PlannerCall {
     /// Plans `query`, which the planner scribbles on.
     pub fn plan(self, query: Node<Query>) -> Node<PlannedStmt> {
         let _scope = loop_guard::Scope::enter(self.guards_loops);

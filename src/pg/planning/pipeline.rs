@@ -6,7 +6,7 @@ use pgrx::pg_sys::Query;
 
 use super::hazards::check_hazards;
 use super::incumbent::{Incumbent, OWN_EFFORT};
-use super::next_planner::Request;
+use super::next_planner::PlannerCall;
 use super::pricing::price;
 use super::trial::TrialPlan;
 use crate::optimizer::edit::Edit;
@@ -20,7 +20,7 @@ use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::counters::planning_effort;
 use crate::pg::report::setback::Setback;
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lift::{Lifted, lift};
 use crate::pg::rewrite::lower::{Purpose, edited, spell_out_ctes};
 use crate::pg::rewrite::templates::Templates;
@@ -61,7 +61,7 @@ pub struct Optimized {
     pub finished: Finished,
     pub templates: Templates,
     /// How the final query is to be planned.
-    pub request: Request,
+    pub request: PlannerCall,
     /// The plan of the final query, if the search has made it.
     plan: Option<PricedPlan>,
 }
@@ -87,7 +87,7 @@ impl Optimized {
 }
 
 fn plan_and_price(
-    request: Request,
+    request: PlannerCall,
     incumbent: Option<&Incumbent>,
     make: impl FnOnce() -> Result<Node<Query>, Setback>,
 ) -> Result<PricedPlan, Setback> {
@@ -102,14 +102,14 @@ fn plan_and_price(
 
 pub fn optimize(
     query: Node<Query>,
-    survey: Survey,
+    blocks: QueryBlocks,
     settings: &Settings,
-    mut request: Request,
+    mut request: PlannerCall,
     purpose: Purpose,
     incumbent: Option<&Incumbent>,
 ) -> Result<Optimized, Setback> {
     let mut templates = Templates::default();
-    let (mut query, mut lifted) = (query, Rc::new(lift(survey, &mut templates)?));
+    let (mut query, mut lifted) = (query, Rc::new(lift(blocks, &mut templates)?));
     // The method of a join decides how often a volatile function below it runs.
     request.guards_loops = purpose == Purpose::Planning && !lifted.plan.facts().any(Facts::VOLATILE);
     let mut steps = Vec::new();
@@ -142,7 +142,7 @@ pub fn optimize(
         broken,
     };
     let mut session = new_session(settings, request);
-    let has_choices = lifted.survey.blocks.len() > 1;
+    let has_choices = lifted.blocks.all.len() > 1;
     let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
     let (mut finished, mut plan) = oracle.conclude(&edits)?;
     steps.push(Step { lifted, report: session.report, edits });
@@ -160,13 +160,13 @@ pub fn optimize(
     Ok(Optimized { steps, finished, templates: oracle.templates, request, plan })
 }
 
-fn new_session(settings: &Settings, request: Request) -> Session<'_> {
+fn new_session(settings: &Settings, request: PlannerCall) -> Session<'_> {
     Session { explains: request.is_traced, ..Session::new(settings, &check_recursion) }
 }
 
 /// Edits may make a query too large, but never put anything into it that we do not model.
 fn lift_again(edited: Node<Query>, templates: &mut Templates) -> Result<Rc<Lifted>, Setback> {
-    match lift(Survey::of(edited).ok_or(Setback::TooLarge)?, templates) {
+    match lift(QueryBlocks::of(edited).ok_or(Setback::TooLarge)?, templates) {
         Err(Setback::Unsupported(what)) => Err(Setback::Broken(format!("an edit made {what}"))),
         lifted => lifted.map(Rc::new),
     }
@@ -178,7 +178,7 @@ struct Oracle<'a> {
     lifted: Rc<Lifted>,
     templates: Templates,
     settings: &'a Settings,
-    request: Request,
+    request: PlannerCall,
     /// SQL for another server is priced without our nodes.
     purpose: Purpose,
     incumbent: Option<&'a Incumbent>,

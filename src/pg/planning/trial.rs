@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 
 use pgrx::pg_sys::{self, MemoryContext, PlannedStmt, Query, ResourceOwner, ResourceReleasePhase};
 
-use super::next_planner::Request;
+use super::next_planner::PlannerCall;
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::memory::{in_context, new_context};
 use crate::pg::ffi::node::Node;
@@ -28,7 +28,7 @@ pub struct TrialPlan {
 
 impl TrialPlan {
     /// Plans the query that `make` returns. `make` runs in the plan's memory context.
-    pub fn new(request: Request, make: impl FnOnce() -> Result<Node<Query>, Setback>) -> Result<Self, Setback> {
+    pub fn new(request: PlannerCall, make: impl FnOnce() -> Result<Node<Query>, Setback>) -> Result<Self, Setback> {
         if !subtransaction::is_possible() {
             return Err(Setback::Unsupported("a choice to make during a parallel operation"));
         }
@@ -87,7 +87,7 @@ impl Drop for TrialPlan {
 
 /// The plan, the resource owner that holds its locks, and whether planning wrote anything.
 fn plan_without_waiting(
-    request: Request,
+    request: PlannerCall,
     query: Node<Query>,
 ) -> Result<(Node<PlannedStmt>, ResourceOwner, bool), Setback> {
     // pg_stat_statements counts no planning of a query without an id.

@@ -27,8 +27,8 @@ pub struct Block {
     pub signature: u64,
 }
 
-pub struct Survey {
-    pub blocks: Vec<Block>,
+pub struct QueryBlocks {
+    pub all: Vec<Block>,
     ids: HashMap<Node<Query>, BlockId>,
 }
 
@@ -42,32 +42,29 @@ pub fn mix(first: u64, second: u64) -> u64 {
     mixed ^ (mixed >> 32)
 }
 
-impl Survey {
+impl QueryBlocks {
     /// `None` if the statement is too large.
     pub fn of(root: Node<Query>) -> Option<Self> {
-        let mut survey = Self { blocks: Vec::new(), ids: HashMap::new() };
-        survey.add(root, None, None)?;
-        for index in 0..survey.blocks.len() {
-            for reader in survey.blocks[index].query.range_table() {
-                let cte = survey.cte_read_by(BlockId(index as u32), reader).filter(|_| !reader.self_reference);
-                cte.into_iter().for_each(|cte| survey.blocks[cte.0 as usize].references += 1);
+        let mut blocks = Self { all: Vec::new(), ids: HashMap::new() };
+        blocks.add(root, None, None)?;
+        for index in 0..blocks.all.len() {
+            for reader in blocks.all[index].query.range_table() {
+                let cte = blocks.cte_read_by(BlockId(index as u32), reader).filter(|_| !reader.self_reference);
+                cte.into_iter().for_each(|cte| blocks.all[cte.0 as usize].references += 1);
             }
         }
-        Some(survey)
+        Some(blocks)
     }
 
     fn add(&mut self, query: Node<Query>, parent: Option<BlockId>, cte: Option<Node<CommonTableExpr>>) -> Option<u64> {
         check_interrupts();
-        let id = BlockId(self.blocks.len() as u32);
+        let id = BlockId(self.all.len() as u32);
         let depth = parent.map_or(0, |parent| self.block(parent).depth + 1);
         // A node that stands in two places could not be edited for one of them.
-        if self.blocks.len() >= MOST_BLOCKS
-            || depth > depth_limit(DEEPEST_BLOCK)
-            || self.ids.insert(query, id).is_some()
-        {
+        if self.all.len() >= MOST_BLOCKS || depth > depth_limit(DEEPEST_BLOCK) || self.ids.insert(query, id).is_some() {
             return None;
         }
-        self.blocks.push(Block { query, parent, depth, cte, references: 0, signature: 0 });
+        self.all.push(Block { query, parent, depth, cte, references: 0, signature: 0 });
         for cte in query.ctes().into_iter().filter(is_live) {
             self.add(cte.query()?, Some(id), Some(cte))?;
         }
@@ -87,12 +84,12 @@ impl Survey {
                 }
             }
         }
-        self.blocks[id.0 as usize].signature = signature;
+        self.all[id.0 as usize].signature = signature;
         Some(signature)
     }
 
     pub fn block(&self, id: BlockId) -> Block {
-        self.blocks[id.0 as usize]
+        self.all[id.0 as usize]
     }
 
     pub fn id_of(&self, query: Node<Query>) -> Option<BlockId> {
@@ -113,11 +110,11 @@ impl Survey {
     }
 
     pub fn has_ranking(&self) -> bool {
-        self.blocks.iter().any(|block| block.query.hasWindowFuncs || block.query.hasDistinctOn)
+        self.all.iter().any(|block| block.query.hasWindowFuncs || block.query.hasDistinctOn)
     }
 
     /// Whether the statement reads more than one table or subquery.
     pub fn has_several_items(&self) -> bool {
-        self.blocks.len() > 1 || self.blocks.iter().any(|block| block.query.range_table().len() > 1)
+        self.all.len() > 1 || self.all.iter().any(|block| block.query.range_table().len() > 1)
     }
 }

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, Aggref, CTEMaterialize, Const, Query, RTEKind, RangeTblEntry, Var, WindowFunc};
 
-use super::blocks::{Block, Survey, mix};
+use super::blocks::{Block, QueryBlocks, mix};
 use super::carrier;
 use super::templates::constant_hash;
 use crate::optimizer::Settings;
@@ -19,20 +19,20 @@ pub fn may_gain(query: Node<Query>) -> bool {
         || unsafe { members::<RangeTblEntry>(query.rtable) }.any(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY)
 }
 
-pub fn is_worth_lifting(survey: &Survey, settings: &Settings) -> bool {
+pub fn is_worth_lifting(blocks: &QueryBlocks, settings: &Settings) -> bool {
     let is_stored = |block: &Block| {
         is_fixed_cte(block) || block.cte.is_some_and(|cte| cte.ctematerialized == CTEMaterialize::CTEMaterializeAlways)
     };
-    let has_candidate = settings.cte_reuse && survey.blocks.iter().any(is_stored) || may_rewrite(survey, settings);
+    let has_candidate = settings.cte_reuse && blocks.all.iter().any(is_stored) || may_rewrite(blocks, settings);
     // A later hook may plan parts of our query through us again. New edits would not respect the old decisions.
-    has_candidate && !survey.blocks.iter().any(|block| carrier::has_topn(block.query))
+    has_candidate && !blocks.all.iter().any(|block| carrier::has_topn(block.query))
 }
 
 /// Whether a rule may do more than let a reader of a CTE look rows up.
-pub fn may_rewrite(survey: &Survey, settings: &Settings) -> bool {
+pub fn may_rewrite(blocks: &QueryBlocks, settings: &Settings) -> bool {
     let is_rewritable = |block: &Block| block.references > settings.inline_threshold.min(1) && !is_fixed_cte(block);
-    settings.partition_topn && survey.blocks.iter().any(ranks)
-        || settings.cte_reuse && (survey.blocks.iter().any(is_rewritable) || may_have_repeats(survey))
+    settings.partition_topn && blocks.all.iter().any(ranks)
+        || settings.cte_reuse && (blocks.all.iter().any(is_rewritable) || may_have_repeats(blocks))
 }
 
 /// Whether the block is a CTE that no rule changes, and whose columns get no statistics.
@@ -51,8 +51,8 @@ fn ranks(block: &Block) -> bool {
 }
 
 /// Whether two subqueries read the same tables, and then whether they also look alike on a closer look.
-fn may_have_repeats(survey: &Survey) -> bool {
-    let subqueries = || survey.blocks.iter().skip(1).filter(|block| !block.query.rtable.is_null());
+fn may_have_repeats(blocks: &QueryBlocks) -> bool {
+    let subqueries = || blocks.all.iter().skip(1).filter(|block| !block.query.rtable.is_null());
     has_duplicate(subqueries().map(|block| block.signature).collect())
         && has_duplicate(subqueries().filter_map(likeness).collect())
 }

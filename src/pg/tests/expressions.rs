@@ -100,9 +100,9 @@ mod tests {
     }
 
     #[pg_test]
-    fn a_type_has_one_spelling_if_equal_values_print_alike() {
+    fn a_type_is_equalimage_if_equal_values_print_alike() {
         run(SAMPLE);
-        let spelled_once = |column: &&str| ValueType::of(expression(column)).has_one_spelling();
+        let spelled_once = |column: &&str| ValueType::of(expression(column)).is_equalimage();
         let columns = ["i", "n", "p", "f", "t", "c", "b", "d", "m", "s"];
         assert_eq!(columns.into_iter().filter(spelled_once).collect::<Vec<_>>(), ["i", "p", "t", "c", "d", "m"]);
     }

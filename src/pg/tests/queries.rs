@@ -14,7 +14,7 @@ mod tests {
     use crate::optimizer::plan::print::Tree;
     use crate::pg::ffi::node::Node;
     use crate::pg::report::setback::Setback;
-    use crate::pg::rewrite::blocks::Survey;
+    use crate::pg::rewrite::blocks::QueryBlocks;
     use crate::pg::rewrite::carrier::{self, CarriedTopN};
     use crate::pg::rewrite::lift::{QueryNames, lift};
     use crate::pg::rewrite::lower::{Purpose, edited};
@@ -26,7 +26,7 @@ mod tests {
     fn lifted(sql: &str) -> Option<Vec<String>> {
         let (query, mut templates) = (analyzed(sql), Templates::default());
         let before = query.deep_copy();
-        let lifted = lift(Survey::of(query)?, &mut templates).ok()?;
+        let lifted = lift(QueryBlocks::of(query)?, &mut templates).ok()?;
         assert!(query.equals(before), "{sql}");
         let lines = Tree::of(&lifted.plan, &QueryNames { lifted: &lifted, templates: &templates }).lines();
         Some(lines.iter().map(|line| line.trim().to_owned()).collect())
@@ -81,7 +81,7 @@ mod tests {
     #[pg_test]
     fn a_statement_that_is_not_for_us_is_told_from_a_broken_one() {
         run(TABLE);
-        let setback = |query| lift(Survey::of(query).unwrap(), &mut Templates::default()).err();
+        let setback = |query| lift(QueryBlocks::of(query).unwrap(), &mut Templates::default()).err();
         let deep = (0..300).fold("id".to_owned(), |inner, _| format!("abs({inner})"));
         assert_eq!(setback(analyzed(&format!("SELECT {deep} FROM t"))), Some(Setback::TooLarge));
 

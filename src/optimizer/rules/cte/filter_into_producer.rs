@@ -8,7 +8,7 @@
 //! No reader can tell that a row which fails its own filter is missing. Readers keep their filters.
 
 use crate::optimizer::analysis::cte_catalog::{Body, rewritable_producer};
-use crate::optimizer::analysis::demand::Reader;
+use crate::optimizer::analysis::demand::ReaderDemand;
 use crate::optimizer::analysis::predicate::{either, implied_where, tidy};
 use crate::optimizer::plan::{Column, Filter, FilterKind, Logical, Plan, Scalar};
 use crate::optimizer::report::Decline;
@@ -35,7 +35,7 @@ fn apply(plan: &Plan, context: &Context) -> Outcome {
 }
 
 /// Each reader's part of the filter.
-pub fn arms(body: &Body, readers: &[Reader]) -> Vec<Vec<Scalar>> {
+pub fn arms(body: &Body, readers: &[ReaderDemand]) -> Vec<Vec<Scalar>> {
     readers.iter().map(|reader| body.movable(&reader.demand.rows)).collect()
 }
 

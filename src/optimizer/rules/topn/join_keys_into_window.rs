@@ -27,7 +27,7 @@ pub const RULE: Rule = Rule {
     apply,
 };
 
-const UNSAFE_TO_COPY: Facts = Facts::VOLATILE.and(Facts::CAN_RAISE).and(Facts::TELLS_EQUALS_APART);
+const UNSAFE_TO_COPY: Facts = Facts::VOLATILE.union(Facts::CAN_RAISE).union(Facts::IMAGE_SENSITIVE);
 
 fn apply(plan: &Plan, _: &Context) -> Outcome {
     let operator = plan.logical().and_then(with_keys_passed).filter(|_| !passes(plan).is_empty());
@@ -53,7 +53,7 @@ pub fn passes(plan: &Plan) -> Vec<KeyPass> {
         (Some(Logical::Join(Join { kind: JoinKind::Left, .. })), [_, padded]) if !raises_if_reordered(padded) => padded,
         _ => return Vec::new(),
     };
-    let subqueries = restricted.unpadded_items().into_iter().filter(|input| {
+    let subqueries = restricted.non_nullable_items().into_iter().filter(|input| {
         matches!(input.logical(), Some(Logical::Subquery(subquery)) if subquery.may_become_lateral)
             && !input.facts().any(Facts::VOLATILE)
     });
@@ -99,7 +99,7 @@ fn passes_into_sublinks(clause: &Plan) -> Vec<KeyPass> {
         let sublink = input.children().get(number)?.resolved();
         (is_in && is_plain && !sublink.facts().any(Facts::VOLATILE)).then_some(())?;
         // The test's facts do not cover the subquery's side, which it may compare in another way than the window does.
-        let key = partition_key(sublink, Source::OUTPUT.column(1)).filter(|key| key.indexed && key.has_one_spelling)?;
+        let key = partition_key(sublink, Source::OUTPUT.column(1)).filter(|key| key.indexed && key.is_equalimage)?;
         Some(KeyPass {
             clause: clause.origin(),
             conditions: vec![index],
@@ -196,7 +196,7 @@ struct PartitionKey {
     ranking: TopNClause,
     index: usize,
     indexed: bool,
-    has_one_spelling: bool,
+    is_equalimage: bool,
 }
 
 /// Follows a column of `plan` down to the WHERE clause of the first block that ranks, if it partitions all that block's
@@ -206,7 +206,7 @@ fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
     loop {
         let place_in = |keys: &[Key]| {
             let index = keys.iter().position(|key| key.standard_column() == Some(column))?;
-            Some((index, keys.get(index)?.has_one_spelling))
+            Some((index, keys.get(index)?.is_equalimage))
         };
         match plan.logical()? {
             Logical::Aggregate(aggregate) if ranking.is_some() && aggregate.grouping_sets.is_none() => {
@@ -231,7 +231,7 @@ fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
             }
             Logical::Join(_) => {
                 let is_holder = |item: &&Plan| item.logical().and_then(Logical::source) == Some(column.source);
-                let holder = plan.unpadded_items().into_iter().find(is_holder)?;
+                let holder = plan.non_nullable_items().into_iter().find(is_holder)?;
                 if !repeats_apart_from(plan, holder) {
                     return None;
                 }
@@ -244,13 +244,7 @@ fn partition_key(mut plan: &Plan, mut column: Column) -> Option<PartitionKey> {
         plan = plan.input()?.resolved();
     }
     // The input is read once for each outer row, and all of them must see the same rows.
-    let ((ranking, (index, has_one_spelling)), lineage) = (ranking?, lineage::of_column(plan, column));
+    let ((ranking, (index, is_equalimage)), lineage) = (ranking?, lineage::of_column(plan, column));
     let is_safe = !plan.facts().any(Facts::UNREPEATABLE) && !lineage.exposed.any(Facts::CAN_RAISE);
-    is_safe.then_some(PartitionKey {
-        path,
-        ranking,
-        index,
-        indexed: lineage.indexed && !lineage.late,
-        has_one_spelling,
-    })
+    is_safe.then_some(PartitionKey { path, ranking, index, indexed: lineage.indexed && !lineage.late, is_equalimage })
 }

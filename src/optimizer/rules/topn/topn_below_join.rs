@@ -116,7 +116,7 @@ fn own_keys(keys: &[Key], definitions: &[Definition], source: Source) -> Option<
 struct Found<'a> {
     indexed: &'a [i32],
     is_joined: bool,
-    is_padded: bool,
+    is_nullable: bool,
 }
 
 /// Finds the table below `plan`. Each condition on the way that reads it moves below the cut, or adds partition keys.
@@ -124,21 +124,21 @@ fn trace<'a>(plan: &'a Plan, source: Source, cut: &mut EarlyCut) -> Option<Found
     let (found, filters_table) = match plan.logical()? {
         Logical::Scan(scan) if scan.source == source && scan.policies.is_empty() && !scan.has_virtual_columns => {
             cut.table = plan.origin();
-            return Some(Found { indexed: &scan.indexed, is_joined: false, is_padded: false });
+            return Some(Found { indexed: &scan.indexed, is_joined: false, is_nullable: false });
         }
         Logical::Apply(apply) if apply.hidden.iter().all(|value| value.reads_only(&|c| c.source != source)) => {
             return trace(plan.input()?, source, cut);
         }
         Logical::Filter(Filter { kind: FilterKind::Where, .. }) => {
             let found = trace(plan.input()?, source, cut)?;
-            let filters_table = !found.is_padded;
+            let filters_table = !found.is_nullable;
             (found, filters_table)
         }
         Logical::Join(Join { kind, .. }) => {
             let side = plan.children().iter().position(|input| input.sources().contains(&source))?;
             let below = trace(&plan.children()[side], source, cut)?;
-            let is_padded = below.is_padded || kind.pads(side);
-            (Found { is_joined: true, is_padded, ..below }, !below.is_padded && !kind.pads(1 - side.min(1)))
+            let is_nullable = below.is_nullable || kind.null_extends(side);
+            (Found { is_joined: true, is_nullable, ..below }, !below.is_nullable && !kind.null_extends(1 - side.min(1)))
         }
         _ => return None,
     };
@@ -150,7 +150,7 @@ fn trace<'a>(plan: &'a Plan, source: Source, cut: &mut EarlyCut) -> Option<Found
         if filters_table && condition.reads_only(&|column| column.source == source) && condition.is_self_contained() {
             cut.filter.push(condition.clone());
             cut.moved.push((plan.origin(), index));
-        } else if condition.facts().any(Facts::TELLS_EQUALS_APART) {
+        } else if condition.facts().any(Facts::IMAGE_SENSITIVE) {
             return None;
         } else {
             cut.partition.extend(own);

@@ -89,7 +89,7 @@ fn effect_on_functions(
     for window in windows {
         let usage_of = |function: &WindowFunction| {
             let can_raise = function.definition.value.facts().any(Facts::CAN_RAISE);
-            usage(function.definition.column).or(can_raise.then_some(Use::Spare))
+            usage(function.definition.column).or(can_raise.then_some(Use::Incidental))
         };
         let mut functions = window.functions.iter().filter_map(|it| Some((it, usage_of(it)?))).peekable();
         let only_counts = window.functions.iter().all(|function| function.reach == Reach::PartitionCount);
@@ -99,7 +99,7 @@ fn effect_on_functions(
         }
         for (function, usage) in functions {
             match keeps_its_value(cut, window, function) {
-                Err(_) if usage == Use::Spare => {
+                Err(_) if usage == Use::Incidental => {
                     let (name, order_keys) = (function.name.clone(), window.order.len());
                     effect.spoiled_functions.push(FunctionOutline { name, order_keys });
                 }

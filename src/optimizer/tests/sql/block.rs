@@ -70,7 +70,7 @@ impl Lifter {
             _ if explicitly || references == 1 => CteKind::Inlined { explicitly },
             _ => CteKind::Stored,
         };
-        let if_inlined = body.facts() | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
+        let if_inlined = body.facts() | Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE;
         let reader_facts = Some(if_inlined.when(matches!(kind, CteKind::Inlined { .. })));
         let columns = self.labels.results(id);
         let producer =
@@ -172,7 +172,7 @@ impl Lifter {
             descending,
             nulls_first: options.nulls_first.unwrap_or(descending),
             standard: true,
-            has_one_spelling: !self.is_called(&value, "n"),
+            is_equalimage: !self.is_called(&value, "n"),
             hashable: !self.is_called(&value, "bits"),
             value,
         }

@@ -117,7 +117,7 @@ impl Lifter {
 
     pub(super) fn call(&mut self, text: &str, meaning: Meaning, facts: Facts, strict: bool, of: Vec<Scalar>) -> Scalar {
         let tells_apart = meaning == Meaning::Other && of.iter().any(|argument| self.is_called(argument, "n"));
-        let facts = facts | Facts::TELLS_EQUALS_APART.when(tells_apart);
+        let facts = facts | Facts::IMAGE_SENSITIVE.when(tells_apart);
         Scalar::Call(Rc::new(Call { template: self.handle(text), meaning, facts, strict, arguments: of }))
     }
 
@@ -211,7 +211,7 @@ impl Lifter {
         // In a scalar subquery, a second row is an error.
         let facts = Facts::SUBLINK
             | Facts::CAN_RAISE.when(usage == Some(Use::Read))
-            | plan.facts().without(Facts::RETURNS_SET | Facts::TELLS_EQUALS_APART);
+            | plan.facts().difference(Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE);
         self.scope().sublinks.push((plan, usage));
         let number = self.scope().sublinks.len();
         let arguments = test.into_iter().chain(read).collect();

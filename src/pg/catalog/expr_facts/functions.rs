@@ -264,19 +264,19 @@ fn is_short_literal(node: Node) -> bool {
 
 pub fn facts_of_aggregate(function: &Function, arguments: Vec<Node>, is_distinct: bool) -> Facts {
     let input = arguments.first().map(|&argument| ValueType::of(argument).base());
-    let has_one_spelling = input.is_some_and(ValueType::has_one_spelling);
+    let is_equalimage = input.is_some_and(ValueType::is_equalimage);
     let is_exact = input.is_some_and(ValueType::is_exact_number);
     match function.built_in_name() {
         // Comparing records or arrays fails if a part of them has no operator.
-        "count" if is_distinct => Facts::CAN_RAISE.when(!has_one_spelling && !input.is_some_and(ValueType::is_small)),
+        "count" if is_distinct => Facts::CAN_RAISE.when(!is_equalimage && !input.is_some_and(ValueType::is_small)),
         "count" | "bool_and" | "bool_or" | "every" => Facts::NONE,
         "min" | "max" => {
-            Facts::UNREPEATABLE.when(!has_one_spelling)
-                | Facts::CAN_RAISE.when(!has_one_spelling && !input.is_some_and(ValueType::is_number))
+            Facts::UNREPEATABLE.when(!is_equalimage)
+                | Facts::CAN_RAISE.when(!is_equalimage && !input.is_some_and(ValueType::is_number))
         }
         "sum" | "avg" | "stddev" | "stddev_pop" | "stddev_samp" | "variance" | "var_pop" | "var_samp" if is_exact => {
             let squares = !matches!(function.name(), "sum" | "avg");
-            Facts::UNREPEATABLE.when(is_distinct && !has_one_spelling)
+            Facts::UNREPEATABLE.when(is_distinct && !is_equalimage)
                 | Facts::CAN_RAISE.when(squares && !arguments.into_iter().all(is_far_from_overflow))
         }
         _ => Facts::UNREPEATABLE | Facts::CAN_RAISE | Facts::COSTLY.when(!is_built_in(function.oid)),

@@ -127,7 +127,7 @@ fn facts_of_node(node: Node) -> Facts {
 /// Whether the cast is to text, from a type whose output function is known not to fail.
 fn always_prints(cast: Node) -> bool {
     matches!(ValueType::of(cast).oid, pg_sys::TEXTOID | pg_sys::VARCHAROID)
-        && children(cast).into_iter().all(|value| ValueType::of(value).has_one_spelling())
+        && children(cast).into_iter().all(|value| ValueType::of(value).is_equalimage())
 }
 
 /// For nodes whose functions we do not look up ourselves. It misses default arguments, which a walk of the node's

@@ -36,7 +36,7 @@ impl Lifter<'_> {
                 return self.step_aside(Setback::TooLarge);
             }
         }
-        let id = self.survey.id_of(query)?;
+        let id = self.blocks.id_of(query)?;
         self.lifted_blocks += 1;
         let entries = self.name_entries(id, query);
         self.scopes.push(Scope {
@@ -75,7 +75,7 @@ impl Lifter<'_> {
 
     fn producer(&mut self, cte: Node<CommonTableExpr>) -> Option<(CteId, Plan)> {
         let query = cte.query()?;
-        let (body, id) = (self.block(query)?, self.survey.id_of(query)?);
+        let (body, id) = (self.block(query)?, self.blocks.id_of(query)?);
         let explicitly = cte.ctematerialized == CTEMaterialize::CTEMaterializeNever;
         let reads_work_table =
             || body.operators().any(|operator| matches!(operator, Logical::Opaque(o) if o.label == WORK_TABLE));
@@ -94,9 +94,9 @@ impl Lifter<'_> {
             _ if body.facts().any(Facts::VOLATILE) => CteKind::SideEffects,
             _ => CteKind::Stored,
         };
-        let if_inlined = body.facts() | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
+        let if_inlined = body.facts() | Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE;
         self.reader_facts.insert(id, if_inlined.when(matches!(kind, CteKind::Inlined { .. })));
-        let (width, references) = (cte.columns().len(), self.survey.block(id).references);
+        let (width, references) = (cte.columns().len(), self.blocks.block(id).references);
         let producer = CteProducer { cte: CteId::Written(id), kind, width, references, pruned: Vec::new() };
         Some((producer.cte, Plan::new(Logical::CteProducer(producer), vec![body], self.origin(0))))
     }
@@ -264,7 +264,7 @@ impl Lifter<'_> {
                 descending: direction == Some(Comparison::Greater),
                 nulls_first: clause.nulls_first,
                 standard,
-                has_one_spelling: standard && of_type.has_one_spelling(),
+                is_equalimage: standard && of_type.is_equalimage(),
                 hashable: clause.hashable,
             })
         };

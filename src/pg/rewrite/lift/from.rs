@@ -29,10 +29,10 @@ impl Lifter<'_> {
         let name = |node: Node<RangeTblEntry>| {
             let body = match node.rtekind {
                 RTEKind::RTE_SUBQUERY => {
-                    node.query().and_then(|body| self.survey.id_of(body)).map(|id| self.survey.block(id).signature)
+                    node.query().and_then(|body| self.blocks.id_of(body)).map(|id| self.blocks.block(id).signature)
                 }
                 RTEKind::RTE_RELATION => Some(node.relid.to_u32().into()),
-                _ => self.survey.cte_read_by(id, node).map(|cte| cte.0.into()),
+                _ => self.blocks.cte_read_by(id, node).map(|cte| cte.0.into()),
             };
             let mut source = Source(mix(u64::from(node.rtekind) + 1, body.unwrap_or(0)));
             while source <= Source::COMPUTED || self.sources.contains_key(&(id, source)) {
@@ -180,7 +180,7 @@ impl Lifter<'_> {
                 facts: Facts::UNREPEATABLE,
             }));
         }
-        let body = self.survey.cte_read_by(self.origin(0).block, node)?;
+        let body = self.blocks.cte_read_by(self.origin(0).block, node)?;
         Some(Logical::CteConsumer(CteConsumer {
             source,
             cte: CteId::Written(body),
@@ -204,7 +204,7 @@ impl Lifter<'_> {
             && descendants(node.function_calls())
                 .filter_map(|(node, _)| Invocation::of(node))
                 .any(|call| call.returns_set && call.function.may_be_inlined());
-        let hidden = Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART | Facts::UNREPEATABLE | Facts::SUBLINK;
+        let hidden = Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE | Facts::UNREPEATABLE | Facts::SUBLINK;
         let arguments = self.arguments(expressions)?;
         // A user's function promises its rows, not their order.
         let is_numbered_freely = node.funcordinality && arguments.iter().any(|call| call.facts().any(Facts::COSTLY));
@@ -256,7 +256,7 @@ impl Lifter<'_> {
             }
         }
         let picks_spelling =
-            (kind != UnionKind::Union || !operation.all) && !types.iter().all(|column| column.has_one_spelling());
+            (kind != UnionKind::Union || !operation.all) && !types.iter().all(|column| column.is_equalimage());
         let facts = Facts::UNREPEATABLE.when(picks_spelling) | Facts::CAN_RAISE.when(coerced.contains(&true));
         Some(Plan::new(Logical::Union(Union { kind, all: operation.all, coerced, facts }), inputs, self.origin(0)))
     }

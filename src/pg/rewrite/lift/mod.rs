@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use pgrx::pg_sys::{Query, RangeTblEntry};
 
 pub use self::names::QueryNames;
-use super::blocks::Survey;
+use super::blocks::QueryBlocks;
 use super::templates::Templates;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{BlockId, Column, Definition, Origin, Plan, Scalar, Source, Use, WindowFunction};
@@ -25,7 +25,7 @@ const DEEPEST_PLAN: usize = 1000;
 
 pub struct Lifted {
     pub plan: Plan,
-    pub survey: Survey,
+    pub blocks: QueryBlocks,
     sources: HashMap<(BlockId, Source), Node<RangeTblEntry>>,
     computed: HashMap<(BlockId, Column), Label>,
 }
@@ -36,9 +36,9 @@ enum Label {
     Value(Scalar),
 }
 
-pub fn lift(survey: Survey, templates: &mut Templates) -> Result<Lifted, Setback> {
+pub fn lift(blocks: QueryBlocks, templates: &mut Templates) -> Result<Lifted, Setback> {
     let mut lifter = Lifter {
-        survey: &survey,
+        blocks: &blocks,
         templates,
         scopes: Vec::new(),
         reader_facts: HashMap::new(),
@@ -47,23 +47,23 @@ pub fn lift(survey: Survey, templates: &mut Templates) -> Result<Lifted, Setback
         nodes: 0,
         lifted_blocks: 0,
         setback: None,
-        wants_indexes: survey.has_ranking() && survey.has_several_items(),
+        wants_indexes: blocks.has_ranking() && blocks.has_several_items(),
     };
-    let Some(plan) = lifter.block(survey.block(BlockId(0)).query) else {
+    let Some(plan) = lifter.block(blocks.block(BlockId(0)).query) else {
         let block = lifter.origin(0).block.0;
         return Err(lifter.setback.unwrap_or_else(|| Setback::Broken(format!("could not lift query block {block}"))));
     };
     // A block that the plan lacks could hold a reader that no rule knows of.
-    if lifter.lifted_blocks != survey.blocks.len() {
+    if lifter.lifted_blocks != blocks.all.len() {
         return Err(Setback::Unsupported("a subquery outside its FROM lists and expressions"));
     }
     let Lifter { sources, computed, .. } = lifter;
-    Ok(Lifted { plan, survey, sources, computed })
+    Ok(Lifted { plan, blocks, sources, computed })
 }
 
 /// A method that returns `None` has either called [`Lifter::step_aside`], or found an invariant broken.
 struct Lifter<'a> {
-    survey: &'a Survey,
+    blocks: &'a QueryBlocks,
     templates: &'a mut Templates,
     /// The blocks being lifted, outermost first.
     scopes: Vec<Scope>,

@@ -21,7 +21,7 @@ fn name_of(target: Node<TargetEntry>) -> Option<String> {
 impl QueryNames<'_> {
     fn find_column(&self, block: BlockId, column: Column) -> Option<String> {
         match column.source {
-            Source::OUTPUT => name_of(*self.lifted.survey.block(block).query.results().get(column.index()?)?),
+            Source::OUTPUT => name_of(*self.lifted.blocks.block(block).query.results().get(column.index()?)?),
             Source::COMPUTED => match self.lifted.computed.get(&(block, column))? {
                 Label::Named(target) => name_of(*target),
                 Label::Value(value) => Some(Printer { names: self, block }.scalar(value)),
@@ -33,7 +33,7 @@ impl QueryNames<'_> {
                     unsafe { rust_string(pg_sys::get_rte_attribute_name(entry.as_ptr(), column.position as i16)) }?;
                 let has_neighbours = self
                     .lifted
-                    .survey
+                    .blocks
                     .block(block)
                     .query
                     .range_table()
@@ -46,11 +46,11 @@ impl QueryNames<'_> {
 
     /// What a block is called where it is used.
     pub fn block(&self, id: BlockId) -> String {
-        let block = self.lifted.survey.block(id);
+        let block = self.lifted.blocks.block(id);
         let Some(parent) = block.parent else { return "the main query".to_owned() };
         let entry = self
             .lifted
-            .survey
+            .blocks
             .block(parent)
             .query
             .range_table()
@@ -70,7 +70,7 @@ impl Names for QueryNames<'_> {
     }
 
     fn outer_column(&self, block: BlockId, levels: u32, column: Column) -> String {
-        let outer = self.lifted.survey.ancestor(block, levels).unwrap_or(block);
+        let outer = self.lifted.blocks.ancestor(block, levels).unwrap_or(block);
         let name = self.column(outer, column);
         if name.contains('.') { name } else { format!("outer.{name}") }
     }
@@ -90,7 +90,7 @@ impl Names for QueryNames<'_> {
     }
 
     fn cte(&self, body: BlockId) -> String {
-        self.lifted.survey.block(body).cte.map(Node::<pg_sys::CommonTableExpr>::name).unwrap_or_default()
+        self.lifted.blocks.block(body).cte.map(Node::<pg_sys::CommonTableExpr>::name).unwrap_or_default()
     }
 
     fn call(&self, template: Handle, arguments: &[String]) -> String {

@@ -59,7 +59,7 @@ impl Lifter<'_> {
                 Some(var) => vec![self.var(var, 0)?],
                 None => self.scalars(children(node))?,
             };
-            let facts = Facts::OUTER_REFERENCE | Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART;
+            let facts = Facts::OUTER_REFERENCE | Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE;
             return Some(described(self.templates.unique("changed_row({})"), facts, arguments));
         }
         let aggregate_level = node.cast::<Aggref>().map(|call| call.agglevelsup);
@@ -87,7 +87,7 @@ impl Lifter<'_> {
                 return Scalar::Column(column);
             }
             self.tie_to(depth);
-            self.scopes[depth].read_from_inside.push((column, ValueType::of(var.erase()).has_one_spelling()));
+            self.scopes[depth].read_from_inside.push((column, ValueType::of(var.erase()).is_equalimage()));
             Scalar::Outer { levels, column }
         };
         if var.varattno != 0 || entry.node.rtekind == RTEKind::RTE_RELATION {
@@ -104,7 +104,7 @@ impl Lifter<'_> {
         let names = unsafe { rust_string(pg_sys::nodeToString(names.colnames.cast())) };
         let shape = self.templates.description(format!("{:?} {names:?}", var.vartype));
         let template = self.templates.labelled(Some(shape), "ROW({})".to_owned());
-        Some(described(template, Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART, columns))
+        Some(described(template, Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE, columns))
     }
 
     /// A column of a join or of a GROUP BY, which stands for an expression of the block `levels` out.
@@ -131,7 +131,7 @@ impl Lifter<'_> {
         self.tie_to(self.scopes.len().checked_sub(levels as usize + 1)?);
         Some(described(
             template,
-            Facts::CAN_RAISE | Facts::TELLS_EQUALS_APART | Facts::OUTER_REFERENCE.when(levels > 0),
+            Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE | Facts::OUTER_REFERENCE.when(levels > 0),
             columns,
         ))
     }
@@ -162,7 +162,7 @@ impl Lifter<'_> {
         let mut read = self.scope()?.read_from_inside.split_off(before);
         read.sort_unstable();
         read.dedup();
-        let facts = Facts::TELLS_EQUALS_APART.when(read.iter().any(|&(_, has_one_spelling)| !has_one_spelling));
+        let facts = Facts::IMAGE_SENSITIVE.when(read.iter().any(|&(_, is_equalimage)| !is_equalimage));
         Some((plan, read.into_iter().map(|(column, _)| Scalar::Column(column)).collect(), facts))
     }
 
@@ -176,7 +176,7 @@ impl Lifter<'_> {
         arguments.extend(read);
         let (word, usage) = match sublink.subLinkType {
             SubLinkType::EXISTS_SUBLINK => ("EXISTS ", None),
-            SubLinkType::ANY_SUBLINK => ("ANY ", Some(if test_can_raise { Use::Risked } else { Use::Tested })),
+            SubLinkType::ANY_SUBLINK => ("ANY ", Some(if test_can_raise { Use::RaisingTest } else { Use::Tested })),
             SubLinkType::ALL_SUBLINK => ("ALL ", Some(Use::Read)),
             SubLinkType::ARRAY_SUBLINK => {
                 facts |= Facts::UNREPEATABLE | Facts::CAN_RAISE;
@@ -188,7 +188,7 @@ impl Lifter<'_> {
                 ("", Some(Use::Read))
             }
         };
-        facts |= Facts::SUBLINK | plan.facts().without(Facts::RETURNS_SET | Facts::TELLS_EQUALS_APART);
+        facts |= Facts::SUBLINK | plan.facts().difference(Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE);
         let scope = self.scopes.last_mut()?;
         scope.sublinks.push((plan, usage));
         let number = scope.sublinks.len();
@@ -229,7 +229,7 @@ impl Lifter<'_> {
             holes.iter().any(|&hole| !is_constant(hole) && may_tell_apart(hole, meaning, node, invocation.as_ref()));
 
         let mut call = Call {
-            facts: facts_above(node, &is_hole) | Facts::TELLS_EQUALS_APART.when(tells_apart),
+            facts: facts_above(node, &is_hole) | Facts::IMAGE_SENSITIVE.when(tells_apart),
             strict: is_simple && is_strict(node, invocation.as_ref()),
             arguments: self.scalars(holes)?,
             template: self.templates.expression(template),
@@ -290,7 +290,7 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Meaning {
             numbers: [left_type, right_type, inner_left.base()].into_iter().all(ValueType::is_number),
             interchangeable: left_type.oid == right_type.oid
                 && inner_left == inner_right
-                && inner_left.has_one_spelling()
+                && inner_left.is_equalimage()
                 && invocation.is_some_and(|call| call.collation == inner_left.collation)
                 && (left_type.oid == inner_left.base().oid
                     || inner_left.oid == pg_sys::VARCHAROID && left_type.oid == pg_sys::TEXTOID),
@@ -362,6 +362,6 @@ fn may_tell_apart(operand: Node, meaning: Meaning, node: Node, invocation: Optio
         Meaning::IsNull | Meaning::IsNotNull => false,
         Meaning::NumberCast if ValueType::of(node).is_integer() => false,
         Meaning::Compare(_) | Meaning::CompareAny(_) | Meaning::CompareAll if compares_as_its_type() => false,
-        _ => !of_type.has_one_spelling(),
+        _ => !of_type.is_equalimage(),
     }
 }

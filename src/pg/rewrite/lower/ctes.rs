@@ -13,12 +13,12 @@ use super::{Editor, Purpose};
 use crate::optimizer::plan::{BlockId, Column, Origin, Scalar};
 use crate::pg::ffi::compat::parse::{copy_privilege_check, own_entry_of_view, privilege_check};
 use crate::pg::ffi::node::{Node, c_string, list_of};
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::templates::boolean;
 
 impl Editor<'_> {
     fn cte(&self, body: BlockId) -> Option<Node<CommonTableExpr>> {
-        self.survey.block(body).cte
+        self.blocks.block(body).cte
     }
 
     /// `SELECT columns FROM (body) WHERE filter`.
@@ -48,9 +48,9 @@ impl Editor<'_> {
     }
 
     pub(super) fn remove_if_unread(&self, body: BlockId) -> Option<()> {
-        let (cte, owner) = (self.cte(body)?, self.query(self.survey.block(body).parent?));
-        if self.survey.block(body).references > 1 {
-            let now = Survey::of(owner)?;
+        let (cte, owner) = (self.cte(body)?, self.query(self.blocks.block(body).parent?));
+        if self.blocks.block(body).references > 1 {
+            let now = QueryBlocks::of(owner)?;
             if now.block(now.id_of(cte.query()?)?).references > 0 {
                 return Some(());
             }
@@ -86,15 +86,15 @@ impl Editor<'_> {
 
     /// The first block becomes the body of a new CTE of the whole statement, and each is overwritten with a reader.
     pub(super) fn share(&mut self, blocks: &[BlockId]) -> Option<()> {
-        let now = Survey::of(self.root)?;
+        let now = QueryBlocks::of(self.root)?;
         let depth_of = |query| Some(now.block(now.id_of(query)?).depth);
         let copies: Vec<_> = blocks.iter().map(|&block| self.query(block)).collect();
         let first = *copies.first()?;
         let body = first.shallow_copy();
         shift_outer_references(body, 1 - depth_of(first)? as i32, 1);
-        self.survey.blocks[blocks.first()?.0 as usize].query = body;
+        self.blocks.all[blocks.first()?.0 as usize].query = body;
 
-        let taken: HashSet<_> = now.blocks.iter().flat_map(|block| block.query.ctes()).map(|cte| cte.name()).collect();
+        let taken: HashSet<_> = now.all.iter().flat_map(|block| block.query.ctes()).map(|cte| cte.name()).collect();
         let name = (1..).map(|number| format!("shared_{number}")).find(|name| !taken.contains(name))?;
         for copy in copies {
             let levels = depth_of(copy)? as u32;
@@ -125,7 +125,7 @@ impl Editor<'_> {
 fn keep_privilege_checks(body: Node<Query>, owner: Node<Query>) -> Option<()> {
     let mut kept: HashSet<_> =
         owner.range_table().into_iter().filter_map(|entry| privilege_check(owner, entry)).collect();
-    for block in Survey::of(body)?.blocks {
+    for block in QueryBlocks::of(body)?.all {
         for entry in block.query.range_table() {
             if privilege_check(block.query, entry).is_some_and(|check| kept.insert(check)) {
                 copy_privilege_check(block.query, entry, owner);
@@ -137,18 +137,18 @@ fn keep_privilege_checks(body: Node<Query>, owner: Node<Query>) -> Option<()> {
 
 /// The planner needs each CTE after those that it reads. Apart from that they keep their order.
 fn sort_ctes(root: Node<Query>) -> Option<()> {
-    let survey = Survey::of(root)?;
+    let blocks = QueryBlocks::of(root)?;
     let outermost = |mut block: BlockId| {
-        while let Some(parent) = survey.block(block).parent.filter(|parent| parent.0 > 0) {
+        while let Some(parent) = blocks.block(block).parent.filter(|parent| parent.0 > 0) {
             block = parent;
         }
-        survey.block(block).cte
+        blocks.block(block).cte
     };
     let mut reads = HashSet::new();
-    for (index, block) in survey.blocks.iter().enumerate() {
+    for (index, block) in blocks.all.iter().enumerate() {
         let id = BlockId(index as u32);
         let read =
-            block.query.range_table().into_iter().filter_map(|entry| survey.block(survey.cte_read_by(id, entry)?).cte);
+            block.query.range_table().into_iter().filter_map(|entry| blocks.block(blocks.cte_read_by(id, entry)?).cte);
         reads.extend(read.filter_map(|read| Some((outermost(id)?, read))));
     }
     let (mut waiting, mut sorted) = (root.ctes(), Vec::new());

@@ -11,7 +11,7 @@ use crate::optimizer::plan::Origin;
 use crate::pg::ffi::compat::parse::{aliased_expressions, without_join_aliases};
 use crate::pg::ffi::node::{Node, list_of, or_null};
 use crate::pg::ffi::walk::{children, conjuncts, copy_replacing, descendants, expressions_of};
-use crate::pg::rewrite::blocks::Survey;
+use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::carrier::{self, KeyCache};
 use crate::pg::rewrite::templates::boolean;
 
@@ -103,7 +103,7 @@ pub(super) fn vars_of(expression: Node) -> Option<Vec<(Node<Var>, u32)>> {
     let mut vars = Vec::new();
     for (node, _) in descendants([expression]) {
         vars.extend(node.cast().map(|var| (var, 0)));
-        for block in node.cast::<Query>().map_or(Some(Vec::new()), |query| Some(Survey::of(query)?.blocks))? {
+        for block in node.cast::<Query>().map_or(Some(Vec::new()), |query| Some(QueryBlocks::of(query)?.all))? {
             let inner = descendants(expressions_of(block.query)).filter_map(|(node, _)| node.cast());
             vars.extend(inner.map(|var| (var, block.depth as u32 + 1)));
         }

@@ -10,7 +10,7 @@ mod spelling;
 use pgrx::pg_sys::{Query, RangeTblEntry, SortGroupClause};
 
 pub use self::spelling::spell_out_ctes;
-use super::blocks::Survey;
+use super::blocks::QueryBlocks;
 use super::carrier::{self, CarriedTopN};
 use super::templates::Templates;
 use crate::optimizer::decision::{TopNClause, TopNDecision};
@@ -36,11 +36,11 @@ pub fn edited(
     purpose: Purpose,
 ) -> Result<Node<Query>, Setback> {
     let root = query.deep_copy();
-    let mut editor = Editor { root, survey: Survey::of(root).ok_or(Setback::TooLarge)?, templates, purpose };
+    let mut editor = Editor { root, blocks: QueryBlocks::of(root).ok_or(Setback::TooLarge)?, templates, purpose };
     for (index, edit) in edits.iter().enumerate() {
         check_interrupts();
         // The rules have proved each edit possible, unless the edits before it have made the query too large.
-        editor.apply(edit, edits.get(index + 1)).ok_or_else(|| match Survey::of(root) {
+        editor.apply(edit, edits.get(index + 1)).ok_or_else(|| match QueryBlocks::of(root) {
             Some(_) => Setback::Broken(format!("could not {}", edit.action())),
             None => Setback::TooLarge,
         })?;
@@ -51,7 +51,7 @@ pub fn edited(
 struct Editor<'a> {
     root: Node<Query>,
     /// Of the query before any edit. Only its nodes stay true, not its depths and counts.
-    survey: Survey,
+    blocks: QueryBlocks,
     templates: &'a Templates,
     purpose: Purpose,
 }
@@ -79,7 +79,7 @@ impl Editor<'_> {
     }
 
     fn query(&self, block: BlockId) -> Node<Query> {
-        self.survey.block(block).query
+        self.blocks.block(block).query
     }
 
     fn entry(&self, origin: Origin) -> Option<Node<RangeTblEntry>> {

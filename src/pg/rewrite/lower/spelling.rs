@@ -13,11 +13,11 @@ use super::{Purpose, build};
 use crate::optimizer::plan::BlockId;
 use crate::pg::ffi::node::{Node, c_string, list_of};
 use crate::pg::report::setback::Setback;
-use crate::pg::rewrite::blocks::{Survey, is_live};
+use crate::pg::rewrite::blocks::{QueryBlocks, is_live};
 
 pub fn spell_out_ctes(query: Node<Query>, purpose: Purpose) -> Result<(), Setback> {
-    let survey = Survey::of(query).ok_or(Setback::TooLarge)?;
-    for block in &survey.blocks {
+    let blocks = QueryBlocks::of(query).ok_or(Setback::TooLarge)?;
+    for block in &blocks.all {
         let (live, dead): (Vec<_>, Vec<_>) = block.query.ctes().into_iter().partition(is_live);
         match purpose {
             Purpose::Printing => block.query.edit(|query| query.cteList = list_of(live)),
@@ -32,7 +32,7 @@ pub fn spell_out_ctes(query: Node<Query>, purpose: Purpose) -> Result<(), Setbac
             }
         }
     }
-    rename_hidden_ctes(&survey);
+    rename_hidden_ctes(&blocks);
     Ok(())
 }
 
@@ -48,13 +48,13 @@ pub fn empty_out(cte: Node<CommonTableExpr>) {
 }
 
 /// A copy of a body can land inside a WITH that has the name of a CTE which the body reads.
-fn rename_hidden_ctes(survey: &Survey) {
+fn rename_hidden_ctes(blocks: &QueryBlocks) {
     let (mut readers, mut hidden) = (Vec::new(), HashSet::new());
-    for (block, id) in survey.blocks.iter().zip((0..).map(BlockId)) {
+    for (block, id) in blocks.all.iter().zip((0..).map(BlockId)) {
         for reader in block.query.range_table() {
-            let Some(cte) = survey.cte_read_by(id, reader).and_then(|body| survey.block(body).cte) else { continue };
-            let nearer = (0..reader.ctelevelsup).filter_map(|levels| survey.ancestor(id, levels));
-            if nearer.flat_map(|block| survey.block(block).query.ctes()).any(|other| other.name() == cte.name()) {
+            let Some(cte) = blocks.cte_read_by(id, reader).and_then(|body| blocks.block(body).cte) else { continue };
+            let nearer = (0..reader.ctelevelsup).filter_map(|levels| blocks.ancestor(id, levels));
+            if nearer.flat_map(|block| blocks.block(block).query.ctes()).any(|other| other.name() == cte.name()) {
                 hidden.insert(cte);
             }
             readers.push((reader, cte));
@@ -63,7 +63,7 @@ fn rename_hidden_ctes(survey: &Survey) {
     if hidden.is_empty() {
         return;
     }
-    let ctes: Vec<_> = survey.blocks.iter().flat_map(|block| block.query.ctes()).collect();
+    let ctes: Vec<_> = blocks.all.iter().flat_map(|block| block.query.ctes()).collect();
     let taken: HashSet<_> = ctes.iter().map(|cte| cte.name()).collect();
     let free_names = (2..).map(|number| format!("cte_{number}")).filter(|name| !taken.contains(name));
     for (cte, name) in ctes.into_iter().filter(|cte| hidden.contains(cte)).zip(free_names) {
