@@ -7,7 +7,7 @@
 //! 3. If the reserve is not enough, the error is raised on the spot. That leaks what the abandoned frames held.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -15,15 +15,8 @@ use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, MemoryContext, MemoryContextCounters, MemoryContextMethods, MemoryStatsPrintFunc};
 
 use super::memory::new_context;
+use super::raw::{errcode, errfinish, errmsg, errstart, pg_snprintf};
 use crate::algo::allocation::{self, OutOfMemory};
-
-unsafe extern "C-unwind" {
-    fn errstart(level: c_int, domain: *const c_char) -> bool;
-    fn errcode(code: c_int) -> c_int;
-    fn errmsg(format: *const c_char, ...) -> c_int;
-    fn pg_snprintf(text: *mut c_char, size: usize, format: *const c_char, ...) -> c_int;
-    fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
-}
 
 /// The programs that `cargo test` builds have no server to raise an error in.
 #[cfg_attr(not(test), global_allocator)]

@@ -9,10 +9,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, ErrorData, MemoryContext};
 
-unsafe extern "C-unwind" {
-    fn __real_CopyErrorData() -> *mut ErrorData;
-    fn MemoryContextReset(context: MemoryContext);
-}
+use super::raw::{__real_CopyErrorData, MemoryContextReset};
 
 /// Twice what PostgreSQL sets aside for raising an error.
 const BYTES_SET_ASIDE: usize = 16 << 10;

@@ -19,13 +19,8 @@ use pgrx::pg_sys::{self, ErrorData};
 
 use super::allocator;
 use super::node::rust_string;
+use super::raw::{ProcessInterrupts, ReThrowError, check_stack_depth};
 use crate::algo::allocation::OutOfMemory;
-
-unsafe extern "C-unwind" {
-    fn ReThrowError(error: *mut ErrorData) -> !;
-    fn ProcessInterrupts();
-    fn check_stack_depth();
-}
 
 /// A server error, copied whole. Use it before the next but one is caught: see [`super::error_copies`].
 pub struct ServerError(*mut ErrorData);

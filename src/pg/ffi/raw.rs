@@ -1,18 +1,158 @@
-//! The planner's estimates. They can run a user's code, so they are declared raw, to be called inside `protect`.
+//! The C functions that pg_winnow declares by hand. Those whose signature depends on the version are in `compat`.
+//!
+//! A call through `pg_sys` costs a `sigsetjmp`, and keeps only part of an error. A call to one of these declarations
+//! is a *raw call*: an error `longjmp`s out of it, whole. See [`super::errors`] for where that is allowed.
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int, c_void};
 
-use pgrx::pg_sys::{JoinType, List, ParamPathInfo, PlannerInfo, RelOptInfo, Relids, SpecialJoinInfo};
+use pgrx::pg_sys::{
+    self, BufFile, Datum, EState, ErrorData, EstimationInfo, Expr, ExprState, File, FmgrInfo, IndexOptInfo, IndexPath,
+    IndexScanDesc, JoinType, LOCKMODE, List, MemoryContext, MinimalTuple, Node, Oid, ParamListInfo, ParamPathInfo,
+    Plan, PlanState, PlannedStmt, PlannerInfo, Query, QueryDesc, QueryEnvironment, RawStmt, RelOptInfo, Relids,
+    ScanDirection, ScanKey, SortSupport, SpecialJoinInfo, TupleTableSlot, off_t, varlena,
+};
 
-unsafe extern "C-unwind" {
-    pub fn clauselist_selectivity(
+/// Declares C functions, and fails to compile unless `pg_sys`, which is generated from the server's headers, gives each
+/// the same signature.
+macro_rules! checked_externs {
+    ($($(#[$attribute:meta])* fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)?;)*) => {
+        unsafe extern "C-unwind" {
+            $($(#[$attribute])* pub fn $name($($argument: $type),*) $(-> $result)?;)*
+        }
+        $(const _: unsafe fn($($type),*) $(-> $result)? = pg_sys::$name;)*
+    };
+}
+
+// The planner. These can run a user's code: selectivity estimators, and functions that get folded.
+checked_externs! {
+    fn planner(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo) -> *mut PlannedStmt;
+    fn standard_planner(
+        query: *mut Query,
+        text: *const c_char,
+        options: c_int,
+        values: ParamListInfo,
+    ) -> *mut PlannedStmt;
+    fn expression_planner(expression: *mut Expr) -> *mut Expr;
+    fn evaluate_expr(expression: *mut Expr, of_type: Oid, modifier: i32, collation: Oid) -> *mut Expr;
+    fn clauselist_selectivity(
         root: *mut PlannerInfo,
         clauses: *mut List,
         table: c_int,
         join: JoinType::Type,
         info: *mut SpecialJoinInfo,
     ) -> f64;
-    pub fn get_baserel_parampathinfo(root: *mut PlannerInfo, rel: *mut RelOptInfo, outer: Relids)
-    -> *mut ParamPathInfo;
-    pub fn set_cte_size_estimates(root: *mut PlannerInfo, rel: *mut RelOptInfo, rows: f64);
+    fn estimate_num_groups(
+        root: *mut PlannerInfo,
+        keys: *mut List,
+        rows: f64,
+        set: *mut *mut List,
+        info: *mut EstimationInfo,
+    ) -> f64;
+    fn get_baserel_parampathinfo(root: *mut PlannerInfo, rel: *mut RelOptInfo, outer: Relids) -> *mut ParamPathInfo;
+    fn set_cte_size_estimates(root: *mut PlannerInfo, rel: *mut RelOptInfo, rows: f64);
+    fn create_index_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo);
+    fn create_index_path(
+        root: *mut PlannerInfo,
+        index: *mut IndexOptInfo,
+        clauses: *mut List,
+        order_by: *mut List,
+        order_by_columns: *mut List,
+        order: *mut List,
+        direction: ScanDirection::Type,
+        index_only: bool,
+        required_outer: Relids,
+        loops: f64,
+        partial: bool,
+    ) -> *mut IndexPath;
+    fn deparse_expression(node: *mut Node, context: *mut List, prefix: bool, implicit: bool) -> *mut c_char;
+}
+
+// The executor. These run a child plan or a user's code, or are called for each row.
+checked_externs! {
+    fn ExecInitNode(plan: *mut Plan, estate: *mut EState, flags: c_int) -> *mut PlanState;
+    fn ExecReScan(state: *mut PlanState);
+    fn ExecEndNode(state: *mut PlanState);
+    fn ExecInitExpr(expression: *mut Expr, parent: *mut PlanState) -> *mut ExprState;
+    fn ExecStoreMinimalTuple(tuple: MinimalTuple, slot: *mut TupleTableSlot, free: bool) -> *mut TupleTableSlot;
+    fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, count: c_int);
+    fn index_rescan(scan: IndexScanDesc, keys: ScanKey, count: c_int, order_by: ScanKey, order_count: c_int);
+    fn FunctionCall1Coll(function: *mut FmgrInfo, collation: Oid, argument: Datum) -> Datum;
+    fn PrepareSortSupportFromOrderingOp(operator: Oid, support: SortSupport);
+    fn pg_detoast_datum_packed(value: *mut varlena) -> *mut varlena;
+    fn MemoryContextReset(context: MemoryContext);
+    fn ProcessInterrupts();
+    fn check_stack_depth();
+}
+
+// Temporary files.
+checked_externs! {
+    fn BufFileCreateTemp(between_transactions: bool) -> *mut BufFile;
+    fn BufFileClose(file: *mut BufFile);
+    fn BufFileRead(file: *mut BufFile, into: *mut c_void, size: usize) -> usize;
+    fn BufFileSeek(file: *mut BufFile, segment: c_int, offset: off_t, whence: c_int) -> c_int;
+    fn PrepareTempTablespaces();
+    fn OpenTemporaryFile(between_transactions: bool) -> File;
+    fn FileClose(file: File);
+}
+
+// The SQL functions, which parse, plan and run a user's statement.
+checked_externs! {
+    #[allow(dead_code)]
+    fn pg_parse_query(text: *const c_char) -> *mut List;
+    #[allow(dead_code, clashing_extern_declarations)]
+    fn parse_analyze_varparams(
+        raw: *mut RawStmt,
+        text: *const c_char,
+        types: *mut *mut Oid,
+        count: *mut c_int,
+        environment: *mut QueryEnvironment,
+    ) -> *mut Query;
+    #[allow(dead_code)]
+    fn QueryRewrite(query: *mut Query) -> *mut List;
+    #[allow(dead_code)]
+    fn pg_plan_query(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo) -> *mut PlannedStmt;
+    #[allow(dead_code)]
+    fn ExecutorStart(run: *mut QueryDesc, flags: c_int);
+    #[allow(dead_code)]
+    fn ExecutorFinish(run: *mut QueryDesc);
+    #[allow(dead_code)]
+    fn ExecutorEnd(run: *mut QueryDesc);
+    #[allow(dead_code)]
+    fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;
+    #[allow(dead_code)]
+    fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
+    #[allow(dead_code)]
+    fn geterrposition() -> c_int;
+    #[allow(dead_code)]
+    fn errposition(position: c_int) -> c_int;
+    #[allow(dead_code)]
+    fn internalerrposition(position: c_int) -> c_int;
+    #[allow(dead_code)]
+    fn internalerrquery(text: *const c_char) -> c_int;
+}
+
+// The compiler cannot check these. Compare them with the named headers when porting to a new version.
+unsafe extern "C-unwind" {
+    // utils/elog.h. `pg_sys` lacks all but the last, and does not know that it never returns.
+    pub fn errstart(level: c_int, domain: *const c_char) -> bool;
+    pub fn errcode(code: c_int) -> c_int;
+    pub fn errmsg(format: *const c_char, ...) -> c_int;
+    pub fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
+    pub fn ReThrowError(error: *mut ErrorData) -> !;
+    /// The linker's name for the server's own `CopyErrorData`: see [`super::error_copies`].
+    pub fn __real_CopyErrorData() -> *mut ErrorData;
+
+    // port.h. It is variadic.
+    pub fn pg_snprintf(text: *mut c_char, size: usize, format: *const c_char, ...) -> c_int;
+
+    // storage/buffile.h. The pointer is not `const` in PostgreSQL 15.
+    pub fn BufFileWrite(file: *mut BufFile, from: *const c_void, size: usize);
+
+    // utils/datum.h and catalog/pg_inherits.h, which `pg_sys` lacks.
+    #[allow(dead_code)]
+    pub fn datum_image_hash(value: Datum, by_value: bool, length: i32) -> u32;
+    #[allow(dead_code)]
+    pub fn has_subclass(table: Oid) -> bool;
+    #[allow(dead_code)]
+    pub fn find_all_inheritors(table: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;
 }

@@ -1,19 +1,12 @@
 //! Temporary files that count toward `temp_file_limit` and vanish with their query.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, BufFile, MemoryContext, ResourceOwner};
 use pgrx::{PgSqlErrorCode, ereport};
 
 use super::errors::protect;
-
-unsafe extern "C-unwind" {
-    fn BufFileCreateTemp(between_transactions: bool) -> *mut BufFile;
-    fn BufFileClose(file: *mut BufFile);
-    fn BufFileRead(file: *mut BufFile, into: *mut c_void, size: usize) -> usize;
-    fn BufFileWrite(file: *mut BufFile, from: *const c_void, size: usize);
-    fn BufFileSeek(file: *mut BufFile, segment: c_int, offset: pg_sys::off_t, whence: c_int) -> c_int;
-}
+use super::raw::{BufFileClose, BufFileCreateTemp, BufFileRead, BufFileSeek, BufFileWrite};
 
 const SEEK_SET: c_int = 0;
 

@@ -9,16 +9,7 @@ use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 use super::loop_guard;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::Node;
-
-unsafe extern "C-unwind" {
-    fn planner(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo) -> *mut PlannedStmt;
-    fn standard_planner(
-        query: *mut Query,
-        text: *const c_char,
-        options: c_int,
-        values: ParamListInfo,
-    ) -> *mut PlannedStmt;
-}
+use crate::pg::ffi::raw::{planner, standard_planner};
 
 thread_local! {
     /// The hook that was installed before ours.

@@ -1,21 +1,11 @@
 //! Prints an expression that has parameters in place of its columns and constants.
 
-use std::ffi::c_char;
-
 use pgrx::pg_sys::{self, CoercionForm, FuncExpr, NodeTag, Param};
 
 use crate::pg::ffi::node::{Node, rust_string};
+use crate::pg::ffi::raw::deparse_expression;
 use crate::pg::ffi::subtransaction;
 use crate::pg::ffi::walk::descendants;
-
-unsafe extern "C-unwind" {
-    fn deparse_expression(
-        node: *mut pg_sys::Node,
-        context: *mut pg_sys::List,
-        prefix: bool,
-        implicit: bool,
-    ) -> *mut c_char;
-}
 
 /// PostgreSQL prints these without a query around them, and assumes nothing of their arguments. For others, such as
 /// XML and JSON syntax, it reads an argument as a constant without checking.

@@ -5,21 +5,12 @@
 
 use std::ffi::c_int;
 
-use pgrx::pg_sys::{
-    self, CustomScanState, Datum, EState, ExprContext, ExprState, MemoryContext, Plan, PlanState, TupleTableSlot,
-};
+use pgrx::pg_sys::{self, CustomScanState, Datum, ExprContext, ExprState, PlanState, TupleTableSlot};
 
 use crate::pg::ffi::compat::shared_cte::PROJECTION_HAS_VALUE;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::Node;
-
-unsafe extern "C-unwind" {
-    fn ExecInitNode(plan: *mut Plan, estate: *mut EState, flags: c_int) -> *mut PlanState;
-    fn ExecReScan(state: *mut PlanState);
-    fn ExecEndNode(state: *mut PlanState);
-    fn ExecInitExpr(expression: *mut pg_sys::Expr, parent: *mut PlanState) -> *mut ExprState;
-    fn MemoryContextReset(context: MemoryContext);
-}
+use crate::pg::ffi::raw::{ExecEndNode, ExecInitExpr, ExecInitNode, ExecReScan, MemoryContextReset};
 
 /// A running child plan. It lives as long as the query.
 #[derive(Clone, Copy)]

@@ -3,20 +3,16 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use pgrx::FromDatum;
-use pgrx::pg_sys::{self, Const, NodeTag, Oid};
+use pgrx::pg_sys::{self, Const, NodeTag};
 
 use super::{Invocation, facts_of_node};
 use crate::optimizer::plan::Literal;
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::types::{ValueType, is_built_in, unlabelled};
 use crate::pg::ffi::node::Node;
+use crate::pg::ffi::raw::{evaluate_expr, expression_planner};
 use crate::pg::ffi::subtransaction;
 use crate::pg::ffi::walk::descendants;
-
-unsafe extern "C-unwind" {
-    fn expression_planner(expression: *mut pg_sys::Expr) -> *mut pg_sys::Expr;
-    fn evaluate_expr(expression: *mut pg_sys::Expr, of_type: Oid, modifier: i32, collation: Oid) -> *mut pg_sys::Expr;
-}
 
 /// The stable functions that only read the clock or the time zone, and the date arithmetic that may stand above them.
 /// They fail only if a result is out of range.

@@ -6,12 +6,8 @@ use pgrx::pg_sys::{self, Datum, ExprContext, TupleTableSlot, varlena};
 use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_1b, varsize_4b};
 
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::raw::{pg_detoast_datum_packed, slot_getsomeattrs_int};
 use crate::pg::scan::child::reset_row_memory;
-
-unsafe extern "C-unwind" {
-    fn pg_detoast_datum_packed(value: *mut varlena) -> *mut varlena;
-    fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, columns: c_int);
-}
 
 /// Memory that is freed before the next row is read.
 #[derive(Clone, Copy)]

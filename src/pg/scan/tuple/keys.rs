@@ -12,11 +12,8 @@ use super::datum::Scratch;
 use super::row::{Column, Fields};
 use crate::algo::topn::numeric::Numeric;
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::raw::PrepareSortSupportFromOrderingOp;
 use crate::pg::scan::partition_topn::spec::Key;
-
-unsafe extern "C-unwind" {
-    fn PrepareSortSupportFromOrderingOp(operator: Oid, support: SortSupport);
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shortcut {

@@ -7,21 +7,16 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use pgrx::pg_sys::{
-    self, Datum, IndexOnlyScanState, IndexScanDesc, IndexScanState, NodeTag, Oid, ScanKey, ScanKeyData,
-};
+use pgrx::pg_sys::{self, Datum, IndexOnlyScanState, IndexScanDesc, IndexScanState, NodeTag, Oid, ScanKeyData};
 
 use crate::algo::topn::skipper::{Probe, Test};
 use crate::pg::ffi::errors::{check_interrupts, protect};
+use crate::pg::ffi::raw::index_rescan;
 use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::spec::{IndexColumn, IndexSpec};
 use crate::pg::scan::tuple::datum::{Scratch, array_elements};
 use crate::pg::scan::tuple::keys::SortedKey;
 use crate::pg::scan::tuple::row::Column;
-
-unsafe extern "C-unwind" {
-    fn index_rescan(scan: IndexScanDesc, keys: ScanKey, count: c_int, order_by: ScanKey, order_count: c_int);
-}
 
 /// The keys that a probe may put on one partition column.
 struct ColumnKeys {

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ptr;
 
 use pgrx::pg_sys::{
-    self, IndexClause, IndexOptInfo, IndexPath, List, NullTest, Oid, OpExpr, PathKey, PlannerInfo, RelOptInfo,
-    RelabelType, RestrictInfo, ScalarArrayOpExpr, ScanDirection,
+    self, IndexClause, IndexOptInfo, IndexPath, NullTest, Oid, OpExpr, PathKey, PlannerInfo, RelOptInfo, RelabelType,
+    RestrictInfo, ScalarArrayOpExpr, ScanDirection,
 };
 
 use super::request::{PlannedKey, Request};
@@ -13,25 +13,8 @@ use super::upper_paths::path_keys;
 use crate::pg::catalog::types::is_built_in;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::raw::{create_index_path, create_index_paths};
 use crate::pg::scan::partition_topn::spec::{IndexColumn, Key, KeyList};
-
-unsafe extern "C-unwind" {
-    /// Both can run a user's estimators.
-    fn create_index_paths(root: *mut PlannerInfo, rel: *mut RelOptInfo);
-    fn create_index_path(
-        root: *mut PlannerInfo,
-        index: *mut IndexOptInfo,
-        clauses: *mut List,
-        order_by: *mut List,
-        order_by_columns: *mut List,
-        order: *mut List,
-        direction: ScanDirection::Type,
-        index_only: bool,
-        required_outer: pg_sys::Relids,
-        loops: f64,
-        partial: bool,
-    ) -> *mut IndexPath;
-}
 
 /// The keys without those that are constant or repeat an earlier one, which an index need not have.
 pub struct EssentialKeys {

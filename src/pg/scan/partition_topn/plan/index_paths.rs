@@ -16,22 +16,12 @@ use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::{check_recursion, protect};
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::raw::clauselist_selectivity;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::planning::pricing::is_blind;
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::scan::partition_topn::spec::{IndexSpec, Method, Phase};
 use crate::pg::settings::FORCE;
-
-unsafe extern "C-unwind" {
-    /// It can run a user's estimators.
-    fn clauselist_selectivity(
-        root: *mut PlannerInfo,
-        clauses: *mut pg_sys::List,
-        table: std::ffi::c_int,
-        join: pg_sys::JoinType::Type,
-        info: *mut pg_sys::SpecialJoinInfo,
-    ) -> f64;
-}
 
 /// A part of the input that has no parts, and the input's columns as it computes them.
 struct Leaf {

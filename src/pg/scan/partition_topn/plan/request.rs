@@ -3,7 +3,7 @@
 use std::ptr;
 
 use pgrx::pg_sys::PathKeysComparison::PATHKEYS_EQUAL;
-use pgrx::pg_sys::{self, CustomPath, List, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
+use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
 
 use super::upper_paths::{Chain, base, path_keys};
 use super::weights;
@@ -14,22 +14,12 @@ use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::raw::estimate_num_groups;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::rewrite::carrier::CarriedTopN;
 use crate::pg::scan::Methods;
 use crate::pg::scan::partition_topn::spec::{Key, Method, Phase, Spec};
 use crate::pg::scan::partition_topn::{PartitionTopN, bound, settings};
-
-unsafe extern "C-unwind" {
-    /// It can fold a user's functions.
-    fn estimate_num_groups(
-        root: *mut PlannerInfo,
-        keys: *mut List,
-        rows: f64,
-        set: *mut *mut List,
-        info: *mut pg_sys::EstimationInfo,
-    ) -> f64;
-}
 
 /// `SELFLAG_USED_DEFAULT`
 const GUESSED: u32 = 1;

@@ -10,13 +10,8 @@ use pgrx::{PgSqlErrorCode, ereport, pg_sys};
 use crate::algo::keyed_index::{File, Storage};
 use crate::pg::ffi::compat::shared_cte::{read_file, write_file};
 use crate::pg::ffi::errors::{check_interrupts, protect};
+use crate::pg::ffi::raw::{FileClose, OpenTemporaryFile, PrepareTempTablespaces};
 use crate::pg::ffi::temp_file::TempFileOwner;
-
-unsafe extern "C-unwind" {
-    fn PrepareTempTablespaces();
-    fn OpenTemporaryFile(between_transactions: bool) -> pg_sys::File;
-    fn FileClose(file: pg_sys::File);
-}
 
 /// Dropping does nothing: after an error the server deletes the file.
 pub struct IndexFile(pg_sys::File);

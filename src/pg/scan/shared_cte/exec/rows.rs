@@ -4,21 +4,16 @@
 
 use std::ffi::c_int;
 
-use pgrx::pg_sys::{self, CustomScanState, Datum, ExprContext, FmgrInfo, MinimalTuple, Oid, OpExpr, TupleTableSlot};
+use pgrx::pg_sys::{self, CustomScanState, ExprContext, FmgrInfo, Oid, OpExpr, TupleTableSlot};
 
 use crate::algo::allocation::resize;
 use crate::algo::keyed_index::{KeyedIndex, combine_hashes};
 use crate::pg::ffi::compat::shared_cte::copy_minimal_tuple;
 use crate::pg::ffi::node::Node;
+use crate::pg::ffi::raw::{ExecStoreMinimalTuple, FunctionCall1Coll, slot_getsomeattrs_int};
 use crate::pg::ffi::temp_file::TempFileOwner;
 use crate::pg::scan::child::{self, Expression};
 use crate::pg::scan::shared_cte::plan::conditions::hash_functions;
-
-unsafe extern "C-unwind" {
-    fn FunctionCall1Coll(function: *mut FmgrInfo, collation: Oid, argument: Datum) -> Datum;
-    fn ExecStoreMinimalTuple(tuple: MinimalTuple, slot: *mut TupleTableSlot, free: bool) -> *mut TupleTableSlot;
-    fn slot_getsomeattrs_int(slot: *mut TupleTableSlot, count: c_int);
-}
 
 pub type Index = KeyedIndex<TempFileOwner>;
 
