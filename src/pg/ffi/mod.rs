@@ -8,6 +8,7 @@ pub mod memory;
 pub mod node;
 pub mod plan_tree;
 pub mod planner_fields;
+pub mod private_data;
 pub mod query_fields;
 pub mod raw;
 pub mod subtransaction;

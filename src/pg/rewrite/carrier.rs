@@ -10,10 +10,10 @@
 //! A block that has been given join keys is marked by its `stmt_location`. Any negative one means "unknown".
 
 use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
-use serde::{Serialize, de::DeserializeOwned};
 
 use crate::optimizer::decision::{SharedReadDecision, TopNClause, TopNDecision};
-use crate::pg::ffi::node::{Node, c_string, list_of, members, rust_string};
+use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::private_data;
 
 /// No identifier can equal this prefix, which is longer than NAMEDATALEN.
 const MARK: &str = "pg_winnow decision; a name that no user can give to a window or a relation: ";
@@ -28,23 +28,12 @@ pub struct CarriedTopN {
     pub order: Vec<Node<SortGroupClause>>,
 }
 
-fn encode(decision: &impl Serialize) -> *mut std::ffi::c_char {
-    c_string(&format!("{MARK}{}", serde_json::to_string(decision).unwrap_or_default()))
-}
-
-/// # Safety
-/// `name` is null or a live C string.
-unsafe fn decode<T: DeserializeOwned>(name: *const std::ffi::c_char) -> Option<T> {
-    // SAFETY: the caller's promise.
-    serde_json::from_str(unsafe { rust_string(name) }?.strip_prefix(MARK)?).ok()
-}
-
 pub fn attach_topn(query: Node<Query>, carried: CarriedTopN) {
     let mut windows = query.windows();
     // A filter reaches the input of a query's windows only if every WINDOW clause partitions by its columns, so
     // the carrier for DISTINCT ON lists the DISTINCT keys, which restrict that in the same way.
     windows.push(Node::make(|window: &mut WindowClause| {
-        window.refname = encode(&carried.decision);
+        window.refname = private_data::encode(MARK, &carried.decision);
         window.partitionClause = list_of(carried.partition.iter().map(|key| key.deep_copy()));
         window.orderClause = list_of(carried.order.iter().map(|key| key.deep_copy()));
         window.startOffset = list_of(carried.values).cast();
@@ -57,7 +46,7 @@ pub fn attach_topn(query: Node<Query>, carried: CarriedTopN) {
 
 fn decision_in(window: Node<WindowClause>) -> Option<TopNDecision> {
     // SAFETY: the field is null or a C string.
-    unsafe { decode(window.refname) }
+    unsafe { private_data::decode(MARK, window.refname) }
 }
 
 pub fn has_topn(query: Node<Query>) -> bool {
@@ -95,10 +84,12 @@ pub fn find_key_cache(query: Node<Query>) -> Option<KeyCache> {
 }
 
 pub fn attach_shared_read(reader: Node<RangeTblEntry>, decision: &SharedReadDecision) {
-    reader.edit(|reader| reader.enrname = encode(decision));
+    reader.edit(|reader| reader.enrname = private_data::encode(MARK, decision));
 }
 
 pub fn find_shared_read(reader: Node<RangeTblEntry>) -> Option<SharedReadDecision> {
     // SAFETY: the field is null or a C string.
-    (reader.rtekind == pg_sys::RTEKind::RTE_CTE).then(|| unsafe { decode(reader.enrname) }).flatten()
+    (reader.rtekind == pg_sys::RTEKind::RTE_CTE)
+        .then(|| unsafe { private_data::decode(MARK, reader.enrname) })
+        .flatten()
 }

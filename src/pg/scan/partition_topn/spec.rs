@@ -1,13 +1,11 @@
 //! What the planner tells the executor. It travels as JSON, so that it survives copying and reaches workers.
 
-use std::ptr;
-
-use pgrx::pg_sys::{self, List, Oid};
+use pgrx::pg_sys::{List, Oid};
 use serde::{Deserialize, Serialize};
 
 use crate::algo::topn::Forecast;
 use crate::optimizer::decision::{Bound, RankFunction};
-use crate::pg::ffi::node::{c_string, cells, rust_string};
+use crate::pg::ffi::private_data;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Key {
@@ -106,26 +104,13 @@ impl Spec {
         }
     }
 
-    /// A `custom_private` list: the spec, and then `attachments`, each a list of nodes.
-    pub fn pack(&self, attachments: &[*mut List]) -> *mut List {
-        let json = c_string(&serde_json::to_string(self).unwrap_or_default());
-        // SAFETY: the text is a C string, and each list is NIL or lappend's own result.
-        unsafe {
-            let head = pg_sys::lappend(ptr::null_mut(), pg_sys::makeString(json).cast());
-            attachments.iter().fold(head, |list, attachment| pg_sys::lappend(list, attachment.cast()))
-        }
-    }
-
+    /// The spec in a `custom_private` list, and the lists that were packed with it.
+    ///
     /// # Safety
-    /// `private` came from [`Spec::pack`], or is a copy of such a list.
+    /// `private` came from [`private_data::pack`], or is a copy of such a list.
     pub unsafe fn unpack<const N: usize>(private: *mut List) -> (Self, [*mut List; N]) {
-        // SAFETY: the caller's promise.
-        let member = |index: usize| unsafe { cells(private).get(index).map_or(ptr::null_mut(), |cell| cell.ptr_value) };
-        // SAFETY: the first member is a String node.
-        let json = unsafe { member(0).cast::<pg_sys::String>().as_ref().and_then(|text| rust_string(text.sval)) };
-        let Ok(spec) = serde_json::from_str(&json.unwrap_or_default()) else {
-            pgrx::error!("PartitionTopN was planned by another version of pg_winnow");
-        };
-        (spec, std::array::from_fn(|index| member(index + 1).cast()))
+        // SAFETY: the list has the layout that `pack` gives.
+        unsafe { private_data::unpack(private) }
+            .unwrap_or_else(|| pgrx::error!("PartitionTopN was planned by another version of pg_winnow"))
     }
 }

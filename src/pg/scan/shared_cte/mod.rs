@@ -6,6 +6,7 @@
 
 mod exec;
 mod plan;
+mod spec;
 
 use std::ffi::CStr;
 

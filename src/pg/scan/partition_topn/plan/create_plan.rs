@@ -5,6 +5,7 @@ use pgrx::pg_sys::{self, CustomPath, CustomScan, CustomScanState, Plan, PlannerI
 use super::weights;
 use crate::optimizer::decision::Bound;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::private_data;
 use crate::pg::scan::partition_topn::spec::Spec;
 
 fn targets(plan: Node<Plan>) -> Vec<Node<TargetEntry>> {
@@ -35,7 +36,7 @@ pub fn build(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>,
         }
         reference
     });
-    let private = spec.pack(&[list_of(references)]);
+    let private = private_data::pack(&spec, &[list_of(references)]);
     let scan_targets = list_of(outputs.map(Node::deep_copy));
     scan.edit(|scan| {
         scan.scan.plan.lefttree = child.as_ptr();

@@ -14,6 +14,7 @@ use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::private_data;
 use crate::pg::ffi::raw::estimate_num_groups;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::rewrite::carrier::CarriedTopN;
@@ -173,7 +174,7 @@ impl Request {
         let path = Node::make(|custom: &mut CustomPath| {
             custom.methods = Methods::<PartitionTopN>::PATH;
             custom.custom_paths = list_of([child]);
-            custom.custom_private = spec.pack(&[values, self.chain.expressions()]);
+            custom.custom_private = private_data::pack(&spec, &[values, self.chain.expressions()]);
             let path = &mut custom.path;
             path.pathtype = pg_sys::NodeTag::T_CustomScan;
             path.parent = rel.as_ptr();

@@ -15,11 +15,13 @@ use pgrx::pg_sys::{
 use super::rows::{self, CurrentRow, Index, KeyHasher};
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::node::{Node, members};
+use crate::pg::ffi::private_data;
 use crate::pg::ffi::temp_file::TempFileOwner;
 use crate::pg::scan::ScanNode;
 use crate::pg::scan::child::{self, Child, Qual};
 use crate::pg::scan::explain::Explain;
-use crate::pg::scan::shared_cte::plan::create_plan::{self, PlanSettings};
+use crate::pg::scan::shared_cte::plan::create_plan;
+use crate::pg::scan::shared_cte::spec::PlanSpec;
 
 /// Where the current probe gets its next row.
 #[derive(Clone, Copy)]
@@ -74,7 +76,7 @@ impl SharedCteScan {
         let scan = plan_of(node)?;
         // SAFETY: `create_plan::fill` made the plan. The node is starting, under the query's owner and in its memory.
         let (settings, index) = unsafe {
-            let settings: PlanSettings = create_plan::decode(scan.custom_private)?;
+            let (settings, []): (PlanSpec, _) = private_data::unpack(scan.custom_private)?;
             (settings, Index::new(TempFileOwner::current(), pg_sys::get_hash_memory_limit()))
         };
         let (mut row_key, mut probe_key) = (KeyHasher::default(), KeyHasher::default());

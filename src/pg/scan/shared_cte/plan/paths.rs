@@ -3,15 +3,16 @@
 use pgrx::pg_sys::{self, CustomPath, NodeTag, ParamPathInfo, Path, PlannerInfo, RangeTblEntry, RelOptInfo};
 
 use super::conditions::{Conditions, evaluation_cost};
-use super::create_plan::{self, PathSettings};
 use super::reader::{Reader, selectivity};
 use super::{cardinality, statistics};
 use crate::algo::keyed_index::cost::{IndexShape, Prices};
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, list_of, members, or_null};
 use crate::pg::ffi::planner_fields::as_path;
+use crate::pg::ffi::private_data;
 use crate::pg::rewrite::carrier;
 use crate::pg::scan::shared_cte::exec::scan::SharedCteScan;
+use crate::pg::scan::shared_cte::spec::PathSpec;
 use crate::pg::scan::{Methods, ScanNode};
 use crate::pg::settings;
 
@@ -64,7 +65,7 @@ pub fn keyed_path(
     let sure_probes = if reader.root.tuple_fraction > 0.0 { 1.0 } else { loops };
     let plain_probes =
         index.plain_probes(sure_probes, scan_cost, prices).min(if settings::FORCE.get() { 1 } else { u32::MAX });
-    let settings = PathSettings { correlated: reader.correlated, plain_probes };
+    let spec = PathSpec { correlated: reader.correlated, plain_probes };
     let path = Node::make(|custom: &mut CustomPath| {
         custom.path = Path { type_: NodeTag::T_CustomPath, pathtype: NodeTag::T_CustomScan, ..*stock };
         custom.path.param_info = or_null(join);
@@ -73,7 +74,7 @@ pub fn keyed_path(
         custom.path.total_cost = stock.startup_cost + run_cost + matches * recheck_cost;
         custom.flags = pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
         custom.custom_paths = list_of([child]);
-        custom.custom_private = create_plan::encode(&settings);
+        custom.custom_private = private_data::pack(&spec, &[]);
         custom.methods = Methods::<SharedCteScan>::PATH;
     });
     // SAFETY: it is a path.
