@@ -3,8 +3,10 @@
 use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, Plan, PlannedStmt, WindowAgg, WindowFunc};
 
 use super::columns::{self, TableColumn};
+use crate::optimizer::decision::RankFunction;
 use crate::optimizer::pricing::outline::{Kind, Matches, Step};
 use crate::pg::catalog::expr_facts::integer_constant;
+use crate::pg::catalog::rank_functions::rank_function;
 use crate::pg::ffi::compat::plans::prunes_while_running;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::plan_tree;
@@ -80,7 +82,7 @@ fn ranking(statement: Node<PlannedStmt>, window: Node<WindowAgg>) -> Option<Kind
     let partitions = values.product::<Option<f64>>().unwrap_or(input.plan_rows / GUESSED_PARTITION_ROWS).max(1.0);
     Some(Kind::Ranking {
         keeps: partitions * bound,
-        has_ties: function.winfnoid.to_u32() != pg_sys::F_ROW_NUMBER,
+        has_ties: rank_function(function.winfnoid) != Some(RankFunction::RowNumber),
         stops: window.partNumCols == 0,
     })
 }

@@ -10,6 +10,7 @@ use super::weights;
 use crate::algo::topn::estimate::{Prices, Shape};
 use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
 use crate::pg::catalog::expr_facts::Function;
+use crate::pg::catalog::rank_functions::rank_function;
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::protect;
@@ -201,15 +202,6 @@ pub fn prices() -> Prices {
     }
 }
 
-fn rank_function(function: Node<WindowFunc>) -> Option<RankFunction> {
-    match function.winfnoid.to_u32() {
-        pg_sys::F_ROW_NUMBER => Some(RankFunction::RowNumber),
-        pg_sys::F_RANK_ => Some(RankFunction::Rank),
-        pg_sys::F_DENSE_RANK_ => Some(RankFunction::DenseRank),
-        _ => None,
-    }
-}
-
 /// Checks that the windows which the planner computes allow the cut, and returns the limits of their run conditions.
 ///
 /// From 16 on the planner merges and renumbers windows, so ours is any that ranks by the decision's own keys.
@@ -235,7 +227,7 @@ fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) 
         {
             continue;
         }
-        let rank_of = |call: Node<WindowFunc>| rank_function(call).filter(|_| call.winref == clause.winref);
+        let rank_of = |call: Node<WindowFunc>| rank_function(call.winfnoid).filter(|_| call.winref == clause.winref);
         is_computed |= functions.iter().any(|&call| rank_of(call).is_some());
         // SAFETY: run conditions are expressions.
         let conditions: Vec<Node> = unsafe { members(compat::run_conditions(window)) }.collect();
