@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod allocation;
+pub mod cost_settings;
 pub mod keyed_index;
 pub mod topn;
 

@@ -4,9 +4,12 @@ use std::ffi::{CStr, CString, c_char, c_void};
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
+use crate::algo::cost_settings::CostSettings;
+use crate::algo::topn::Thresholds;
 use crate::optimizer::Settings;
 use crate::optimizer::rules::RULES;
 use crate::pg::ffi::errors::boundary;
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{c_string, rust_string};
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
@@ -19,7 +22,11 @@ pub static MIN_PLAN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MIN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(12);
 static SEARCH_MARGIN: GucSetting<f64> = GucSetting::<f64>::new(0.1);
+static TOPN_MAX_RANK: GucSetting<i32> = GucSetting::<i32>::new(50_000);
+static TOPN_MIN_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.25);
+static TOPN_SPILL_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.6);
 
+/// The settings that the optimizer reads.
 pub fn settings() -> Settings {
     let disabled = DISABLED_RULES.get().unwrap_or_default();
     Settings {
@@ -34,7 +41,37 @@ pub fn settings() -> Settings {
     }
 }
 
+/// The largest bound that PartitionTopN's hash strategy accepts.
+pub fn max_rank() -> u64 {
+    TOPN_MAX_RANK.get().unsigned_abs().into()
+}
+
+/// How much PartitionTopN's hash strategy must drop to go on hashing, and to spill.
+pub fn thresholds() -> Thresholds {
+    Thresholds { min_drop: TOPN_MIN_DROP.get(), spill_drop: TOPN_SPILL_DROP.get() }
+}
+
+/// PostgreSQL's cost settings, for the formulas in [`crate::algo`].
+pub fn costs() -> CostSettings {
+    CostSettings {
+        operator: guc::cpu_operator_cost(),
+        tuple: guc::cpu_tuple_cost(),
+        sequential_page: guc::seq_page_cost(),
+        random_page: guc::random_page_cost(),
+        page_bytes: pg_sys::BLCKSZ.into(),
+    }
+}
+
 pub fn define() {
+    define_switches();
+    define_search_limits();
+    define_disabled_rules();
+    define_partition_topn();
+    // SAFETY: the prefix is a C string, which the server copies.
+    unsafe { pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
+}
+
+fn define_switches() {
     boolean(c"winnow.enabled", c"Lets pg_winnow rewrite and plan queries.", &ENABLED);
     boolean(c"winnow.enable_partition_topn", c"Enables the top-N-per-group rules.", &ENABLE_PARTITION_TOPN);
     boolean(c"winnow.enable_cte_reuse", c"Enables the rules for CTEs and repeated subqueries.", &ENABLE_CTE_REUSE);
@@ -45,6 +82,9 @@ pub fn define() {
         &INLINE_CTE_REFERENCED_THRESHOLD,
         0..=i32::MAX,
     );
+}
+
+fn define_search_limits() {
     real(
         c"winnow.min_plan_cost",
         c"A statement whose own plan costs less than this keeps it, and is not looked at further.",
@@ -69,6 +109,9 @@ pub fn define() {
         &SEARCH_MARGIN,
         0.0..=1.0,
     );
+}
+
+fn define_disabled_rules() {
     // SAFETY: both hooks are wrapped in a boundary.
     unsafe {
         GucRegistry::define_string_guc_with_hooks(
@@ -83,9 +126,27 @@ pub fn define() {
             None,
         );
     }
-    crate::pg::scan::partition_topn::define_settings();
-    // SAFETY: the prefix is a C string, which the server copies.
-    unsafe { pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
+}
+
+fn define_partition_topn() {
+    integer(
+        c"winnow.partition_topn_max_rank",
+        c"The largest rank bound for which PartitionTopN keeps rows in a hash table.",
+        &TOPN_MAX_RANK,
+        0..=1_000_000,
+    );
+    real(
+        c"winnow.partition_topn_min_drop_fraction",
+        c"PartitionTopN lets rows through unhashed while it drops less than this fraction of them.",
+        &TOPN_MIN_DROP,
+        0.0..=1.0,
+    );
+    real(
+        c"winnow.partition_topn_spill_drop_fraction",
+        c"PartitionTopN spills to disk only if it expects to drop at least this fraction of the rows.",
+        &TOPN_SPILL_DROP,
+        0.0..=1.0,
+    );
 }
 
 /// Changes a setting until the current subtransaction or GUC nest level ends, as a function's SET clause does.
@@ -142,7 +203,7 @@ fn boolean(name: &'static CStr, description: &'static CStr, setting: &'static Gu
     }
 }
 
-pub fn integer(
+fn integer(
     name: &'static CStr,
     description: &'static CStr,
     setting: &'static GucSetting<i32>,
@@ -168,7 +229,7 @@ pub fn integer(
     }
 }
 
-pub fn real(
+fn real(
     name: &'static CStr,
     description: &'static CStr,
     setting: &'static GucSetting<f64>,

@@ -2,6 +2,7 @@
 
 use super::FAN_IN;
 use super::run::BLOCK_BYTES;
+use crate::algo::cost_settings::CostSettings;
 
 /// The memory that a row takes beyond its data: its headers, and its share of the table.
 const ROW_OVERHEAD_BYTES: f64 = 56.0;
@@ -11,14 +12,6 @@ const INSERT_ROWS: f64 = 5.0;
 const FEW_ROWS: f64 = 1000.0;
 /// Holds whatever the cost settings are.
 const MOST_PLAIN_PROBES: u32 = 10;
-
-/// The planner's cost settings.
-#[derive(Clone, Copy, Debug)]
-pub struct Prices {
-    pub tuple: f64,
-    pub operator: f64,
-    pub page: f64,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct IndexShape {
@@ -38,27 +31,27 @@ impl IndexShape {
     }
 
     /// Indexing every row, without reading it.
-    pub fn build_cost(&self, prices: Prices) -> f64 {
-        let in_memory = self.rows * (INSERT_ROWS * prices.tuple + self.keys as f64 * prices.operator);
+    pub fn build_cost(&self, costs: CostSettings) -> f64 {
+        let in_memory = self.rows * (INSERT_ROWS * costs.tuple + self.keys as f64 * costs.operator);
         if !self.spills() {
             return in_memory;
         }
         let passes = 1.0 + (self.bytes() / self.memory_limit).log(FAN_IN as f64).ceil();
-        in_memory + passes * (self.rows * prices.tuple + 2.0 * self.bytes() / BLOCK_BYTES as f64 * prices.page)
+        in_memory + passes * (self.rows * costs.tuple + 2.0 * self.bytes() / BLOCK_BYTES as f64 * costs.sequential_page)
     }
 
     /// One lookup that finds `matches` rows, without rechecking them. Restarting a node costs about two rows.
-    pub fn probe_cost(&self, matches: f64, prices: Prices) -> f64 {
-        let in_memory = (2.0 + matches) * prices.tuple + self.keys as f64 * prices.operator;
+    pub fn probe_cost(&self, matches: f64, costs: CostSettings) -> f64 {
+        let in_memory = (2.0 + matches) * costs.tuple + self.keys as f64 * costs.operator;
         // The file was just written, so its blocks are likely to be cached: a read is priced as ten rows.
         let reads = if self.spills() { 1.0 + matches * self.row_bytes / BLOCK_BYTES as f64 } else { 0.0 };
-        in_memory + reads * 10.0 * prices.tuple
+        in_memory + reads * 10.0 * costs.tuple
     }
 
     /// How many probes to answer by plain scans, so that the index is built only for a reader that keeps probing.
     /// Together they cost about as much as building does.
-    pub fn plain_probes(&self, expected_probes: f64, scan_cost: f64, prices: Prices) -> u32 {
-        let scans = if self.rows < FEW_ROWS { 1.0 } else { (self.build_cost(prices) / scan_cost).ceil() };
+    pub fn plain_probes(&self, expected_probes: f64, scan_cost: f64, costs: CostSettings) -> u32 {
+        let scans = if self.rows < FEW_ROWS { 1.0 } else { (self.build_cost(costs) / scan_cost).ceil() };
         let break_even = (scans as u32).clamp(1, MOST_PLAIN_PROBES);
         if expected_probes > f64::from(break_even) { 0 } else { break_even }
     }
@@ -68,27 +61,27 @@ impl IndexShape {
 mod tests {
     use super::*;
 
-    const PRICES: Prices = Prices { tuple: 0.01, operator: 0.0025, page: 1.0 };
+    const COSTS: CostSettings = CostSettings::DEFAULT;
     const FITS: IndexShape = IndexShape { rows: 10_000.0, row_bytes: 40.0, keys: 1, memory_limit: 8e6 };
     const SPILLS: IndexShape = IndexShape { memory_limit: 128e3, ..FITS };
 
     #[test]
     fn spilling_makes_both_building_and_probing_dearer() {
-        assert!(SPILLS.build_cost(PRICES) > 2.0 * FITS.build_cost(PRICES));
-        assert!(SPILLS.probe_cost(1.0, PRICES) > 2.0 * FITS.probe_cost(1.0, PRICES));
+        assert!(SPILLS.build_cost(COSTS) > 2.0 * FITS.build_cost(COSTS));
+        assert!(SPILLS.probe_cost(1.0, COSTS) > 2.0 * FITS.probe_cost(1.0, COSTS));
     }
 
     const SCAN_COST: f64 = 200.0;
 
     #[test]
     fn only_a_reader_that_expects_enough_probes_builds_at_once() {
-        assert_eq!([1.0, 3.0, 4.0].map(|probes| FITS.plain_probes(probes, SCAN_COST, PRICES)), [3, 3, 0]);
+        assert_eq!([1.0, 3.0, 4.0].map(|probes| FITS.plain_probes(probes, SCAN_COST, COSTS)), [3, 3, 0]);
     }
 
     #[test]
     fn an_index_is_put_off_for_longer_the_dearer_it_is_beside_a_scan() {
-        assert_eq!(FITS.plain_probes(1.0, 10.0 * SCAN_COST, PRICES), 1);
-        assert!(SPILLS.plain_probes(1.0, SCAN_COST, PRICES) > FITS.plain_probes(1.0, SCAN_COST, PRICES));
-        assert_eq!(SPILLS.plain_probes(1.0, 0.0, PRICES), MOST_PLAIN_PROBES);
+        assert_eq!(FITS.plain_probes(1.0, 10.0 * SCAN_COST, COSTS), 1);
+        assert!(SPILLS.plain_probes(1.0, SCAN_COST, COSTS) > FITS.plain_probes(1.0, SCAN_COST, COSTS));
+        assert_eq!(SPILLS.plain_probes(1.0, 0.0, COSTS), MOST_PLAIN_PROBES);
     }
 }

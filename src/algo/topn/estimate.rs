@@ -2,6 +2,7 @@
 
 use super::governor::{COLLATED_COMPARISON, PLACING_ALLOWANCE, PLACING_LIMIT};
 use super::table::PLACES_PER_COMPARISON;
+use crate::algo::cost_settings::CostSettings;
 use crate::optimizer::decision::RankFunction;
 
 /// The input of one process.
@@ -13,16 +14,6 @@ pub struct Shape {
     pub partitions: f64,
     /// The rows that share one value of the partition and order keys, at least 1.
     pub peers: f64,
-}
-
-/// The planner's cost settings.
-#[derive(Clone, Copy, Debug)]
-pub struct Prices {
-    pub operator: f64,
-    pub tuple: f64,
-    pub sequential_page: f64,
-    pub random_page: f64,
-    pub page_bytes: f64,
 }
 
 /// What the hash table holds of each row.
@@ -70,9 +61,9 @@ const ROWS_PER_VISIT: f64 = 8.0;
 
 impl IndexScan {
     /// The cost of reading every entry that the filters reject, beside the `rows` that pass.
-    pub fn cost_of_rejected_entries(&self, rows: f64, prices: Prices) -> f64 {
+    pub fn cost_of_rejected_entries(&self, rows: f64, costs: CostSettings) -> f64 {
         let rejected = rows.max(1.0) * (self.entries_per_row - 1.0);
-        (self.run_cost * (1.0 - 1.0 / self.entries_per_row)).max(rejected * self.visits * ROWS_PER_VISIT * prices.tuple)
+        (self.run_cost * (1.0 - 1.0 / self.entries_per_row)).max(rejected * self.visits * ROWS_PER_VISIT * costs.tuple)
     }
 }
 
@@ -118,29 +109,29 @@ impl Shape {
     }
 
     /// The hash strategy's own cost, for rows that arrive in random order.
-    pub fn hash_cost(&self, keys: usize, storage: Storage, memory: f64, prices: Prices) -> f64 {
+    pub fn hash_cost(&self, keys: usize, storage: Storage, memory: f64, costs: CostSettings) -> f64 {
         let Storage { row_bytes, table_pages } = storage;
         let kept = self.kept();
-        let probes = self.rows * (keys + 1) as f64 * prices.operator;
+        let probes = self.rows * (keys + 1) as f64 * costs.operator;
         // The n-th row of a partition enters its best k with chance k / n.
         let stored = kept * (1.0 + (self.rows / kept).max(1.0).ln());
         // On average it then moves a quarter of the ring.
         let placing = 2.0 * self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
-        let storing = stored * (prices.tuple + placing * prices.operator);
+        let storing = stored * (costs.tuple + placing * costs.operator);
         // Partitions fill side by side, so the larger the bound, the fewer are whole when the table is full.
         let spilled = self.rows * self.overflow(row_bytes, memory).powf(1.0 / (1.0 + self.bound.max(1.0).ln()));
-        let pages = spilled * (row_bytes + ROW_OVERHEAD) / prices.page_bytes;
+        let pages = spilled * (row_bytes + ROW_OVERHEAD) / costs.page_bytes;
         // Fetching reads the table in order, so a page costs less the more of them it needs.
         let fetching = table_pages.map_or(0.0, |table| {
             let share = (kept / table.max(1.0)).min(1.0);
-            let page = prices.random_page + (prices.sequential_page - prices.random_page) * share.sqrt();
-            table * share * page + kept * prices.tuple
+            let page = costs.random_page + (costs.sequential_page - costs.random_page) * share.sqrt();
+            table * share * page + kept * costs.tuple
         });
-        probes + storing + spilled * prices.tuple + 2.0 * pages * prices.sequential_page + fetching
+        probes + storing + spilled * costs.tuple + 2.0 * pages * costs.sequential_page + fetching
     }
 
     /// The index strategy's cost after the first descent. At worst it reads as much as the plain scan.
-    pub fn skip_cost(&self, keys: usize, scan: IndexScan, prices: Prices) -> f64 {
+    pub fn skip_cost(&self, keys: usize, scan: IndexScan, costs: CostSettings) -> f64 {
         let kept = self.kept();
         let (descents, rejected) = match scan.later_conditions {
             LaterConditions::None => (self.partitions, 0.0),
@@ -150,8 +141,8 @@ impl Shape {
         let entries = kept * scan.entries_per_row;
         let pages = descents.min(scan.index_pages) + (entries * scan.visits).min(scan.table_pages);
         let reading = scan.run_cost * (kept / self.rows.max(1.0) + scan.unavoidable);
-        let jumping = descents * scan.descent_cost + pages * prices.random_page + reading + rejected;
-        jumping.min(scan.run_cost) + kept * (keys + 1) as f64 * prices.operator
+        let jumping = descents * scan.descent_cost + pages * costs.random_page + reading + rejected;
+        jumping.min(scan.run_cost) + kept * (keys + 1) as f64 * costs.operator
     }
 }
 
@@ -159,8 +150,7 @@ impl Shape {
 mod tests {
     use super::*;
 
-    const PRICES: Prices =
-        Prices { operator: 0.0025, tuple: 0.01, sequential_page: 1.0, random_page: 4.0, page_bytes: 8192.0 };
+    const COSTS: CostSettings = CostSettings::DEFAULT;
     const SHAPE: Shape =
         Shape { function: RankFunction::RowNumber, bound: 3.0, rows: 1e6, partitions: 100.0, peers: 10.0 };
 
@@ -183,7 +173,7 @@ mod tests {
     #[test]
     fn overflow_costs_more() {
         assert_eq!(SHAPE.overflow(40.0, 1e6), 0.0);
-        let cost = |memory| SHAPE.hash_cost(1, Storage { row_bytes: 40.0, table_pages: None }, memory, PRICES);
+        let cost = |memory| SHAPE.hash_cost(1, Storage { row_bytes: 40.0, table_pages: None }, memory, COSTS);
         assert!(cost(1e3) > 2.0 * cost(1e6));
     }
 

@@ -1,4 +1,4 @@
-//! Prices outlines of the plans that a plain comparison of costs gets wrong.
+//! CostSettings outlines of the plans that a plain comparison of costs gets wrong.
 
 use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Rows, Selection, Step, Subplan};
 use super::{Loss, Price};

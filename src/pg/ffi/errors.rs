@@ -17,9 +17,9 @@ use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::panic::{CaughtError, pgrx_extern_c_guard};
 use pgrx::pg_sys::{self, ErrorData};
 
-use super::allocator;
 use super::node::rust_string;
 use super::raw::{ProcessInterrupts, ReThrowError, check_stack_depth};
+use super::{allocator, guc};
 use crate::algo::allocation::OutOfMemory;
 
 /// A server error, copied whole. Use it before the next but one is caught: see [`super::error_copies`].
@@ -140,6 +140,5 @@ pub fn check_recursion() {
 /// stack than PostgreSQL's, and must step aside before it runs out.
 pub fn depth_limit(by_default: usize) -> usize {
     const DEFAULT_KB: usize = 2048;
-    // SAFETY: a plain read of a setting.
-    by_default * (unsafe { pg_sys::max_stack_depth } as usize).min(DEFAULT_KB) / DEFAULT_KB
+    by_default * (guc::max_stack_depth() as usize).min(DEFAULT_KB) / DEFAULT_KB
 }

@@ -4,6 +4,8 @@ pub mod allocator;
 pub mod compat;
 pub mod error_copies;
 pub mod errors;
+pub mod guc;
+pub mod lsyscache;
 pub mod memory;
 pub mod node;
 pub mod plan_tree;

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, NodeTag, Oid, PlannedStmt};
 
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::{children, scanned_table};
 
@@ -25,8 +26,7 @@ pub fn is_declared(options: c_int) -> bool {
 /// that is planned to be read to its end, and may exit at any row.
 pub fn expected_share(options: c_int) -> Option<f64> {
     if is_declared(options) {
-        // SAFETY: a plain read of a setting.
-        return Some(unsafe { pg_sys::cursor_tuple_fraction }.max(1e-10));
+        return Some(guc::cursor_tuple_fraction().max(1e-10));
     }
     (options as u32 & pg_sys::CURSOR_OPT_NO_SCROLL != 0).then_some(1.0)
 }

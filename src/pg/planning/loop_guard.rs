@@ -12,6 +12,7 @@ use pgrx::pg_sys::{
 
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::scan::shared_cte::{Join, as_path};
 
@@ -43,8 +44,7 @@ pub fn is_active() -> bool {
 }
 
 pub fn replace_plain_loops(join: Join) {
-    // SAFETY: a plain read of a setting.
-    if !is_active() || !unsafe { pg_sys::enable_hashjoin } {
+    if !is_active() || !guc::enable_hashjoin() {
         return;
     }
     for is_partial in [false, true] {

@@ -7,6 +7,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, Query, RelOptInfo};
 
 use super::shared_cte::{as_path, parameters_in};
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::rewrite::carrier::{self, KeyCache};
 
@@ -54,8 +55,7 @@ pub fn memoize(
 ) -> Option<()> {
     keys.sort_by_key(|key| key.paramid);
     keys.dedup_by_key(|key| key.paramid);
-    // SAFETY: a plain read of a setting.
-    let operators = equality_operators(&keys).filter(|_| !keys.is_empty() && unsafe { pg_sys::enable_memoize })?;
+    let operators = equality_operators(&keys).filter(|_| !keys.is_empty() && guc::enable_memoize())?;
     // Equal values may give different results, as 1.0 and 1.00 can, so keys are compared bytewise.
     let (bytewise, calls) = (true, 1.0);
     let cached = |path: Node<Path>| {

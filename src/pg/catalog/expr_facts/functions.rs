@@ -8,6 +8,7 @@ use super::Invocation;
 use super::constant::{integer_constant, text_constant};
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::types::{ValueType, is_built_in, is_deterministic, unlabelled};
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::{Node, list_of, members, rust_string};
 use crate::pg::ffi::walk::children;
 
@@ -34,8 +35,7 @@ impl Function {
     }
 
     fn volatility(&self) -> u8 {
-        // SAFETY: a catalog lookup of a valid function.
-        unsafe { pg_sys::func_volatile(self.oid) as u8 }
+        lsyscache::func_volatile(self.oid) as u8
     }
 
     pub fn is_immutable(&self) -> bool {
@@ -43,8 +43,7 @@ impl Function {
     }
 
     pub fn is_strict(&self) -> bool {
-        // SAFETY: a catalog lookup of a valid function.
-        unsafe { pg_sys::func_strict(self.oid) }
+        lsyscache::func_strict(self.oid)
     }
 
     /// Whether PostgreSQL may put its body in place of a call.
@@ -61,8 +60,7 @@ impl Function {
     }
 
     fn is_leakproof(&self) -> bool {
-        // SAFETY: a catalog lookup of a valid function.
-        unsafe { pg_sys::get_func_leakproof(self.oid) }
+        lsyscache::get_func_leakproof(self.oid)
     }
 
     /// The default arguments of a call that gives only `written`. The planner adds them, so a parse tree lacks them.
@@ -124,8 +122,7 @@ pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
     let function = &call.function;
     let types: Vec<_> = call.arguments.iter().map(|&argument| ValueType::of(argument)).collect();
     let lacks_collation = call.collation == pg_sys::InvalidOid
-        // SAFETY: a catalog lookup of a valid type.
-        && types.iter().any(|argument| !argument.is_number() && unsafe { pg_sys::type_is_collatable(argument.oid) });
+        && types.iter().any(|argument| !argument.is_number() && lsyscache::type_is_collatable(argument.oid));
     let always = Facts::VOLATILE.when(function.volatility() == pg_sys::PROVOLATILE_VOLATILE)
         | Facts::RETURNS_SET.when(call.returns_set)
         | Facts::LEAKS.when(!types.is_empty() && !function.is_leakproof())

@@ -9,6 +9,7 @@ pub use self::constant::{integer_constant, literal};
 pub use self::functions::Function;
 use super::types::ValueType;
 use crate::optimizer::plan::facts::Facts;
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::children;
 
@@ -41,8 +42,7 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn of(node: Node) -> Option<Self> {
-        // SAFETY: a catalog lookup of a valid operator.
-        let implementation = |operator| unsafe { pg_sys::get_opcode(operator) };
+        let implementation = |operator| lsyscache::get_opcode(operator);
         let (function, collation, returns_set) = match node.tag() {
             NodeTag::T_FuncExpr => {
                 node.cast::<FuncExpr>().map(|call| (call.funcid, call.inputcollid, call.funcretset))?

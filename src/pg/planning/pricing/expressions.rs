@@ -10,6 +10,7 @@ use super::columns::TableColumn;
 use crate::optimizer::pricing::outline::{Access, Kind, Step};
 use crate::pg::catalog::expr_facts::Invocation;
 use crate::pg::catalog::types::{ValueType, unlabelled};
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::walk::{children, descendants};
 use crate::pg::scan::shared_cte::parameters_in;
@@ -64,8 +65,7 @@ pub fn examine(statement: Node<PlannedStmt>, plan: Node<Plan>, step: &Step, proc
     for (expression, rows) in conditions.chain(join_conditions).chain(outputs) {
         for (node, _) in descendants([expression]) {
             found.subplans.extend(node.cast());
-            // SAFETY: a plain read of a setting.
-            found.surcharge += rows * operators_for(statement, plan, node) * unsafe { pg_sys::cpu_operator_cost };
+            found.surcharge += rows * operators_for(statement, plan, node) * guc::cpu_operator_cost();
         }
     }
     found

@@ -9,8 +9,8 @@ use crate::pg::catalog::expr_facts::integer_constant;
 use crate::pg::catalog::rank_functions::rank_function;
 use crate::pg::ffi::compat::plans::prunes_while_running;
 use crate::pg::ffi::node::{Node, cells};
-use crate::pg::ffi::plan_tree;
 use crate::pg::ffi::walk::children;
+use crate::pg::ffi::{guc, plan_tree};
 use crate::pg::scan::shared_cte::COLLAPSED_ROWS;
 
 /// For a run condition whose limit is no constant.
@@ -51,8 +51,7 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
             let inner = matches!(join().jointype, JOIN_INNER | JOIN_SEMI | JOIN_LEFT | JOIN_ANTI);
             Kind::Join { matches: matches(), may_be_left: [outer, inner] }
         }
-        // SAFETY: a plain read of a setting.
-        NodeTag::T_Gather | NodeTag::T_GatherMerge => Kind::Gather { setup: unsafe { pg_sys::parallel_setup_cost } },
+        NodeTag::T_Gather | NodeTag::T_GatherMerge => Kind::Gather { setup: guc::parallel_setup_cost() },
         NodeTag::T_Append | NodeTag::T_MergeAppend => Kind::Append {
             in_turn: plan.type_ == NodeTag::T_Append && !plan.parallel_aware,
             prunes: prunes_while_running(plan),

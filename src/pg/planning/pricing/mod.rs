@@ -1,4 +1,4 @@
-//! Prices a finished plan, by outlining it for [`crate::optimizer::pricing`].
+//! CostSettings a finished plan, by outlining it for [`crate::optimizer::pricing`].
 
 mod columns;
 mod expressions;
@@ -19,6 +19,7 @@ use crate::pg::ffi::compat::plans::disabled_cost;
 use crate::pg::ffi::errors::{check_interrupts, depth_limit};
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::{all_nodes, children, scanned_table, subplan, subplans};
+use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::report::setback::Setback;
 
 const DEEPEST_PLAN: usize = 400;
@@ -158,8 +159,7 @@ impl Outliner {
         let table = scanned_table(self.statement, plan).filter(|_| plan.is::<pg_sys::SeqScan>());
         let Some(table) = table.filter(|&table| !self.scanned.insert(table)) else { return 0.0 };
         let pages = columns::size_of_table(table).pages;
-        // SAFETY: plain reads of settings.
-        let (cache_pages, page_cost) = unsafe { (pg_sys::effective_cache_size, pg_sys::seq_page_cost) };
+        let (cache_pages, page_cost) = (guc::effective_cache_size(), guc::seq_page_cost());
         if pages <= cache_pages.into() { -pages * page_cost * CACHED_PAGE_SAVING } else { 0.0 }
     }
 }
@@ -168,10 +168,7 @@ impl Outliner {
 fn stored_pages(producer: Node<Plan>) -> (f64, bool) {
     let constants = producer.outputs().into_iter().filter_map(|entry| entry.value()?.cast::<Const>());
     let pruned = constants.filter(|constant| constant.constisnull);
-    // SAFETY: a catalog lookup, and plain reads of settings.
-    unsafe {
-        let unused: i32 = pruned.map(|null| pg_sys::get_typavgwidth(null.consttype, null.consttypmod)).sum();
-        let bytes = producer.plan_rows * (f64::from((producer.plan_width - unused).max(0)) + ROW_OVERHEAD_BYTES);
-        (bytes / f64::from(pg_sys::BLCKSZ) * pg_sys::seq_page_cost, bytes > f64::from(pg_sys::work_mem) * 1024.0)
-    }
+    let unused: i32 = pruned.map(|null| lsyscache::get_typavgwidth(null.consttype, null.consttypmod)).sum();
+    let bytes = producer.plan_rows * (f64::from((producer.plan_width - unused).max(0)) + ROW_OVERHEAD_BYTES);
+    (bytes / f64::from(pg_sys::BLCKSZ) * guc::seq_page_cost(), bytes > f64::from(guc::work_mem()) * 1024.0)
 }

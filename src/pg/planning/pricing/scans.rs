@@ -10,6 +10,7 @@ use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::scanned_table;
 use crate::pg::ffi::walk::{children, descendants};
+use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::scan::shared_cte::{is_shared_cte_scan, parameters_in};
 
 /// `None` unless the node is a leaf of the outline. `ctes` has the rows of each CTE by its plan's id, and `processes`
@@ -26,8 +27,7 @@ pub fn kind(
         let unknown = Rows { likely: plan.plan_rows, fewest: plan.plan_rows, most: UNKNOWN_ROWS, shortfall: 1.0 };
         let mut source = ctes.get(&cte).copied().unwrap_or(unknown);
         // In our plans the planner has been told of the shortfall, and has charged the reader for those rows.
-        // SAFETY: a plain read of a setting.
-        let believed = reader.scan.plan.total_cost / (2.0 * unsafe { pg_sys::cpu_tuple_cost });
+        let believed = reader.scan.plan.total_cost / (2.0 * guc::cpu_tuple_cost());
         source.shortfall = source.shortfall.min(source.likely / believed).max(1.0);
         let access = if is_lookup { Access::Keyed } else { access(plan) };
         return Some(Kind::CteScan { cte, source, access, selection: selection(plan, source.likely) });
@@ -51,8 +51,7 @@ pub fn kind(
         // An index scan keeps no estimate of its entries. It pays for a page for each, at most.
         None => Selection {
             rejects: f64::from(!plan.qual.is_null()),
-            // SAFETY: a plain read of a setting.
-            ..selection(plan, source.min(plan.total_cost / unsafe { pg_sys::random_page_cost }))
+            ..selection(plan, source.min(plan.total_cost / guc::random_page_cost()))
         },
     };
     Some(Kind::Scan { source, access, selection })
@@ -90,8 +89,7 @@ pub fn is_blind(condition: Node) -> bool {
 }
 
 fn estimator(test: Node<OpExpr>) -> u32 {
-    // SAFETY: a catalog lookup of a valid operator.
-    unsafe { pg_sys::get_oprrest(test.opno) }.to_u32()
+    lsyscache::get_oprrest(test.opno).to_u32()
 }
 
 fn is_range(test: Node<OpExpr>) -> bool {

@@ -1,4 +1,4 @@
-//! Prices hot keys under an index loop or a correlated subquery.
+//! CostSettings hot keys under an index loop or a correlated subquery.
 //!
 //! The planner charges each probe for an average key. But where one key is common on both sides, many probes each read
 //! all of its entries, and a hash join would have read them once.
@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, Memoize, NestLoopParam, OpExpr, Param, Plan, PlannedStm
 
 use super::columns::TableColumn;
 use crate::pg::catalog::types::unlabelled;
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells, members};
 use crate::pg::ffi::plan_tree::{nodes_from, scanned_table};
 
@@ -59,6 +60,5 @@ pub fn cost(statement: Node<PlannedStmt>, scan: Node<Plan>, sources: &ParameterS
     let source = if is_self_join && source.common_frequencies().is_empty() { &key } else { source };
     let meetings: f64 = key.common_frequencies().into_iter().zip(source.common_frequencies()).map(|(a, b)| a * b).sum();
     let entries = key.table_rows() * (meetings - 1.0 / key.distinct_values()?).max(0.0);
-    // SAFETY: a plain read of a setting.
-    Some(entries * ROWS_PER_ENTRY * unsafe { pg_sys::cpu_tuple_cost })
+    Some(entries * ROWS_PER_ENTRY * guc::cpu_tuple_cost())
 }

@@ -5,6 +5,7 @@ use pgrx::pg_sys::{self, Const, Datum, ExprContext, Oid, OpExpr, WindowFunc};
 use crate::algo::topn::numeric::Numeric;
 use crate::optimizer::decision::Bound;
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::scan::child::Expression;
 use crate::pg::scan::explain::Explain;
@@ -32,8 +33,7 @@ pub fn resolve(bound: &Bound<Node>, limits: &Bound<Node>) -> Bound<Node> {
 fn upper_limit(condition: Node<OpExpr>, is_ranking: &impl Fn(Node<WindowFunc>) -> bool) -> Option<Bound<Node>> {
     let [left, right] = condition.arguments()[..] else { return None };
     let ranks = |side: Node| side.cast().is_some_and(is_ranking);
-    // SAFETY: a catalog lookup.
-    let strategy = unsafe { pg_sys::get_op_opfamily_strategy(condition.opno, pg_sys::INTEGER_BTREE_FAM_OID) };
+    let strategy = lsyscache::get_op_opfamily_strategy(condition.opno, pg_sys::INTEGER_BTREE_FAM_OID);
     match strategy as u32 {
         pg_sys::BTLessStrategyNumber if ranks(left) => Some(Bound::Value { value: right, strict: true }),
         pg_sys::BTLessEqualStrategyNumber if ranks(left) => Some(Bound::Value { value: right, strict: false }),

@@ -9,7 +9,6 @@ mod counters;
 mod exec;
 mod explain;
 mod plan;
-mod settings;
 pub mod spec;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -25,7 +24,6 @@ use self::exec::index_scan::IndexScan;
 use self::exec::output::Output;
 use self::exec::sorted_scan::SortedScan;
 pub use self::plan::paths::{add_paths, correct_subquery_rows};
-pub use self::settings::define_settings;
 use self::spec::{Method, Spec};
 use super::child::Child;
 use super::explain::Explain;

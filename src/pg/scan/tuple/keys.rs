@@ -12,6 +12,7 @@ use super::datum::Scratch;
 use super::row::{Column, Fields};
 use crate::algo::topn::numeric::Numeric;
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::raw::PrepareSortSupportFromOrderingOp;
 use crate::pg::scan::partition_topn::spec::Key;
 
@@ -38,10 +39,8 @@ const INTEGERS: [[u32; 3]; 8] = [
 
 impl Shortcut {
     fn find(operator: Oid, collation: Oid, column: Column) -> Option<Self> {
-        // SAFETY: a catalog lookup.
-        let function = unsafe { pg_sys::get_opcode(operator) }.to_u32();
-        // SAFETY: a catalog lookup of a valid collation.
-        let deterministic = || collation != Oid::INVALID && unsafe { pg_sys::get_collation_isdeterministic(collation) };
+        let function = lsyscache::get_opcode(operator).to_u32();
+        let deterministic = || collation != Oid::INVALID && lsyscache::get_collation_isdeterministic(collation);
         let integer = column.by_value.then(|| Self::Integer(64 - 8 * column.length as u32));
         match function {
             _ if INTEGERS.as_flattened().contains(&function) => integer,
@@ -136,12 +135,9 @@ impl HashedKey {
     /// Call it while the node starts. The key's equality operator must be hashable.
     pub fn new(key: &Key, column: Column) -> Self {
         let general = || {
-            let (mut hash, mut other) = (Oid::INVALID, Oid::INVALID);
-            // SAFETY: catalog lookups, and both outputs are writable.
-            let equal = unsafe {
-                pg_sys::get_op_hash_functions(key.equality_operator, &raw mut hash, &raw mut other);
-                pg_sys::get_opcode(key.equality_operator)
-            };
+            let (hash, _) =
+                lsyscache::get_op_hash_functions(key.equality_operator).unwrap_or((Oid::INVALID, Oid::INVALID));
+            let equal = lsyscache::get_opcode(key.equality_operator);
             Equality::General {
                 hash: Function::prepare(hash, key.collation, 1),
                 equal: Function::prepare(equal, key.collation, 2),
@@ -232,8 +228,7 @@ impl SortedKey {
 }
 
 fn is_greater_than(operator: Oid) -> bool {
-    // SAFETY: a catalog lookup.
-    let function = unsafe { pg_sys::get_opcode(operator) }.to_u32();
+    let function = lsyscache::get_opcode(operator).to_u32();
     INTEGERS.iter().any(|[_, _, greater]| *greater == function)
         || matches!(function, pg_sys::F_UUID_GT | pg_sys::F_NUMERIC_GT | pg_sys::F_BYTEAGT | pg_sys::F_TEXT_GT)
 }

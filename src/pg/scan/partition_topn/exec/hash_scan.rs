@@ -9,11 +9,12 @@ use super::refetch::{MEMORY_DIVISOR, Refetch};
 use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
+use crate::pg::ffi::guc;
 use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::counters::{Counter, Counters};
-use crate::pg::scan::partition_topn::settings;
 use crate::pg::scan::partition_topn::spec::{HashSpec, Spec};
 use crate::pg::scan::tuple::datum::Scratch;
+use crate::pg::settings;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -44,7 +45,7 @@ impl HashScan {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
         let HashSpec { forecast, replay, refetch, streams } = hash;
-        let refetch = refetch.then(|| Refetch::new(child, settings::memory_limit())).flatten();
+        let refetch = refetch.then(|| Refetch::new(child, guc::hash_memory_limit())).flatten();
         Self {
             child,
             input: HashInput::new(spec, child, sources, refetch.as_ref().map(|refetch| refetch.scanned), scratch),
@@ -137,7 +138,7 @@ impl HashScan {
             self.state = State::Done;
             return false;
         };
-        let memory = settings::memory_limit();
+        let memory = guc::hash_memory_limit();
         // SAFETY: there is a current row, which goes to the output for the bound to read.
         let bound = bound.unwrap_or_else(|| unsafe {
             output.copy_from(first);

@@ -5,13 +5,14 @@ use std::ptr;
 use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
 
 use super::paths::Cut;
-use super::request::{PlannedKey, Request, columns, labelled_columns, prices};
+use super::request::{PlannedKey, Request, columns, labelled_columns};
 use super::upper_paths::{base, is_sorted, path_keys, sorted};
 use crate::algo::topn::estimate::{Shape, Storage};
 use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
 use crate::pg::ffi::node::{Node, list_of};
-use crate::pg::scan::partition_topn::settings;
+use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::scan::partition_topn::spec::{HashSpec, Method, Phase};
+use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
 /// If workers should keep less of the input than this, a final phase has little to save. It would still leave the
@@ -41,8 +42,7 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     let serial = Cut { name: "hash".into(), path: hashed(request, input, Phase::Complete, shape) };
     let Some(partial) = partial_input(request) else { return Ok([serial].into_iter().chain(streamed).collect()) };
     let mut cuts = parallel_cuts(request, partial, shape);
-    // SAFETY: a plain read of a setting.
-    let workers_pay = partial.total_cost + unsafe { pg_sys::parallel_setup_cost } <= input.total_cost;
+    let workers_pay = partial.total_cost + guc::parallel_setup_cost() <= input.total_cost;
     if !(FORCE.get() && workers_pay) {
         cuts.push(serial);
         cuts.append(&mut streamed);
@@ -69,9 +69,7 @@ fn check_possible(request: &Request) -> Result<(), String> {
 
 /// An operator can be declared with HASHES and yet belong to no hash operator class.
 fn is_hashable(key: &PlannedKey) -> bool {
-    let (mut left, mut right) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
-    // SAFETY: a catalog lookup, and both outputs are writable.
-    key.clause.hashable && unsafe { pg_sys::get_op_hash_functions(key.clause.eqop, &raw mut left, &raw mut right) }
+    key.clause.hashable && lsyscache::get_op_hash_functions(key.clause.eqop).is_some()
 }
 
 fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {
@@ -84,7 +82,7 @@ fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Resul
     if shape.is_too_dear_to_place(is_collated(request)) {
         return Err(format!("keeping {:.0} rows of a partition in order takes longer than sorting them", shape.bound));
     }
-    let overflows = shape.overflow(storage(request, input, shape).row_bytes, settings::memory_limit() as f64) > 0.0;
+    let overflows = shape.overflow(storage(request, input, shape).row_bytes, guc::hash_memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();
     let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
     if shape.dropped_share() < needed {
@@ -132,7 +130,7 @@ fn is_heap(request: &Request, scan: Node<Path>) -> bool {
 }
 
 fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
-    shape.hash_cost(request.partition.len(), storage, settings::memory_limit() as f64, prices())
+    shape.hash_cost(request.partition.len(), storage, guc::hash_memory_limit() as f64, settings::costs())
 }
 
 /// Whether a rescan can change the bound, and reading the input again would give the same rows.
@@ -161,7 +159,8 @@ fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, s
     let work = match streams {
         true => {
             let one = Shape { rows: shape.rows / shape.partitions, partitions: 1.0, ..shape };
-            shape.partitions * (work(request, one, storage) + ROWS_PER_STREAMED_PARTITION as f64 * prices().tuple)
+            shape.partitions
+                * (work(request, one, storage) + ROWS_PER_STREAMED_PARTITION as f64 * settings::costs().tuple)
         }
         false => work(request, shape, storage),
     };
@@ -171,7 +170,7 @@ fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, s
         path.parallel_aware = phase == Phase::Partial;
         path.rows = shape.kept().round();
         path.startup_cost = child.startup_cost + (child.total_cost - child.startup_cost + work) * first_share;
-        path.total_cost = child.total_cost + work + path.rows * prices().operator;
+        path.total_cost = child.total_cost + work + path.rows * settings::costs().operator;
     });
     path
 }

@@ -12,6 +12,7 @@ use super::request::{PlannedKey, Request};
 use super::upper_paths::path_keys;
 use crate::pg::catalog::types::is_built_in;
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::raw::{create_index_path, create_index_paths};
 use crate::pg::scan::partition_topn::spec::{IndexColumn, Key, KeyList};
@@ -88,8 +89,7 @@ impl Column {
     }
 
     fn operator(self, type_id: Oid, strategy: u32) -> Oid {
-        // SAFETY: a catalog lookup.
-        unsafe { pg_sys::get_opfamily_member(self.family, type_id, type_id, strategy as i16) }
+        lsyscache::get_opfamily_member(self.family, type_id, type_id, strategy as i16)
     }
 
     /// The operator that sorts values of the type as the scan meets them.
@@ -107,12 +107,8 @@ impl Column {
     /// Whether the operator is an equality that pairs each value with at most one of the column's, and the reverse.
     /// Across types it may not: on the day that clocks go forward, two timestamps equal one timestamptz.
     fn is_equality(self, operator: Oid) -> bool {
-        let (mut left, mut right) = (Oid::INVALID, Oid::INVALID);
-        // SAFETY: catalog lookups, and both outputs are writable.
-        let strategy = unsafe {
-            pg_sys::op_input_types(operator, &raw mut left, &raw mut right);
-            pg_sys::get_op_opfamily_strategy(operator, self.family) as u32
-        };
+        let (left, right) = lsyscache::op_input_types(operator);
+        let strategy = lsyscache::get_op_opfamily_strategy(operator, self.family) as u32;
         let converts_by_time_zone = left != right && [left, right].contains(&pg_sys::TIMESTAMPTZOID);
         strategy == pg_sys::BTEqualStrategyNumber && (left == right || is_built_in(operator) && !converts_by_time_zone)
     }
@@ -141,9 +137,7 @@ impl Column {
     fn key_list(self, clause: Node<IndexClause>, key: Key) -> Option<(KeyList, Node)> {
         let [condition] = conditions(clause)[..] else { return None };
         let list = condition.cast::<ScalarArrayOpExpr>()?;
-        let (mut left, mut element_type) = (Oid::INVALID, Oid::INVALID);
-        // SAFETY: a catalog lookup, and both outputs are writable.
-        unsafe { pg_sys::op_input_types(list.opno, &raw mut left, &raw mut element_type) };
+        let (_, element_type) = lsyscache::op_input_types(list.opno);
         let sort_operator = self.sort_operator(element_type);
         let usable =
             clause.indexcol as usize == self.position && self.is_equality(list.opno) && sort_operator != Oid::INVALID;

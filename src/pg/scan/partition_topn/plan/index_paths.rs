@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, AppendRelInfo, Path, PathTarget, PlannerInfo, RangeTblE
 
 use super::index_match::{self, EssentialKeys, IndexMatch};
 use super::paths::Cut;
-use super::request::{Request, columns, prices};
+use super::request::{Request, columns};
 use super::upper_paths::{base, is_sorted};
 use super::{hash_paths, index_advice};
 use crate::algo::topn::estimate::{IndexScan, LaterConditions, Shape};
@@ -21,6 +21,7 @@ use crate::pg::ffi::walk::descendants;
 use crate::pg::planning::pricing::is_blind;
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::scan::partition_topn::spec::{IndexSpec, Method, Phase};
+use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
 /// A part of the input that has no parts, and the input's columns as it computes them.
@@ -152,17 +153,20 @@ fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Opt
         later_conditions,
     };
     let shape = shape(request, leaf, found, child.rows);
-    let cost = shape.skip_cost(found.columns.len(), scan, prices());
+    let cost = shape.skip_cost(found.columns.len(), scan, settings::costs());
     // Statistics cannot tell whether the rows that a filter rejects come first in each partition, or fill whole ones.
     let (worst, stock_cost) = if found.filters.iter().filter_map(|filter| filter.condition()).any(is_blind) {
         // It may reject them all. Stock then only pays for its scan, and next to nothing if an index answers the filter.
         let entries = (child.rows * scan.entries_per_row).max(1.0);
         let is_answered = |filter: &Node<RestrictInfo>| has_index_for(leaf.rel, *filter);
         let scan_cost = leaf.rel.cheapest_path().map_or(0.0, |path| path.total_cost);
-        let worst = IndexScan { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, prices());
+        let worst = IndexScan { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, settings::costs());
         (worst, if found.filters.iter().any(is_answered) { UNNOTICED_COST } else { scan_cost })
     } else {
-        (scan.cost_of_rejected_entries(child.rows, prices()), request.stock_cost() * share_of_input(request, leaf))
+        (
+            scan.cost_of_rejected_entries(child.rows, settings::costs()),
+            request.stock_cost() * share_of_input(request, leaf),
+        )
     };
     if worst > stock_cost && child.total_cost > stock_cost && !FORCE.get() {
         return None;

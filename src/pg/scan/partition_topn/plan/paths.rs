@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
 
-use super::request::{Request, prices};
+use super::request::Request;
 use super::upper_paths::{base, path_keys, sorted};
 use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
@@ -10,6 +10,7 @@ use crate::pg::ffi::node::{Node, members};
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::rewrite::carrier::find_topn;
 use crate::pg::scan::partition_topn::spec::{Method, Phase};
+use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
 /// One way of cutting the input.
@@ -89,7 +90,7 @@ fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
     let path = request.path(request.output, input, Phase::Final, Method::Sorted);
     path.edit(|path| {
         path.pathkeys = input.pathkeys;
-        path.total_cost += input.rows * keys.len() as f64 * prices().operator;
+        path.total_cost += input.rows * keys.len() as f64 * settings::costs().operator;
     });
     path
 }

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, 
 
 use super::upper_paths::{Chain, base, path_keys};
 use super::weights;
-use crate::algo::topn::estimate::{Prices, Shape};
+use crate::algo::topn::estimate::Shape;
 use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
 use crate::pg::catalog::expr_facts::Function;
 use crate::pg::catalog::rank_functions::rank_function;
@@ -21,7 +21,8 @@ use crate::pg::ffi::walk::descendants;
 use crate::pg::rewrite::carrier::CarriedTopN;
 use crate::pg::scan::Methods;
 use crate::pg::scan::partition_topn::spec::{Key, Method, Phase, Spec};
-use crate::pg::scan::partition_topn::{PartitionTopN, bound, settings};
+use crate::pg::scan::partition_topn::{PartitionTopN, bound};
+use crate::pg::settings;
 
 /// `SELFLAG_USED_DEFAULT`
 const GUESSED: u32 = 1;
@@ -186,19 +187,6 @@ impl Request {
             compat::inherit_disabled_nodes(path, &child);
         });
         base(path.as_ptr::<Path>())
-    }
-}
-
-pub fn prices() -> Prices {
-    // SAFETY: plain reads of settings.
-    unsafe {
-        Prices {
-            operator: pg_sys::cpu_operator_cost,
-            tuple: pg_sys::cpu_tuple_cost,
-            sequential_page: pg_sys::seq_page_cost,
-            random_page: pg_sys::random_page_cost,
-            page_bytes: pg_sys::BLCKSZ.into(),
-        }
     }
 }
 

@@ -9,6 +9,7 @@ use pgrx::pg_sys::{
 
 use super::weights;
 use crate::pg::ffi::compat::topn as compat;
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, Tagged, list_of, members};
 
 /// A path of any kind, as the struct that all of them start with.
@@ -144,7 +145,7 @@ pub fn sorted(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, path: Node<Path>, 
     unsafe {
         if pg_sys::pathkeys_count_contained_in(order, path.pathkeys, ptr::from_mut(&mut presorted)) {
             path
-        } else if presorted > 0 && pg_sys::enable_incremental_sort {
+        } else if presorted > 0 && guc::enable_incremental_sort() {
             base(pg_sys::create_incremental_sort_path(root, rel, path.as_ptr(), order, presorted, -1.0))
         } else {
             base(pg_sys::create_sort_path(root, rel, path.as_ptr(), order, -1.0))

@@ -9,11 +9,11 @@ use pgrx::pg_sys::{self, CustomScanState, ExprContext, FmgrInfo, Oid, OpExpr, Tu
 use crate::algo::allocation::resize;
 use crate::algo::keyed_index::{KeyedIndex, combine_hashes};
 use crate::pg::ffi::compat::shared_cte::copy_minimal_tuple;
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::raw::{ExecStoreMinimalTuple, FunctionCall1Coll, slot_getsomeattrs_int};
 use crate::pg::ffi::temp_file::TempFileOwner;
 use crate::pg::scan::child::{self, Expression};
-use crate::pg::scan::shared_cte::plan::conditions::hash_functions;
 
 pub type Index = KeyedIndex<TempFileOwner>;
 
@@ -30,7 +30,7 @@ pub struct KeyHasher(Vec<KeyColumn>);
 impl KeyHasher {
     /// Adds the left or the right operand of a key. Call it while the node starts.
     pub fn add(&mut self, node: Node<CustomScanState>, equality: Node<OpExpr>, left: bool) -> Option<()> {
-        let (left_function, right_function) = hash_functions(equality)?;
+        let (left_function, right_function) = lsyscache::get_op_hash_functions(equality.opno)?;
         let value = Expression::compile(node, *equality.arguments().get(usize::from(!left))?);
         let mut hash_function = FmgrInfo::default();
         // SAFETY: the function exists, and what it caches goes to the query's memory.

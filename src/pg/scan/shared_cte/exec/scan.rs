@@ -15,8 +15,8 @@ use pgrx::pg_sys::{
 use super::rows::{self, CurrentRow, Index, KeyHasher};
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::node::{Node, members};
-use crate::pg::ffi::private_data;
 use crate::pg::ffi::temp_file::TempFileOwner;
+use crate::pg::ffi::{guc, private_data};
 use crate::pg::scan::ScanNode;
 use crate::pg::scan::child::{self, Child, Qual};
 use crate::pg::scan::explain::Explain;
@@ -77,7 +77,7 @@ impl SharedCteScan {
         // SAFETY: `create_plan::fill` made the plan. The node is starting, under the query's owner and in its memory.
         let (settings, index) = unsafe {
             let (settings, []): (PlanSpec, _) = private_data::unpack(scan.custom_private)?;
-            (settings, Index::new(TempFileOwner::current(), pg_sys::get_hash_memory_limit()))
+            (settings, Index::new(TempFileOwner::current(), guc::hash_memory_limit()))
         };
         let (mut row_key, mut probe_key) = (KeyHasher::default(), KeyHasher::default());
         for (key, row_is_left) in scan.expressions().into_iter().zip(settings.row_is_left) {

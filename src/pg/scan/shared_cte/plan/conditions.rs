@@ -8,6 +8,7 @@ use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::descendants;
+use crate::pg::ffi::{guc, lsyscache};
 
 #[derive(Clone, Copy)]
 pub struct Clause {
@@ -69,8 +70,7 @@ pub fn evaluation_cost(reader: Reader, condition: Node<RestrictInfo>) -> f64 {
 
 /// PostgreSQL evaluates by security level, from which cheap leakproof conditions are exempt, and then by cost.
 fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec<Clause> {
-    // SAFETY: a plain read of a setting.
-    let cheap = 10.0 * unsafe { pg_sys::cpu_operator_cost };
+    let cheap = 10.0 * guc::cpu_operator_cost();
     let rank = |info: Node<RestrictInfo>| {
         let cost = evaluation_cost(reader, info);
         (if info.leakproof && cost < cheap { 0 } else { info.security_level }, cost, info)
@@ -106,24 +106,16 @@ fn can_hash(equality: Node<OpExpr>, operand: Node) -> bool {
     // SAFETY: the expressions are well formed, and the type cache always returns an entry.
     unsafe {
         let kind = pg_sys::exprType(operand.as_ptr());
-        let (mut declared, mut other) = (Oid::INVALID, Oid::INVALID);
-        pg_sys::op_input_types(equality.opno, &raw mut declared, &raw mut other);
+        let (declared, _) = lsyscache::op_input_types(equality.opno);
         // An operator on any array, range or record hashes only if the parts do.
         let parts_hash = pg_sys::get_typtype(declared) as u8 != pg_sys::TYPTYPE_PSEUDO
             || (*pg_sys::lookup_type_cache(kind, pg_sys::TYPECACHE_HASH_PROC as i32)).hash_proc != Oid::INVALID;
         pg_sys::op_hashjoinable(equality.opno, kind)
             && parts_hash
-            && hash_functions(equality).is_some()
+            && lsyscache::get_op_hash_functions(equality.opno).is_some()
             && pg_sys::op_strict(equality.opno)
             && (equality.inputcollid != Oid::INVALID || !pg_sys::type_is_collatable(kind))
     }
-}
-
-/// The functions that hash the left and the right operand alike when they are equal.
-pub fn hash_functions(equality: Node<OpExpr>) -> Option<(Oid, Oid)> {
-    let (mut left, mut right) = (Oid::INVALID, Oid::INVALID);
-    // SAFETY: a catalog lookup into two live variables.
-    unsafe { pg_sys::get_op_hash_functions(equality.opno, &raw mut left, &raw mut right) }.then_some((left, right))
 }
 
 /// What an expression's value depends on.

@@ -1,15 +1,15 @@
-//! Builds and prices SharedCteScan paths.
+//! Builds and costs SharedCteScan paths.
 
 use pgrx::pg_sys::{self, CustomPath, NodeTag, ParamPathInfo, Path, PlannerInfo, RangeTblEntry, RelOptInfo};
 
 use super::conditions::{Conditions, evaluation_cost};
 use super::reader::{Reader, selectivity};
 use super::{cardinality, statistics};
-use crate::algo::keyed_index::cost::{IndexShape, Prices};
+use crate::algo::keyed_index::cost::IndexShape;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, list_of, members, or_null};
 use crate::pg::ffi::planner_fields::as_path;
-use crate::pg::ffi::private_data;
+use crate::pg::ffi::{guc, private_data};
 use crate::pg::rewrite::carrier;
 use crate::pg::scan::shared_cte::exec::scan::SharedCteScan;
 use crate::pg::scan::shared_cte::spec::PathSpec;
@@ -42,29 +42,24 @@ pub fn keyed_path(
     loops: f64,
 ) -> Option<Node<Path>> {
     let rel = reader.rel;
-    // SAFETY: plain reads of settings.
-    let (prices, memory_limit) = unsafe {
-        let prices =
-            Prices { tuple: pg_sys::cpu_tuple_cost, operator: pg_sys::cpu_operator_cost, page: pg_sys::seq_page_cost };
-        (prices, pg_sys::get_hash_memory_limit() as f64)
-    };
+    let (costs, memory_limit) = (settings::costs(), guc::hash_memory_limit() as f64);
     let (indexed_rows, matches) = rows_for_each_key(reader, conditions);
     let row_bytes = f64::from(rel.target().map_or(0, |target| target.width));
     let index = IndexShape { rows: indexed_rows, row_bytes, keys: conditions.key_count(), memory_limit };
 
     let filter_cost: f64 = conditions.with_role(Role::Filter).map(|filter| evaluation_cost(reader, filter.info)).sum();
     let recheck_cost: f64 = conditions.rechecks().map(|clause| evaluation_cost(reader, clause.info)).sum();
-    let scan_cost = rel.tuples * (2.0 * prices.tuple + filter_cost);
+    let scan_cost = rel.tuples * (2.0 * costs.tuple + filter_cost);
     // The enclosing query has no plan yet. Suppose that it asks for each key once.
     let probes = if reader.repeated { loops.max(indexed_rows / matches) } else { loops };
-    let run_cost = (scan_cost + index.build_cost(prices)) / probes + index.probe_cost(matches, prices);
+    let run_cost = (scan_cost + index.build_cost(costs)) / probes + index.probe_cost(matches, costs);
 
     let child = stock.shallow_copy();
     child.edit(|child| (child.rows, child.total_cost) = (indexed_rows, stock.startup_cost + scan_cost));
     // Under a LIMIT or a cursor, the first probe may be the last.
     let sure_probes = if reader.root.tuple_fraction > 0.0 { 1.0 } else { loops };
     let plain_probes =
-        index.plain_probes(sure_probes, scan_cost, prices).min(if settings::FORCE.get() { 1 } else { u32::MAX });
+        index.plain_probes(sure_probes, scan_cost, costs).min(if settings::FORCE.get() { 1 } else { u32::MAX });
     let spec = PathSpec { correlated: reader.correlated, plain_probes };
     let path = Node::make(|custom: &mut CustomPath| {
         custom.path = Path { type_: NodeTag::T_CustomPath, pathtype: NodeTag::T_CustomScan, ..*stock };
