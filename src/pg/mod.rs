@@ -2,6 +2,7 @@
 
 mod catalog;
 mod ffi;
+#[allow(clashing_extern_declarations)]
 mod functions;
 mod hooks;
 mod planning;

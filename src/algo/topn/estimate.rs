@@ -1,9 +1,9 @@
 //! The planner's view of a cut: the rows that it keeps and the work that it takes.
 
+use super::RankFunction;
 use super::governor::{COLLATED_COMPARISON, PLACING_ALLOWANCE, PLACING_LIMIT};
 use super::table::PLACES_PER_COMPARISON;
 use crate::algo::cost_settings::CostSettings;
-use crate::optimizer::decision::RankFunction;
 
 /// The input of one process.
 #[derive(Clone, Copy, Debug)]

@@ -14,6 +14,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use crate::optimizer::decision::RankFunction;
 pub use governor::{Forecast, Thresholds};
 pub use pruner::{Config, Input, Output, Pruner, ROWS_PER_STREAMED_PARTITION, Statistics};
 pub use table::Candidate;

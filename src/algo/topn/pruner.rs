@@ -1,8 +1,8 @@
 //! Drives a [`Table`] over an input: reads, spills, lets rows through and empties it, as the [`Governor`] says.
 
+use super::RankFunction;
 use super::governor::{BACK_OFF, Forecast, Governor, Thresholds, Verdict};
 use super::table::{Candidate, Cursor, Table};
-use crate::optimizer::decision::RankFunction;
 
 /// A stream of rows, whose current one is the candidate.
 pub trait Input: Candidate {

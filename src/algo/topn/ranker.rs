@@ -1,6 +1,6 @@
 //! Tells which rows of a sorted input rank within a bound.
 
-use crate::optimizer::decision::RankFunction;
+use super::RankFunction;
 
 /// Counts ranks. A new one stands at the input's first row, which every bound keeps.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@
 //! (v1, .., vm) come, for j from m down to 1: those with the same first j - 1 values and a later value in column j,
 //! and then those with NULL there, if NULL sorts last.
 
-use crate::optimizer::decision::RankFunction;
+use super::RankFunction;
 
 /// A condition on one partition column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,9 +9,9 @@ use std::collections::VecDeque;
 
 use hashbrown::HashTable;
 
+use super::RankFunction;
 use super::arena::{Arena, Block, Budget};
 use crate::algo::{LONGEST_SORT, allocation};
-use crate::optimizer::decision::RankFunction;
 
 /// The row on offer. Every `stored` slice starts with words that [`Candidate::write`] wrote.
 pub trait Candidate {

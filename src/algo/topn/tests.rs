@@ -7,8 +7,8 @@ use std::hash::BuildHasher;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
+use super::RankFunction::{DenseRank, Rank, RowNumber};
 use super::*;
-use crate::optimizer::decision::RankFunction::{self, DenseRank, Rank, RowNumber};
 
 /// `None` is NULL: one partition, and the first in order.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{self, MemoryContext};
 
 /// Runs `body` with `context` as the current one. If it unwinds, the error handler that ends that switches back.
+#[inline(always)]
 pub fn in_context<R>(context: MemoryContext, body: impl FnOnce() -> R) -> R {
     // SAFETY: the backend's only thread swaps the global.
     let switch_to = |context| unsafe { (&raw mut pg_sys::CurrentMemoryContext).replace(context) };

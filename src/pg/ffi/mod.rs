@@ -8,6 +8,7 @@ pub mod guc;
 pub mod lsyscache;
 pub mod memory;
 pub mod node;
+pub mod pathkeys;
 pub mod plan_tree;
 pub mod planner_fields;
 pub mod private_data;

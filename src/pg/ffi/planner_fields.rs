@@ -1,6 +1,9 @@
 //! Safe access to the planner's structures.
 
-use pgrx::pg_sys::{self, Index, NestPath, Path, PlannerInfo, RangeTblEntry, RelOptInfo};
+use pgrx::pg_sys::{
+    self, IncrementalSortPath, Index, JoinPathExtraData, JoinType, NestPath, Path, PathTarget, PlannerInfo,
+    RangeTblEntry, RelOptInfo, SortPath,
+};
 
 use super::node::{Node, accessors, members};
 
@@ -9,10 +12,26 @@ accessors!(RelOptInfo {
     join_conditions: list(joininfo) -> RestrictInfo,
     target: node(reltarget) -> PathTarget,
 });
-accessors!(RestrictInfo { expression: node(clause) -> Node });
+accessors!(ProjectionPath { input: node(subpath) -> Path });
+accessors!(MaterialPath { input: node(subpath) -> Path });
+accessors!(SortPath { input: node(subpath) -> Path });
+accessors!(SubqueryScanPath { input: node(subpath) -> Path });
+accessors!(WindowAggPath { input: node(subpath) -> Path });
+accessors!(PathTarget { columns: list(exprs) -> Node });
 accessors!(ParamPathInfo { conditions: list(ppi_clauses) -> RestrictInfo });
 accessors!(JoinPathExtraData { conditions: list(restrictlist) -> RestrictInfo });
 accessors!(CustomScan { expressions: list(custom_exprs) -> Node });
+
+/// The arguments of `set_join_pathlist_hook`: one way of forming `rel`, for which the planner has just added its paths.
+#[derive(Clone, Copy)]
+pub struct JoinPair {
+    pub root: Node<PlannerInfo>,
+    pub rel: Node<RelOptInfo>,
+    pub outer: Node<RelOptInfo>,
+    pub inner: Node<RelOptInfo>,
+    pub kind: JoinType::Type,
+    pub extra: Node<JoinPathExtraData>,
+}
 
 impl Node<PlannerInfo> {
     pub fn entry(self, index: Index) -> Option<Node<RangeTblEntry>> {
@@ -36,9 +55,13 @@ impl Node<RelOptInfo> {
         self.target().into_iter().flat_map(|target| unsafe { members(target.exprs) })
     }
 
-    /// Frees the paths that `path` beats, or `path` itself if it is beaten.
-    pub fn offer_path(self, path: Node<Path>) {
-        // SAFETY: the path is one of this relation, whose paths nothing refers to yet.
+    /// `add_path`.
+    ///
+    /// # Safety
+    /// This frees the relation's paths that `path` dominates, or `path` itself if it is dominated. No handle on any of
+    /// them may be used afterward, and no other path may have one of them as its input.
+    pub unsafe fn offer_path(self, path: Node<Path>) {
+        // SAFETY: nothing refers to the paths that this may free.
         unsafe { pg_sys::add_path(self.as_ptr(), path.as_ptr()) }
     }
 
@@ -58,9 +81,71 @@ impl Node<NestPath> {
     }
 }
 
+impl Node<Path> {
+    pub fn target(self) -> Node<PathTarget> {
+        // SAFETY: in a well-formed path, this field is a PathTarget.
+        unsafe { Node::from_ptr(self.pathtarget) }.expect("a path has a target")
+    }
+
+    /// The input of a Sort or an Incremental Sort. `None` for any other path.
+    pub fn sort_input(self) -> Option<Self> {
+        if self.is::<SortPath>() || self.is::<IncrementalSortPath>() {
+            // SAFETY: an IncrementalSortPath starts with a SortPath.
+            unsafe { Node::from_ptr(self.as_ptr::<SortPath>()) }?.input()
+        } else {
+            None
+        }
+    }
+}
+
+impl Node<PathTarget> {
+    /// The expressions, each with its `sortgroupref`, or zero if it is no key of a sort or a grouping.
+    pub fn labelled_columns(self) -> impl Iterator<Item = (Node, Index)> {
+        let labels = self.sortgrouprefs;
+        // SAFETY: a target lists expressions, and `sortgrouprefs` is null or has an entry for each.
+        unsafe {
+            let label = move |column: usize| if labels.is_null() { 0 } else { *labels.add(column) };
+            members(self.exprs).enumerate().map(move |(column, expression)| (expression, label(column)))
+        }
+    }
+
+    /// `copy_pathtarget`: a copy with lists of its own, which shares the expressions.
+    pub fn copy(self) -> Self {
+        // SAFETY: the target is well formed, and so is its copy.
+        unsafe { Node::from_ptr(pg_sys::copy_pathtarget(self.as_ptr())) }.expect("palloc never returns null")
+    }
+}
+
+/// A struct that starts with a `Path`.
+///
 /// # Safety
-/// `path` is null or any kind of path.
-pub unsafe fn as_path<T>(path: *mut T) -> Option<Node<Path>> {
-    // SAFETY: every kind of path starts with a Path.
-    unsafe { Node::from_ptr(path.cast()) }
+/// A pointer to the type must be valid as a pointer to a `Path`.
+pub unsafe trait PathKind {}
+
+macro_rules! path_kinds {
+    ($($name:ident),* $(,)?) => {
+        // SAFETY: pathnodes.h makes a Path the first member of each, directly or inside another such struct.
+        $(unsafe impl PathKind for pg_sys::$name {})*
+    };
+}
+
+path_kinds! {
+    AppendPath, CustomPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MemoizePath,
+    MergeAppendPath, NestPath, ProjectionPath, SortPath, UpperUniquePath, WindowAggPath,
+}
+
+impl<T: PathKind> Node<T> {
+    pub fn as_path(self) -> Node<Path> {
+        // SAFETY: the handle points to a well-formed `T`.
+        unsafe { path_from_ptr(self.as_ptr::<T>()) }
+    }
+}
+
+/// A handle on the result of one of the planner's `create_*_path` functions.
+///
+/// # Safety
+/// As for [`Node::from_ptr`].
+pub unsafe fn path_from_ptr<T: PathKind>(path: *mut T) -> Node<Path> {
+    // SAFETY: a `PathKind` starts with a Path.
+    unsafe { Node::from_ptr(path.cast()) }.expect("the planner gave no path")
 }

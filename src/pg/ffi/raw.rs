@@ -99,7 +99,7 @@ checked_externs! {
 checked_externs! {
     #[allow(dead_code)]
     fn pg_parse_query(text: *const c_char) -> *mut List;
-    #[allow(dead_code, clashing_extern_declarations)]
+    #[allow(dead_code)]
     fn parse_analyze_varparams(
         raw: *mut RawStmt,
         text: *const c_char,

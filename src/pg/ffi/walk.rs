@@ -2,11 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use pgrx::pg_sys::{self, List, Query};
+use pgrx::pg_sys::{self, List, Param, Query, Var};
 
 use super::compat::parse::{expression_tree_mutator, expression_tree_walker, query_tree_walker};
 use super::errors::{boundary, protect};
-use super::node::{Node, members};
+use super::node::{Node, list_of, members};
 
 /// Collects the nodes that a server walker offers, with lists opened up.
 unsafe extern "C-unwind" fn collect(node: *mut pg_sys::Node, found: *mut c_void) -> bool {
@@ -59,7 +59,20 @@ pub fn descendants(roots: impl IntoIterator<Item = Node>) -> impl Iterator<Item 
     })
 }
 
-/// A copy of an expression, with each node below the top for which `replace` gives one replaced.
+/// The `PARAM_EXEC` parameters of a planned expression: the values that come from enclosing queries and InitPlans.
+pub fn parameters_in(expression: Node) -> Vec<Node<Param>> {
+    let parameters = descendants([expression]).filter_map(|(node, _)| node.cast::<Param>());
+    parameters.filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).collect()
+}
+
+/// `pull_var_clause`: the columns, of any relation, that planned expressions read.
+pub fn variables_in(expressions: impl IntoIterator<Item = Node>) -> Vec<Node<Var>> {
+    let flags = pg_sys::PVC_RECURSE_PLACEHOLDERS | pg_sys::PVC_RECURSE_AGGREGATES | pg_sys::PVC_RECURSE_WINDOWFUNCS;
+    // SAFETY: with these flags, the result lists only Vars.
+    unsafe { members(pg_sys::pull_var_clause(list_of(expressions).cast(), flags as i32)) }.collect()
+}
+
+/// A copy of an expression, in which `replace` may substitute any node below the top.
 pub fn copy_replacing(node: Node, mut replace: &mut dyn FnMut(Node) -> Option<Node>) -> Node {
     type Replace<'a> = &'a mut dyn FnMut(Node) -> Option<Node>;
 

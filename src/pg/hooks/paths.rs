@@ -10,6 +10,7 @@ use pgrx::pg_sys::{
 
 use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::node::{Node, cells};
+use crate::pg::ffi::planner_fields::JoinPair;
 use crate::pg::planning::loop_guard;
 use crate::pg::scan::{memoize, partition_topn, shared_cte};
 
@@ -100,7 +101,7 @@ unsafe extern "C-unwind" fn join_paths(
         if let (Some(root), Some(extra), [Some(rel), Some(outer), Some(inner)]) =
             (Node::from_ptr(root), Node::from_ptr(extra), [rel, outer, inner].map(|rel| Node::from_ptr(rel)))
         {
-            let join = shared_cte::Join { root, rel, outer, inner, kind, extra };
+            let join = JoinPair { root, rel, outer, inner, kind, extra };
             boundary(|| {
                 shared_cte::add_join_paths(join);
                 loop_guard::replace_plain_loops(join);

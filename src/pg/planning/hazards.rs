@@ -7,8 +7,8 @@ use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::plan_tree::{all_nodes, children, subplan};
+use crate::pg::ffi::walk::parameters_in;
 use crate::pg::report::setback::Setback;
-use crate::pg::scan::shared_cte::parameters_in;
 
 pub fn check_hazards(statement: Node<PlannedStmt>) -> Result<(), Setback> {
     let mut join_sides = all_nodes(statement).filter(|plan| plan.is_join()).flat_map(children);

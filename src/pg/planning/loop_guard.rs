@@ -14,7 +14,7 @@ use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
-use crate::pg::scan::shared_cte::{Join, as_path};
+use crate::pg::ffi::planner_fields::{JoinPair, path_from_ptr};
 
 /// A hash join may cost this many times as much as the loop that it replaces, and this much more.
 const PREMIUM_FACTOR: f64 = 2.0;
@@ -43,7 +43,7 @@ pub fn is_active() -> bool {
     IS_ACTIVE.get()
 }
 
-pub fn replace_plain_loops(join: Join) {
+pub fn replace_plain_loops(join: JoinPair) {
     if !is_active() || !guc::enable_hashjoin() {
         return;
     }
@@ -66,15 +66,14 @@ pub fn replace_plain_loops(join: Join) {
 }
 
 /// The cheapest hash join of the loop's two sides, if the loop is a plain one of this join.
-fn replacement(join: Join, plain: Node<NestPath>, is_partial: bool) -> Option<Node<Path>> {
+fn replacement(join: JoinPair, plain: Node<NestPath>, is_partial: bool) -> Option<Node<Path>> {
     let (outer, inner) = plain.sides()?;
     let is_this_join = outer.parent == join.outer.as_ptr() && inner.parent == join.inner.as_ptr();
     // The planner may have made the loop for another kind of join of the same two sides.
     let is_this_kind = [JoinType::JOIN_INNER, join.kind].contains(&plain.jpath.jointype)
         && plain.jpath.inner_unique == join.extra.inner_unique;
     (is_this_join && is_this_kind && outer.param_info.is_null() && inner.param_info.is_null()).then_some(())?;
-    // SAFETY: a Materialize has a path below it.
-    let inner = inner.cast::<MaterialPath>().map_or(Some(inner), |stored| unsafe { as_path(stored.subpath) })?;
+    let inner = inner.cast::<MaterialPath>().map_or(Some(inner), |stored| stored.input())?;
     let keys = hash_keys(join, plain);
     let kind = plain.jpath.jointype;
     // Such a loop may never reach the later inner rows, and a hash join reads them all.
@@ -98,7 +97,7 @@ fn replacement(join: Join, plain: Node<NestPath>, is_partial: bool) -> Option<No
 }
 
 /// Only of a table is all the work in sight: a join or a subquery may compute anything for its rows.
-fn later_rows_can_raise(join: Join, plain: Node<NestPath>) -> bool {
+fn later_rows_can_raise(join: JoinPair, plain: Node<NestPath>) -> bool {
     // SAFETY: the list holds the join's conditions.
     let tests = unsafe { members::<RestrictInfo>(plain.jpath.joinrestrictinfo) }.chain(join.inner.restrictions());
     let mut computed = tests.filter_map(Node::<RestrictInfo>::condition).chain(join.inner.outputs());
@@ -106,7 +105,7 @@ fn later_rows_can_raise(join: Join, plain: Node<NestPath>) -> bool {
 }
 
 /// As `hash_inner_and_outer` in joinpath.c finds them. A key is computed for every row, so none may raise.
-fn hash_keys(join: Join, plain: Node<NestPath>) -> Vec<Node<RestrictInfo>> {
+fn hash_keys(join: JoinPair, plain: Node<NestPath>) -> Vec<Node<RestrictInfo>> {
     let is_outer_join = matches!(plain.jpath.jointype, JoinType::JOIN_LEFT | JoinType::JOIN_ANTI);
     // SAFETY: all are sets of relations, and the operator is valid.
     let is_key = |test: &Node<RestrictInfo>| unsafe {
@@ -126,7 +125,7 @@ fn hash_keys(join: Join, plain: Node<NestPath>) -> Vec<Node<RestrictInfo>> {
 }
 
 fn hash_join(
-    join: Join,
+    join: JoinPair,
     plain: Node<NestPath>,
     kind: JoinType::Type,
     sides: [Node<Path>; 2],
@@ -138,7 +137,7 @@ fn hash_join(
     // SAFETY: neither side needs a parameter, each key compares the two, and no path keeps a pointer to `extra`.
     unsafe {
         pg_sys::initial_cost_hashjoin(root, &raw mut costs, kind, keys, outer, inner, extra, false);
-        as_path(pg_sys::create_hashjoin_path(
+        Some(path_from_ptr(pg_sys::create_hashjoin_path(
             root,
             join.rel.as_ptr(),
             kind,
@@ -150,6 +149,6 @@ fn hash_join(
             plain.jpath.joinrestrictinfo,
             ptr::null_mut(),
             keys,
-        ))
+        )))
     }
 }

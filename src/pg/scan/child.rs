@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, CustomScanState, Datum, ExprContext, ExprState, PlanSta
 
 use crate::pg::ffi::compat::shared_cte::PROJECTION_HAS_VALUE;
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::memory::in_context;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::raw::{ExecEndNode, ExecInitExpr, ExecInitNode, ExecReScan, MemoryContextReset};
 
@@ -100,10 +101,7 @@ impl Expression {
         // SAFETY: the caller's promise.
         unsafe {
             let function = (*self.0).evalfunc?;
-            let memory = (&raw mut pg_sys::CurrentMemoryContext).replace((*context).ecxt_per_tuple_memory);
-            let value = function(self.0, context, is_null);
-            pg_sys::CurrentMemoryContext = memory;
-            Some(value)
+            Some(in_row_memory(context, || function(self.0, context, is_null)))
         }
     }
 }
@@ -125,6 +123,16 @@ impl Qual {
         // SAFETY: the caller's promise.
         self.0.is_null() || unsafe { Expression(self.0).evaluate(context) }.is_some_and(|value| value.value() != 0)
     }
+}
+
+/// Runs `call` with the context's per-tuple memory as the current memory context.
+///
+/// # Safety
+/// `context` is live.
+#[inline(always)]
+pub unsafe fn in_row_memory<R>(context: *mut ExprContext, call: impl FnOnce() -> R) -> R {
+    // SAFETY: `context` is live, and so is its per-tuple memory.
+    in_context(unsafe { (*context).ecxt_per_tuple_memory }, call)
 }
 
 /// `ResetExprContext`: frees what expressions allocated for the last row.

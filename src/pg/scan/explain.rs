@@ -6,7 +6,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, CustomScanState, ExplainState, List};
 
 use crate::pg::ffi::errors::protect;
-use crate::pg::ffi::node::{Node, c_string, cells, list_of, rust_string};
+use crate::pg::ffi::node::{Node, c_string, cells, list_of, members, rust_string};
 
 pub struct Explain {
     output: Node<ExplainState>,
@@ -31,6 +31,12 @@ impl Explain {
     /// Text output may leave out zeroes and join values on a line. The other formats keep one shape.
     pub fn is_text(&self) -> bool {
         self.output.format == pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT
+    }
+
+    /// The range table entry with this index, from 1.
+    pub fn range_entry(&self, index: pg_sys::Index) -> Option<Node<pg_sys::RangeTblEntry>> {
+        // SAFETY: the field is the statement's range table.
+        unsafe { members(self.output.rtable) }.nth((index as usize).checked_sub(1)?)
     }
 
     /// An ASCII value. Anything from the catalog goes through [`Self::server_text`] or an expression.

@@ -6,9 +6,10 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, Query, RelOptInfo};
 
-use super::shared_cte::{as_path, parameters_in};
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::planner_fields::path_from_ptr;
+use crate::pg::ffi::walk::parameters_in;
 use crate::pg::rewrite::carrier::{self, KeyCache};
 
 /// For a block that `join_keys_into_window` has given keys. However often a key repeats, its rows are ranked once.
@@ -33,7 +34,7 @@ pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> O
     memoize(root, output, keys, false, |cached| match order {
         // SAFETY: the final target has the keys of each of those orders.
         Some(order) => unsafe {
-            as_path(pg_sys::create_sort_path(root.as_ptr(), output.as_ptr(), cached.as_ptr(), order, -1.0))
+            Some(path_from_ptr(pg_sys::create_sort_path(root.as_ptr(), output.as_ptr(), cached.as_ptr(), order, -1.0)))
         },
         None => Some(cached),
     })
@@ -63,8 +64,8 @@ pub fn memoize(
         // SAFETY: the path is one of `root`, and there is a hashable operator for each key.
         let cached = unsafe {
             let (root, rel, path) = (root.as_ptr(), path.parent, path.as_ptr());
-            as_path(pg_sys::create_memoize_path(root, rel, path, keys, operators, gives_one_row, bytewise, calls))
-        }?;
+            path_from_ptr(pg_sys::create_memoize_path(root, rel, path, keys, operators, gives_one_row, bytewise, calls))
+        };
         cached.edit(|cached| cached.pathtarget = path.pathtarget);
         finish(cached)
     };

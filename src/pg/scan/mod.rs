@@ -16,6 +16,7 @@ use pgrx::pg_sys::{
     ExplainState, List, ParallelContext, PlannerInfo, RelOptInfo, TupleTableSlot,
 };
 
+use self::explain::Explain;
 use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::node::{Node, members};
 
@@ -44,20 +45,26 @@ pub trait ScanNode: Sized + 'static {
     fn begin(node: Node<CustomScanState>, flags: c_int) -> Self;
 
     /// The next row, or null at the end.
-    fn next(&mut self) -> *mut TupleTableSlot;
+    ///
+    /// # Safety
+    /// An error may `longjmp` out, so no frame up to the nearest [`boundary`] may hold a value with a destructor.
+    unsafe fn next(&mut self) -> *mut TupleTableSlot;
 
     fn rescan(&mut self);
 
     /// Ends the children and closes files. Not called after an error.
     fn end(&mut self);
 
-    fn explain(&self, ancestors: *mut List, output: Node<ExplainState>);
+    fn explain(&self, explain: &Explain);
 
     /// The bytes that a parallel-aware node shares with its workers.
     const SHARED_BYTES: usize = 0;
 
-    /// Receives the shared bytes, which start as zeroes and stay mapped until [`ScanNode::shutdown`] returns.
-    fn attach_shared(&mut self, _shared: *mut c_void) {}
+    /// Receives the node's part of the dynamic shared memory segment, which starts as zeroes.
+    ///
+    /// # Safety
+    /// `_shared` has [`Self::SHARED_BYTES`] aligned bytes, which stay mapped until [`Self::shutdown`] returns.
+    unsafe fn attach_shared(&mut self, _shared: *mut c_void) {}
 
     /// Workers are about to go. The node may still be asked for more rows, or rescanned.
     fn shutdown(&mut self) {}
@@ -163,8 +170,9 @@ impl<T: ScanNode> Methods<T> {
     }
 
     unsafe extern "C-unwind" fn next(state: *mut CustomScanState) -> *mut TupleTableSlot {
-        // SAFETY: the executor passes the state that it got from `create`.
-        unsafe { Self::with(state, T::next) }.unwrap_or(ptr::null_mut())
+        // SAFETY: the executor passes the state that it got from `create`. No frame of ours up to the boundary in `with`
+        // holds a value with a destructor.
+        unsafe { Self::with(state, |node| node.next()) }.unwrap_or(ptr::null_mut())
     }
 
     unsafe extern "C-unwind" fn rescan(state: *mut CustomScanState) {
@@ -183,8 +191,12 @@ impl<T: ScanNode> Methods<T> {
     }
 
     unsafe extern "C-unwind" fn explain(state: *mut CustomScanState, ancestors: *mut List, output: *mut ExplainState) {
-        // SAFETY: as in `next`, and EXPLAIN's state is live.
-        unsafe { Self::with(state, |node| Node::from_ptr(output).map(|output| node.explain(ancestors, output))) };
+        // SAFETY: EXPLAIN passes the state that came from `create`, with its own arguments for that node.
+        unsafe {
+            if let (Some(base), Some(output)) = (Node::from_ptr(state), Node::from_ptr(output)) {
+                Self::with(state, |node| node.explain(&Explain::new(base, ancestors, output)));
+            }
+        }
     }
 
     unsafe extern "C-unwind" fn shared_bytes(_state: *mut CustomScanState, _: *mut ParallelContext) -> pg_sys::Size {

@@ -10,8 +10,8 @@ mod tests {
     use super::super::{analyzed, run};
     use crate::pg::catalog::types::ValueType;
     use crate::pg::ffi::node::Node;
-    use crate::pg::scan::partition_topn::spec::Key;
     use crate::pg::scan::tuple::datum::Scratch;
+    use crate::pg::scan::tuple::key_spec::Key;
     use crate::pg::scan::tuple::keys::{HashedKey, SortedKey, compare_row};
     use crate::pg::scan::tuple::row::{Fields, Layout};
 

@@ -2,11 +2,13 @@
 
 mod constant;
 mod functions;
+mod selectivity;
 
 use pgrx::pg_sys::{self, Aggref, FuncExpr, NodeTag, Oid, OpExpr, ScalarArrayOpExpr, WindowFunc};
 
 pub use self::constant::{integer_constant, literal};
 pub use self::functions::Function;
+pub use self::selectivity::is_blind;
 use super::types::ValueType;
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::ffi::lsyscache;

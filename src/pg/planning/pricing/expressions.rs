@@ -12,8 +12,7 @@ use crate::pg::catalog::expr_facts::Invocation;
 use crate::pg::catalog::types::{ValueType, unlabelled};
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells};
-use crate::pg::ffi::walk::{children, descendants};
-use crate::pg::scan::shared_cte::parameters_in;
+use crate::pg::ffi::walk::{children, descendants, parameters_in};
 
 /// For text without statistics.
 const GUESSED_BYTES: f64 = 32.0;

@@ -11,7 +11,6 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, SubLinkType, SubPlan};
 
-pub use self::scans::is_blind;
 use super::cursor;
 use crate::optimizer::pricing::Price;
 use crate::optimizer::pricing::outline::{Estimate, Kind, Outline, Role, Rows, Step, Subplan};

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{self, BoolExpr, NodeTag, OpExpr, Param, Plan, PlannedStmt, Var};
+use pgrx::pg_sys::{self, NodeTag, OpExpr, Plan, PlannedStmt, Var};
 
 use super::columns;
 use crate::optimizer::pricing::outline::{Access, Kind, Rows, Selection, UNKNOWN_ROWS};
-use crate::pg::catalog::types::unlabelled;
+use crate::pg::catalog::expr_facts::is_blind;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::scanned_table;
-use crate::pg::ffi::walk::{children, descendants};
+use crate::pg::ffi::walk::{descendants, parameters_in};
 use crate::pg::ffi::{guc, lsyscache};
-use crate::pg::scan::shared_cte::{is_shared_cte_scan, parameters_in};
+use crate::pg::scan::shared_cte::is_shared_cte_scan;
 
 /// `None` unless the node is a leaf of the outline. `ctes` has the rows of each CTE by its plan's id, and `processes`
 /// share a parallel scan.
@@ -72,30 +72,6 @@ fn columns_in(expression: Node) -> impl Iterator<Item = i16> {
     descendants([expression]).filter_map(|(node, _)| node.cast::<Var>()).map(|column| column.varattno)
 }
 
-/// Whether the planner takes a fixed default for the condition's selectivity: it tests an expression, several columns,
-/// or a range whose end is not known yet.
-pub fn is_blind(condition: Node) -> bool {
-    let tests = descendants([condition]).map(|(node, _)| node).filter_map(Node::cast::<BoolExpr>);
-    let tests = tests.flat_map(|combination| children(combination.erase())).chain([condition]);
-    tests.filter(|test| !test.is::<BoolExpr>() && !test.is::<Var>()).any(|test| {
-        let operands: Vec<_> = children(test).into_iter().filter(|&it| columns_in(it).next().is_some()).collect();
-        let has_parameter = || descendants([test]).any(|(node, _)| node.is::<Param>());
-        match operands[..] {
-            [] => false,
-            [only] => !unlabelled(only).is::<Var>() || test.cast().is_some_and(is_range) && has_parameter(),
-            _ => true,
-        }
-    })
-}
-
-fn estimator(test: Node<OpExpr>) -> u32 {
-    lsyscache::get_oprrest(test.opno).to_u32()
-}
-
-fn is_range(test: Node<OpExpr>) -> bool {
-    ![pg_sys::F_EQSEL, pg_sys::F_NEQSEL].contains(&estimator(test))
-}
-
 fn access(scan: Node<Plan>) -> Access {
     let tested: Vec<_> = scan.conditions().into_iter().flat_map(columns_in).collect();
     let is_described =
@@ -108,6 +84,7 @@ fn finds_one_row(scan: Node<Plan>) -> bool {
     let only = || scan.cast::<pg_sys::IndexOnlyScan>().map(|scan| scan.indexid);
     let index = scan.cast::<pg_sys::IndexScan>().map(|scan| scan.indexid).or_else(only);
     let tests = scan.index_conditions().into_iter().filter_map(Node::cast);
-    let equalities = tests.filter(|&test| estimator(test) == pg_sys::F_EQSEL).count();
+    let equalities =
+        tests.filter(|test: &Node<OpExpr>| lsyscache::get_oprrest(test.opno).to_u32() == pg_sys::F_EQSEL).count();
     index.filter(|_| scan.plan_rows <= 1.0).and_then(columns::unique_keys).is_some_and(|keys| equalities >= keys)
 }

@@ -6,16 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::algo::topn::Forecast;
 use crate::optimizer::decision::{Bound, RankFunction};
 use crate::pg::ffi::private_data;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Key {
-    /// A position in the node's output, from 0.
-    pub column: usize,
-    pub sort_operator: Oid,
-    pub equality_operator: Oid,
-    pub collation: Oid,
-    pub nulls_first: bool,
-}
+use crate::pg::scan::tuple::key_spec::Key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {

@@ -10,24 +10,25 @@ mod spec;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomScan, Plan};
+use pgrx::pg_sys::{CustomPathMethods, CustomScan, Plan};
 
 pub use self::plan::cardinality::COLLAPSED_ROWS;
-pub use self::plan::conditions::parameters_in;
-pub use self::plan::joins::{Join, add_join_paths};
+pub use self::plan::joins::add_join_paths;
 pub use self::plan::memoize::memoize_aggregate;
 pub use self::plan::paths::add_paths;
 pub use self::plan::statistics::supply_statistics;
-use super::ScanNode;
+use super::Methods;
 use crate::pg::ffi::node::Node;
-pub use crate::pg::ffi::planner_fields::as_path;
+
+const NAME: &CStr = c"SharedCteScan";
+const PATH_METHODS: &CustomPathMethods = Methods::<exec::SharedCteScan>::PATH;
 
 pub fn is_shared_cte_scan(plan: Node<Plan>) -> bool {
-    // SAFETY: a custom scan has methods, and those have a name.
+    // SAFETY: every CustomScan has methods, and their name is a C string.
     let name = |scan: Node<CustomScan>| unsafe { CStr::from_ptr((*scan.methods).CustomName) };
-    plan.cast().map(name) == Some(exec::scan::SharedCteScan::NAME)
+    plan.cast().map(name) == Some(NAME)
 }
 
 pub fn register() {
-    super::Methods::<exec::scan::SharedCteScan>::register();
+    Methods::<exec::SharedCteScan>::register();
 }

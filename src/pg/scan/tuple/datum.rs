@@ -7,7 +7,7 @@ use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varatt_is_4b_u, varsize_1b, va
 
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::raw::{pg_detoast_datum_packed, slot_getsomeattrs_int};
-use crate::pg::scan::child::reset_row_memory;
+use crate::pg::scan::child::{in_row_memory, reset_row_memory};
 
 /// Memory that is freed before the next row is read.
 #[derive(Clone, Copy)]
@@ -26,15 +26,8 @@ impl Scratch {
     /// As for [`protect`].
     #[inline(never)]
     pub unsafe fn call<R>(self, call: impl FnOnce() -> R) -> R {
-        // SAFETY: the caller's promise. After an error, the abort chooses the memory context.
-        unsafe {
-            protect(|| {
-                let memory = (&raw mut pg_sys::CurrentMemoryContext).replace((*self.0).ecxt_per_tuple_memory);
-                let result = call();
-                pg_sys::CurrentMemoryContext = memory;
-                result
-            })
-        }
+        // SAFETY: the context is live, as `new` requires, and `call` holds no destructor.
+        unsafe { protect(|| in_row_memory(self.0, call)) }
     }
 
     /// # Safety

@@ -9,12 +9,12 @@ use std::hash::{Hash, Hasher};
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, SortSupport};
 
 use super::datum::Scratch;
+use super::key_spec::Key;
 use super::row::{Column, Fields};
 use crate::algo::topn::numeric::Numeric;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::raw::PrepareSortSupportFromOrderingOp;
-use crate::pg::scan::partition_topn::spec::Key;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shortcut {

@@ -1,5 +1,6 @@
 //! Column values, as the scan nodes store, hash and compare them.
 
 pub mod datum;
+pub mod key_spec;
 pub mod keys;
 pub mod row;

@@ -57,7 +57,11 @@ pub struct HashInput {
 
 impl HashInput {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
-    pub fn new(
+    ///
+    /// # Safety
+    /// [`Self::peek`] and the methods of [`Input`] and [`Candidate`] make raw calls, although they are safe to call by their
+    /// signatures. The value's owner must call them only where an error may `longjmp`: see [`crate::pg::scan::child`].
+    pub unsafe fn new(
         spec: &Spec,
         child: Child,
         sources: &[(usize, Oid)],

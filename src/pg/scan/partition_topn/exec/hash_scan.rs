@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
+use super::counters::{Counter, Counters};
 use super::hash_input::{HashInput, Row};
 use super::output::Output;
 use super::queue::Batch;
@@ -11,7 +12,6 @@ use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::guc;
 use crate::pg::scan::child::Child;
-use crate::pg::scan::partition_topn::counters::{Counter, Counters};
 use crate::pg::scan::partition_topn::spec::{HashSpec, Spec};
 use crate::pg::scan::tuple::datum::Scratch;
 use crate::pg::settings;
@@ -48,7 +48,10 @@ impl HashScan {
         let refetch = refetch.then(|| Refetch::new(child, guc::hash_memory_limit())).flatten();
         Self {
             child,
-            input: HashInput::new(spec, child, sources, refetch.as_ref().map(|refetch| refetch.scanned), scratch),
+            // SAFETY: rows are read only below `Self::next`, which requires that an error may jump.
+            input: unsafe {
+                HashInput::new(spec, child, sources, refetch.as_ref().map(|refetch| refetch.scanned), scratch)
+            },
             refetch,
             function: spec.function,
             weighted: spec.weighted,
@@ -61,9 +64,10 @@ impl HashScan {
         }
     }
 
-    /// Makes raw calls, so the caller must hold nothing with a destructor.
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`].
     #[inline]
-    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+    pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
         if self.state != State::Running && !self.start(output) {
             return None;
         }

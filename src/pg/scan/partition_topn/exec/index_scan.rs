@@ -2,16 +2,17 @@
 
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
-use super::index_probe::Prober;
+use super::counters::{Counter, Counters};
+use super::index_range::Prober;
 use super::output::Output;
 use crate::algo::allocation::resize;
 use crate::algo::topn::skipper::{OrderedIndex, Probe, Skipper, Walk};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::scan::child::Child;
-use crate::pg::scan::partition_topn::counters::{Counter, Counters};
-use crate::pg::scan::partition_topn::spec::{IndexSpec, Key, Spec};
+use crate::pg::scan::partition_topn::spec::{IndexSpec, Spec};
 use crate::pg::scan::tuple::datum::{Scratch, deform};
+use crate::pg::scan::tuple::key_spec::Key;
 use crate::pg::scan::tuple::keys::{SortedKey, compare_row};
 use crate::pg::scan::tuple::row::{Fields, Layout};
 
@@ -68,9 +69,12 @@ impl IndexScan {
         Self { function: spec.function, nulls_last, scouts: index.scouts, skipper: None, rows, returned: 0 }
     }
 
-    /// Returns the child's own slot. Makes raw calls, so the caller must hold nothing with a destructor.
+    /// Returns the child's own slot.
+    ///
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`].
     #[inline]
-    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+    pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
         let walk = Walk { function: self.function, nulls_last: &self.nulls_last, scouts: self.scouts };
         let skipper = self.skipper.get_or_insert_with(|| Skipper::new(walk, self.rows.prober.start()));
         let mut cursor = Cursor { rows: &mut self.rows, output };

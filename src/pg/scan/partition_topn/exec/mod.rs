@@ -1,10 +1,182 @@
-//! The executor's side of PartitionTopN.
+//! The executor of PartitionTopN.
+//!
+//! For `row_number() OVER (PARTITION BY g ORDER BY v) <= k`, PostgreSQL sorts every row in order to keep `k` of each
+//! partition. This node runs below that Sort, and drops the rows that cannot rank within `k`, the *bound*. The Sort,
+//! the WindowAgg or Unique, and the filter on the rank all stay in the plan and decide the answer. So the node must
+//! return every row that ranks, and may return any others. It does so whenever memory is short or dropping does not pay.
+//!
+//! The bound is an expression. Each scan evaluates it at its first row, since PostgreSQL would not evaluate it for an
+//! empty input. The planner chooses one of three strategies:
+//!
+//! - **Hash** ([`hash_scan`]) reads any input once. A hash table holds each partition's best `k` rows so far, in order.
+//!   A new row is compared with the worst of them, and is either dropped or takes its place. The table's rows are
+//!   returned when the input ends. If the table fills up first, the node looks at how much it has been dropping, and
+//!   then returns the table and starts a new one, spills the rows that do not fit to batch files, or passes those rows
+//!   through. Input that is ordered by the partition keys is returned one partition at a time.
+//! - **Index** ([`index_scan`]) has a btree scan as its child, on the partition keys and then the order keys. It returns
+//!   the first `k` rows of a partition, and then restarts the scan with the extra scan key `g > current`. Where
+//!   partitions prove small it steps over rows instead, because a descent costs more than a few steps.
+//! - **Sorted** ([`sorted_scan`]) runs above the Sort, and returns exactly the rows that rank. It is added where an
+//!   expression above the window could raise an error on a surplus row.
+//!
+//! Dropping rows would change a `count(*) OVER (PARTITION BY g)` in the same query. In that case each returned row
+//! carries a *weight*, the number of input rows that it stands for, and the window sums the weights instead.
+//!
+//! A rescan starts over, except that the hash strategy returns its table again if only the bound has changed and the
+//! table covers the new one. In a parallel plan each process has a table of its own. Only the counters for EXPLAIN
+//! ANALYZE are shared.
 
-pub mod hash_input;
-pub mod hash_scan;
-pub mod index_probe;
-pub mod index_scan;
-pub mod output;
-pub mod queue;
-pub mod refetch;
-pub mod sorted_scan;
+mod counters;
+mod explain;
+mod hash_input;
+mod hash_scan;
+mod index_range;
+mod index_scan;
+mod output;
+mod queue;
+mod refetch;
+mod sorted_scan;
+
+use std::ffi::{CStr, c_int, c_void};
+
+use pgrx::pg_sys::{self, CustomPath, CustomScan, CustomScanState, PlannerInfo, TargetEntry, TupleTableSlot, Var};
+
+use self::counters::{Counters, WorkerCounters};
+use self::hash_scan::HashScan;
+use self::index_scan::IndexScan;
+use self::output::Output;
+use self::sorted_scan::SortedScan;
+use super::bound::CompiledBound;
+use super::plan::create_plan;
+use super::spec::{Method, Spec};
+use crate::optimizer::decision::Bound;
+use crate::pg::ffi::node::{Node, members};
+use crate::pg::scan::ScanNode;
+use crate::pg::scan::child::Child;
+use crate::pg::scan::explain::Explain;
+use crate::pg::scan::tuple::datum::Scratch;
+
+enum Strategy {
+    Hash(Box<HashScan>),
+    Index(Box<IndexScan>),
+    Sorted(Box<SortedScan>),
+}
+
+pub struct PartitionTopN {
+    spec: Spec,
+    /// For each output column, the `OUTER_VAR` that it copies. A weight column that this node adds is not listed.
+    columns: Vec<Node<Var>>,
+    child: Child,
+    output: Output,
+    strategy: Strategy,
+    workers: WorkerCounters,
+}
+
+impl PartitionTopN {
+    fn own_counters(&self) -> Counters {
+        match &self.strategy {
+            Strategy::Hash(scan) => scan.counters(),
+            Strategy::Index(scan) => scan.counters(),
+            Strategy::Sorted(scan) => scan.counters(),
+        }
+    }
+}
+
+impl ScanNode for PartitionTopN {
+    const NAME: &'static CStr = c"PartitionTopN";
+    const SHARED_BYTES: usize = WorkerCounters::SHARED_BYTES;
+
+    fn plan(
+        root: Node<PlannerInfo>,
+        path: Node<CustomPath>,
+        _clauses: Vec<Node<pg_sys::RestrictInfo>>,
+        children: Vec<Node<pg_sys::Plan>>,
+        scan: Node<CustomScan>,
+    ) {
+        create_plan::build(root, path, children[0], scan);
+    }
+
+    fn begin(node: Node<CustomScanState>, flags: c_int) -> Self {
+        let (spec, columns, bound) = read_plan(node);
+        // The Sort above this node serves rewinds, so the child need not. The sorted strategy has its Sort below.
+        let unneeded = if matches!(spec.method, Method::Sorted) { 0 } else { pg_sys::EXEC_FLAG_REWIND };
+        let child = Child::begin_outer(node, flags & !(unneeded as c_int));
+        // SAFETY: the context lives as long as the node, which keeps nothing else in its per-tuple memory.
+        let scratch = unsafe { Scratch::new(node.ss.ps.ps_ExprContext) };
+        let sources: Vec<_> = columns.iter().map(|column| (column.varattno as usize - 1, column.vartype)).collect();
+        let strategy = match spec.method {
+            Method::Hash(hash) => Strategy::Hash(Box::new(HashScan::new(&spec, hash, child, &sources, scratch))),
+            Method::Index(ref index) => {
+                output::return_child_slots(node, child);
+                Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
+            }
+            Method::Sorted => Strategy::Sorted(Box::new(SortedScan::new(&spec, child, &sources, scratch))),
+        };
+        let output =
+            Output::new(node, sources.iter().map(|(source, _)| *source).collect(), CompiledBound::new(node, bound));
+        Self { spec, columns, child, output, strategy, workers: WorkerCounters::default() }
+    }
+
+    #[inline]
+    unsafe fn next(&mut self) -> *mut TupleTableSlot {
+        // SAFETY: neither this frame nor its callers hold a value with a destructor.
+        let slot = unsafe {
+            match &mut self.strategy {
+                Strategy::Hash(scan) => scan.next(&self.output),
+                Strategy::Index(scan) => scan.next(&self.output),
+                Strategy::Sorted(scan) => scan.next(&self.output),
+            }
+        };
+        slot.unwrap_or_else(|| {
+            // The leader may collect the counters before this worker reaches `shutdown`.
+            self.workers.publish(self.own_counters());
+            std::ptr::null_mut()
+        })
+    }
+
+    fn rescan(&mut self) {
+        match &mut self.strategy {
+            Strategy::Hash(scan) => scan.rescan(),
+            Strategy::Index(scan) => scan.rescan(),
+            Strategy::Sorted(scan) => scan.rescan(),
+        }
+    }
+
+    fn end(&mut self) {
+        if let Strategy::Hash(scan) = &mut self.strategy {
+            scan.release();
+        }
+        self.child.end();
+    }
+
+    fn explain(&self, explain: &Explain) {
+        explain::describe(self, explain);
+    }
+
+    unsafe fn attach_shared(&mut self, shared: *mut c_void) {
+        // SAFETY: `shared` has `SHARED_BYTES` until `shutdown`, which detaches from it.
+        unsafe { self.workers.attach(shared) };
+    }
+
+    fn shutdown(&mut self) {
+        self.workers.publish(self.own_counters());
+        self.workers.detach();
+    }
+}
+
+/// What [`create_plan::build`] stored in the plan: the spec, the references to the child's columns, and the bound.
+fn read_plan(node: Node<CustomScanState>) -> (Spec, Vec<Node<Var>>, Bound<Node>) {
+    // SAFETY: the state belongs to a CustomScan that `build` filled in.
+    unsafe {
+        let scan = node.ss.ps.plan.cast::<CustomScan>();
+        let (spec, [references]) = Spec::unpack((*scan).custom_private);
+        // setrefs.c needs the columns' own expressions in `custom_scan_tlist`. EXPLAIN, however, can print a window
+        // function only at the node that computes it, and so needs references to the child. Those have the same types
+        // and belong to the same plan, so swapping them in leaves a cached plan valid.
+        (*scan).custom_scan_tlist = references;
+        let columns = members::<TargetEntry>(references).filter_map(|entry| entry.value()?.cast()).collect();
+        let values: Vec<Node> = members((*scan).custom_exprs).collect();
+        let bound = spec.bound.map(&mut |index| values[*index]);
+        (spec, columns, bound)
+    }
+}

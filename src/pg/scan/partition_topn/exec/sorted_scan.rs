@@ -5,15 +5,16 @@
 
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
+use super::counters::{Counter, Counters};
 use super::output::Output;
 use crate::algo::allocation::resize;
 use crate::algo::topn::ranker::Ranker;
 use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::scan::child::Child;
-use crate::pg::scan::partition_topn::counters::{Counter, Counters};
-use crate::pg::scan::partition_topn::spec::{Key, Spec};
+use crate::pg::scan::partition_topn::spec::Spec;
 use crate::pg::scan::tuple::datum::{Scratch, deform};
+use crate::pg::scan::tuple::key_spec::Key;
 use crate::pg::scan::tuple::keys::{SortedKey, compare_row};
 use crate::pg::scan::tuple::row::{Fields, Layout};
 
@@ -65,8 +66,9 @@ impl SortedScan {
         }
     }
 
-    /// Makes raw calls, so the caller must hold nothing with a destructor.
-    pub fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+    /// # Safety
+    /// A raw call, as in [`crate::pg::scan::child`].
+    pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
         // SAFETY: the calls are raw, as said above. The output has the layout's columns, and then any weight.
         unsafe {
             if self.weight_source.is_none() {

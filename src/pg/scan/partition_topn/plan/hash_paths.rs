@@ -5,11 +5,13 @@ use std::ptr;
 use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
 
 use super::paths::Cut;
-use super::request::{PlannedKey, Request, columns, labelled_columns};
-use super::upper_paths::{base, is_sorted, path_keys, sorted};
+use super::request::{PlannedKey, Request};
+use super::upper_paths::sorted;
 use crate::algo::topn::estimate::{Shape, Storage};
 use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
 use crate::pg::ffi::node::{Node, list_of};
+use crate::pg::ffi::pathkeys::PathKeys;
+use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::scan::partition_topn::spec::{HashSpec, Method, Phase};
 use crate::pg::settings;
@@ -23,7 +25,7 @@ const FEWEST_ROWS: f64 = 30.0;
 
 /// The error is the reason for offering none.
 pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
-    let input = base(request.input.cheapest_total_path);
+    let input = request.cheapest_input;
     let (shape, _) = request.shape(input.rows);
     check_possible(request)?;
     if !FORCE.get() {
@@ -73,7 +75,7 @@ fn is_hashable(key: &PlannedKey) -> bool {
 }
 
 fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {
-    if is_sorted(input, request.chain.input_order(request.root)) {
+    if input.is_sorted(request.chain.input_order(request.root)) {
         return Err("the input is already in order, so there is no sort to save".into());
     }
     if shape.rows < FEWEST_ROWS {
@@ -97,10 +99,9 @@ fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Resul
 
 /// The cheaper of keeping whole rows, and keeping their keys and fetching them again.
 fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
-    // SAFETY: a path has a target.
-    let whole = Storage { row_bytes: unsafe { (*input.pathtarget).width }.into(), table_pages: None };
-    let scan = input.cast::<ProjectionPath>().map_or(input, |projection| base(projection.subpath));
-    let outputs = columns(input.pathtarget);
+    let whole = Storage { row_bytes: input.target().width.into(), table_pages: None };
+    let scan = input.cast::<ProjectionPath>().and_then(|projection| projection.input()).unwrap_or(input);
+    let outputs = input.target().columns();
     // PostgreSQL puts a NULL in the place of a column that nothing reads.
     let is_plain =
         |output: &Node| output.is::<Const>() || output.cast::<Var>().is_some_and(|column| column.varattno > 0);
@@ -176,29 +177,28 @@ fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, s
 }
 
 /// The order of the partition keys, if the path has it.
-fn partition_order(request: &Request, path: Node<Path>) -> Option<*mut pg_sys::List> {
+fn partition_order(request: &Request, path: Node<Path>) -> Option<PathKeys> {
     let keys: Vec<_> = request.partition.iter().map(|key| key.clause).collect();
-    Some(path_keys(request.root, &keys)).filter(|&order| !order.is_null() && is_sorted(path, order))
+    Some(PathKeys::for_clauses(request.root, &keys)).filter(|&order| !order.is_empty() && path.is_sorted(order))
 }
 
 /// Cuts an input that is ordered by the partition keys one partition at a time, and keeps that order.
 fn stream(request: &Request, input: Node<Path>, shape: Shape) -> Option<Cut> {
     let order = partition_order(request, input).filter(|_| input.param_info.is_null())?;
     let pays = shape.rows - shape.kept() >= ROWS_PER_STREAMED_PARTITION as f64 * shape.partitions
-        && !is_sorted(input, request.chain.input_order(request.root));
+        && !input.is_sorted(request.chain.input_order(request.root));
     (pays || FORCE.get()).then(|| {
         let path = hash_path(request, input, Phase::Complete, shape, true);
-        path.edit(|path| path.pathkeys = order);
+        path.edit(|path| path.pathkeys = order.as_ptr());
         Cut { name: "hash, one partition at a time".into(), path }
     })
 }
 
 fn partial_input(request: &Request) -> Option<Node<Path>> {
     let partial = *request.input.partial_paths().first()?;
-    let same_columns = labelled_columns(partial.pathtarget).count() == labelled_columns(request.target).count()
-        && labelled_columns(partial.pathtarget)
-            .zip(labelled_columns(request.target))
-            .all(|(own, wanted)| own.0.equals(wanted.0) && own.1 == wanted.1);
+    let (own, wanted) = (|| partial.target().labelled_columns(), || request.target.labelled_columns());
+    let same_columns = own().count() == wanted().count()
+        && own().zip(wanted()).all(|(own, wanted)| own.0.equals(wanted.0) && own.1 == wanted.1);
     (request.input.consider_parallel && same_columns && request.bound_is_parallel_safe()).then_some(partial)
 }
 
@@ -213,16 +213,20 @@ fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut>
 
     let (order, none) = (request.chain.input_order(request.root), ptr::null_mut());
     let mut cuts = Vec::new();
-    if !order.is_null() {
-        let input = sorted(request.root, request.input, partial, order).as_ptr();
+    if !order.is_empty() {
+        let (input, order) = (sorted(request.root, request.input, partial, order).as_ptr(), order.as_ptr());
         // SAFETY: the input is partial, parallel safe, and has that order.
-        let path = unsafe { pg_sys::create_gather_merge_path(root, rel, input, target, order, none, &raw mut rows) };
-        cuts.push(Cut { name: "parallel hash, sorted in the workers".into(), path: base(path) });
+        let path = unsafe {
+            path_from_ptr(pg_sys::create_gather_merge_path(root, rel, input, target, order, none, &raw mut rows))
+        };
+        cuts.push(Cut { name: "parallel hash, sorted in the workers".into(), path });
     }
-    if order.is_null() || rows >= FINAL_PHASE_SHARE * whole.rows {
+    if order.is_empty() || rows >= FINAL_PHASE_SHARE * whole.rows {
         // SAFETY: the input is partial and parallel safe.
-        let gathered = unsafe { pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, none, &raw mut rows) };
-        let path = hashed(request, base(gathered), Phase::Final, Shape { rows, ..whole });
+        let gathered = unsafe {
+            path_from_ptr(pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, none, &raw mut rows))
+        };
+        let path = hashed(request, gathered, Phase::Final, Shape { rows, ..whole });
         cuts.push(Cut { name: "parallel hash with a final phase".into(), path });
     }
     cuts

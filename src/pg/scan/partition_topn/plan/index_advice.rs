@@ -2,11 +2,11 @@
 
 use pgrx::pg_sys::{self, RangeTblEntry, Var};
 
-use super::index_match::{EssentialKeys, without_relabeling};
-use super::request::{Request, columns};
+use super::index_match::EssentialKeys;
+use super::request::Request;
+use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::{Node, members, rust_string};
-use crate::pg::scan::partition_topn::explain::direction;
-use crate::pg::scan::partition_topn::spec::Key;
+use crate::pg::scan::tuple::key_spec::Key;
 
 /// `None` if no ordinary index on the table could hold the keys.
 pub fn create_index(request: &Request, table: Node<RangeTblEntry>, keys: &EssentialKeys) -> Option<String> {
@@ -23,16 +23,23 @@ pub fn create_index(request: &Request, table: Node<RangeTblEntry>, keys: &Essent
         let schema = pg_sys::get_namespace_name_or_temp(pg_sys::get_rel_namespace(table.relid));
         (rust_string(pg_sys::quote_qualified_identifier(schema, name))?, pg_sys::deparse_context_for(name, table.relid))
     };
-    let outputs = columns(request.target);
+    let outputs = request.target.columns();
     let keys = keys.partition.iter().chain(&keys.order);
-    let keys = keys.map(|key| index_column(request, outputs[key.column], key, names)).collect::<Option<Vec<_>>>()?;
+    // SAFETY: `names` is the deparse context that was just made for the table.
+    let keys = keys
+        .map(|key| unsafe { index_column(request, outputs[key.column], key, names) })
+        .collect::<Option<Vec<_>>>()?;
     (1..=pg_sys::INDEX_MAX_KEYS as usize)
         .contains(&keys.len())
         .then(|| format!("CREATE INDEX ON {name} ({});", keys.join(", ")))
 }
 
-fn index_column(request: &Request, output: Node, key: &Key, names: *mut pg_sys::List) -> Option<String> {
-    let expression = without_relabeling(output).deep_copy();
+/// One column of the `CREATE INDEX`, or `None` if the expression cannot be indexed.
+///
+/// # Safety
+/// `names` is a deparse context for the input's table alone.
+unsafe fn index_column(request: &Request, output: Node, key: &Key, names: *mut pg_sys::List) -> Option<String> {
+    let expression = unlabelled(output).deep_copy();
     let tree = expression.as_ptr();
     // SAFETY: the copy is well formed, and by the time it is printed it reads only the table that `names` describes.
     unsafe {
@@ -42,7 +49,7 @@ fn index_column(request: &Request, output: Node, key: &Key, names: *mut pg_sys::
             && !pg_sys::contain_mutable_functions(tree)
             && !pg_sys::contain_subplans(tree)
             && pg_sys::pull_paramids(tree.cast()).is_null();
-        let direction = direction(key, pg_sys::exprType(tree));
+        let direction = key.sort_options(pg_sys::exprType(tree));
         if !indexable || direction.contains("USING") {
             return None;
         }

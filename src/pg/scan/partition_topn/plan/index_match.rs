@@ -4,18 +4,19 @@ use std::collections::HashSet;
 use std::ptr;
 
 use pgrx::pg_sys::{
-    self, IndexClause, IndexOptInfo, IndexPath, NullTest, Oid, OpExpr, PathKey, PlannerInfo, RelOptInfo, RelabelType,
-    RestrictInfo, ScalarArrayOpExpr, ScanDirection,
+    self, IndexClause, IndexOptInfo, IndexPath, NullTest, Oid, OpExpr, PlannerInfo, RelOptInfo, RestrictInfo,
+    ScalarArrayOpExpr, ScanDirection,
 };
 
 use super::request::{PlannedKey, Request};
-use super::upper_paths::path_keys;
-use crate::pg::catalog::types::is_built_in;
+use crate::pg::catalog::types::{is_built_in, unlabelled};
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::raw::{create_index_path, create_index_paths};
-use crate::pg::scan::partition_topn::spec::{IndexColumn, Key, KeyList};
+use crate::pg::scan::partition_topn::spec::{IndexColumn, KeyList};
+use crate::pg::scan::tuple::key_spec::Key;
 
 /// The keys without those that are constant or repeat an earlier one, which an index need not have.
 pub struct EssentialKeys {
@@ -29,9 +30,7 @@ impl EssentialKeys {
         let mut essential = |keys: &[PlannedKey]| {
             // A constant gets no path key, and keys that are known to be equal share a class.
             let adds_order = |key: &&PlannedKey| {
-                // SAFETY: the list holds path keys.
-                let mut order = unsafe { members::<PathKey>(path_keys(root, &[key.clause])) };
-                order.next().is_some_and(|order| seen.insert(order.pk_eclass))
+                PathKeys::for_clauses(root, &[key.clause]).first().is_some_and(|order| seen.insert(order.pk_eclass))
             };
             keys.iter().filter(adds_order).map(|key| key.key).collect()
         };
@@ -40,6 +39,7 @@ impl EssentialKeys {
 }
 
 pub struct IndexMatch {
+    pub index: Node<IndexOptInfo>,
     pub scan: Node<IndexPath>,
     /// Without one that has a key list.
     pub columns: Vec<IndexColumn>,
@@ -49,13 +49,6 @@ pub struct IndexMatch {
     pub filters: Vec<Node<RestrictInfo>>,
     /// Whether the index has conditions on columns after the partition keys.
     pub has_later_conditions: bool,
-}
-
-pub fn without_relabeling(mut expression: Node) -> Node {
-    while let Some(argument) = expression.cast::<RelabelType>().and_then(|relabel| relabel.argument()) {
-        expression = argument;
-    }
-    expression
 }
 
 /// One key column of a btree.
@@ -77,7 +70,7 @@ impl Column {
             let entries = members::<pg_sys::TargetEntry>(index.indextlist).take(index.nkeycolumns as usize);
             let column = |(position, expression)| Self {
                 position,
-                expression: without_relabeling(expression),
+                expression: unlabelled(expression),
                 family: *index.sortopfamily.add(position),
                 input_type: *index.opcintype.add(position),
                 collation: *index.indexcollations.add(position),
@@ -115,7 +108,7 @@ impl Column {
 
     /// Whether the column holds the key, and groups its values as the key does.
     fn groups(self, key: &Key, outputs: &[Node]) -> bool {
-        self.expression.equals(without_relabeling(outputs[key.column]))
+        self.expression.equals(unlabelled(outputs[key.column]))
             && self.collation == key.collation
             && self.operator(self.input_type, pg_sys::BTEqualStrategyNumber) == key.equality_operator
     }
@@ -273,6 +266,7 @@ fn build(
             .filter(|filter| !pg_sys::is_redundant_with_indexclauses(filter.as_ptr(), kept))
     };
     Some(IndexMatch {
+        index,
         scan,
         has_later_conditions: columns
             .last()

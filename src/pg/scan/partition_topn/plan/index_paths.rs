@@ -2,23 +2,22 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, AppendRelInfo, Path, PathTarget, PlannerInfo, RangeTblEntry, RelOptInfo, RestrictInfo, Var};
+use pgrx::pg_sys::{self, AppendRelInfo, Path, PathTarget, PlannerInfo, RelOptInfo, RestrictInfo, Var};
 
 use super::index_match::{self, EssentialKeys, IndexMatch};
 use super::paths::Cut;
-use super::request::{Request, columns};
-use super::upper_paths::{base, is_sorted};
+use super::request::Request;
 use super::{hash_paths, index_advice};
 use crate::algo::topn::estimate::{IndexScan, LaterConditions, Shape};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::UNNOTICED_COST;
-use crate::pg::catalog::expr_facts::facts_of;
+use crate::pg::catalog::expr_facts::{facts_of, is_blind};
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::{check_recursion, protect};
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::raw::clauselist_selectivity;
 use crate::pg::ffi::walk::descendants;
-use crate::pg::planning::pricing::is_blind;
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::scan::partition_topn::spec::{IndexSpec, Method, Phase};
 use crate::pg::settings;
@@ -27,17 +26,17 @@ use crate::pg::settings::FORCE;
 /// A part of the input that has no parts, and the input's columns as it computes them.
 struct Leaf {
     rel: Node<RelOptInfo>,
-    target: *mut PathTarget,
+    target: Node<PathTarget>,
 }
 
 pub fn cut(request: &Request) -> Option<Cut> {
     let (root, input) = (request.root, request.input);
     // SAFETY: the target is well formed.
-    let returns_sets = unsafe { pg_sys::expression_returns_set((*request.target).exprs.cast()) };
+    let returns_sets = unsafe { pg_sys::expression_returns_set(request.target.exprs.cast()) };
     if input.reloptkind != pg_sys::RelOptKind::RELOPT_BASEREL || returns_sets {
         return None;
     }
-    let entry = range_entry(root, input)?;
+    let entry = root.entry(input.relid)?;
     let mut leaves = Vec::new();
     find_leaves(root, Leaf { rel: input, target: request.target }, &mut leaves)?;
     let keys = EssentialKeys::of(request);
@@ -52,14 +51,9 @@ pub fn cut(request: &Request) -> Option<Cut> {
     Some(Cut { name: "index".into(), path })
 }
 
-fn range_entry(root: Node<PlannerInfo>, rel: Node<RelOptInfo>) -> Option<Node<RangeTblEntry>> {
-    // SAFETY: the array has an entry for each base or member relation.
-    unsafe { Node::from_ptr(*root.simple_rte_array.add(rel.relid as usize)) }
-}
-
 fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) -> Option<()> {
     check_recursion();
-    if !range_entry(root, parent.rel)?.inh {
+    if !root.entry(parent.rel.relid)?.inh {
         leaves.push(parent);
         return Some(());
     }
@@ -67,11 +61,12 @@ fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) ->
     unsafe {
         for link in members::<AppendRelInfo>(root.append_rel_list).filter(|link| link.parent_relid == parent.rel.relid)
         {
-            let child = Node::from_ptr(*root.simple_rel_array.add(link.child_relid as usize));
-            let Some(rel) = child.filter(|child| !pg_sys::is_dummy_rel(child.as_ptr())) else { continue };
-            let (target, mut link) = (pg_sys::copy_pathtarget(parent.target), link.as_ptr());
-            (*target).exprs =
-                pg_sys::adjust_appendrel_attrs(root.as_ptr(), (*target).exprs.cast(), 1, &raw mut link).cast();
+            let Some(rel) = root.rel(link.child_relid).filter(|child| !pg_sys::is_dummy_rel(child.as_ptr())) else {
+                continue;
+            };
+            let (target, mut link) = (parent.target.copy(), link.as_ptr());
+            let translated = pg_sys::adjust_appendrel_attrs(root.as_ptr(), target.exprs.cast(), 1, &raw mut link);
+            target.edit(|target| target.exprs = translated.cast());
             find_leaves(root, Leaf { rel, target }, leaves)?;
         }
     }
@@ -83,34 +78,52 @@ fn append(request: &Request, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) ->
     let whole = |leaf: &Leaf| {
         let path = leaf.rel.cheapest_path().filter(|path| path.param_info.is_null())?;
         // SAFETY: the leaf's paths return every column that its target reads.
-        Some(base(unsafe { pg_sys::create_projection_path(root, leaf.rel.as_ptr(), path.as_ptr(), leaf.target) }))
+        Some(unsafe {
+            path_from_ptr(pg_sys::create_projection_path(root, leaf.rel.as_ptr(), path.as_ptr(), leaf.target.as_ptr()))
+        })
     };
     let parts = leaves.iter().zip(skipped).map(|(leaf, skipped)| skipped.or_else(|| whole(leaf)));
     let parts = parts.collect::<Option<Vec<_>>>()?;
     let order = request.chain.input_order(request.root);
-    let merges = !order.is_null() && parts.iter().all(|part| is_sorted(*part, order));
+    let merges = !order.is_empty() && parts.iter().all(|part| part.is_sorted(order));
     // SAFETY: the parts cover the input, and all return its columns.
     let path = unsafe {
         if merges {
-            base(pg_sys::create_merge_append_path(root, input, list_of(parts), order, ptr::null_mut()))
+            path_from_ptr(pg_sys::create_merge_append_path(
+                root,
+                input,
+                list_of(parts),
+                order.as_ptr(),
+                ptr::null_mut(),
+            ))
         } else {
-            base(pg_sys::create_append_path(root, input, list_of(parts), none, none, ptr::null_mut(), 0, false, -1.0))
+            path_from_ptr(pg_sys::create_append_path(
+                root,
+                input,
+                list_of(parts),
+                none,
+                none,
+                ptr::null_mut(),
+                0,
+                false,
+                -1.0,
+            ))
         }
     };
-    path.edit(|path| path.pathtarget = request.target);
+    path.edit(|path| path.pathtarget = request.target.as_ptr());
     let finished = skipped.iter().any(Option::is_none).then(|| hash_paths::finish(request, path));
     Some(finished.flatten().unwrap_or(path))
 }
 
 fn cheapest_skip(request: &Request, leaf: &Leaf, keys: &EssentialKeys, phase: Phase) -> Option<Node<Path>> {
-    let entry = range_entry(request.root, leaf.rel)?;
+    let entry = request.root.entry(leaf.rel.relid)?;
     if entry.rtekind != pg_sys::RTEKind::RTE_RELATION
         || !entry.tablesample.is_null()
         || !leaf.rel.lateral_relids.is_null()
     {
         return None;
     }
-    let outputs = columns(leaf.target);
+    let outputs = leaf.target.columns();
     let matches = leaf
         .rel
         .indexes()
@@ -118,67 +131,76 @@ fn cheapest_skip(request: &Request, leaf: &Leaf, keys: &EssentialKeys, phase: Ph
         .flat_map(|index| index_match::find(request.root, leaf.rel, index, keys, &outputs));
     let order = request.chain.input_order(request.root);
     let paths = matches.filter_map(|found| skip(request, leaf, &found, phase));
-    paths.min_by(|a, b| a.total_cost.total_cmp(&b.total_cost).then(is_sorted(*b, order).cmp(&is_sorted(*a, order))))
+    paths.min_by(|a, b| a.total_cost.total_cmp(&b.total_cost).then(b.is_sorted(order).cmp(&a.is_sorted(order))))
 }
 
+/// The index strategy over one index scan. `None` if its filters make it a risk.
 fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Option<Node<Path>> {
-    let outputs = columns(leaf.target);
-    let child = base(found.scan.as_ptr::<Path>());
-    child.edit(|child| child.pathtarget = leaf.target);
-    // Scouting evaluates the filters and the target on rows that the index conditions reject, a row policy's too.
-    let has_policies = request.root.qual_security_level > 0;
-    let harmful = Facts::CAN_RAISE | Facts::VOLATILE | Facts::SUBLINK | Facts::LEAKS.when(has_policies);
-    let is_harmless = |expression: Node| !facts_of(expression).any(harmful);
-    let scouts = found.has_later_conditions
-        && !compat::BTREE_SKIPS
-        && outputs.iter().copied().chain(found.filters.iter().filter_map(|filter| filter.condition())).all(is_harmless);
-    let later_conditions = match found.has_later_conditions {
-        false => LaterConditions::None,
-        true if scouts || compat::BTREE_SKIPS => LaterConditions::Descend,
-        true => LaterConditions::Read,
-    };
-
-    // SAFETY: an index path has an index.
-    let index = unsafe { &*found.scan.indexinfo };
-    let index_only = child.pathtype == pg_sys::NodeTag::T_IndexOnlyScan;
-    let scan = IndexScan {
-        descent_cost: child.startup_cost,
-        run_cost: child.total_cost - child.startup_cost,
-        index_cost: found.scan.indextotalcost,
-        index_pages: index.pages.into(),
-        table_pages: leaf.rel.pages.into(),
-        visits: if index_only { 1.0 - leaf.rel.allvisfrac } else { 1.0 },
-        entries_per_row: (found.scan.indexselectivity * leaf.rel.tuples / child.rows.max(1.0)).max(1.0),
-        unavoidable: 1.0 - partition_filter_selectivity(request, found, &outputs),
-        later_conditions,
-    };
+    let child = found.scan.as_path();
+    child.edit(|child| child.pathtarget = leaf.target.as_ptr());
+    let scouts = found.has_later_conditions && !compat::BTREE_SKIPS && tolerates_extra_rows(request, leaf, found);
+    let scan = scan_costs(request, leaf, found, scouts);
     let shape = shape(request, leaf, found, child.rows);
     let cost = shape.skip_cost(found.columns.len(), scan, settings::costs());
-    // Statistics cannot tell whether the rows that a filter rejects come first in each partition, or fill whole ones.
-    let (worst, stock_cost) = if found.filters.iter().filter_map(|filter| filter.condition()).any(is_blind) {
-        // It may reject them all. Stock then only pays for its scan, and next to nothing if an index answers the filter.
-        let entries = (child.rows * scan.entries_per_row).max(1.0);
-        let is_answered = |filter: &Node<RestrictInfo>| has_index_for(leaf.rel, *filter);
-        let scan_cost = leaf.rel.cheapest_path().map_or(0.0, |path| path.total_cost);
-        let worst = IndexScan { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, settings::costs());
-        (worst, if found.filters.iter().any(is_answered) { UNNOTICED_COST } else { scan_cost })
-    } else {
-        (
-            scan.cost_of_rejected_entries(child.rows, settings::costs()),
-            request.stock_cost() * share_of_input(request, leaf),
-        )
-    };
-    if worst > stock_cost && child.total_cost > stock_cost && !FORCE.get() {
+    if may_lose_to_stock(request, leaf, found, scan) && !FORCE.get() {
         return None;
     }
 
     let list = found.list.map(|(list, _)| list);
-    let spec = IndexSpec { index: index.indexoid, columns: found.columns.clone(), list, scouts };
+    let spec = IndexSpec { index: found.index.indexoid, columns: found.columns.clone(), list, scouts };
     let path = request.path(leaf.rel, child, phase, Method::Index(spec));
     path.edit(|path| {
         (path.pathkeys, path.rows, path.total_cost) = (child.pathkeys, shape.kept().round(), child.startup_cost + cost)
     });
     Some(path)
+}
+
+/// Whether the scan's filters and target may be evaluated on rows that the index conditions reject. Locating a
+/// partition does that, and one of those conditions may be a row security policy's.
+fn tolerates_extra_rows(request: &Request, leaf: &Leaf, found: &IndexMatch) -> bool {
+    let has_policies = request.root.qual_security_level > 0;
+    let harmful = Facts::CAN_RAISE | Facts::VOLATILE | Facts::SUBLINK | Facts::LEAKS.when(has_policies);
+    let filters = found.filters.iter().filter_map(|filter| filter.condition());
+    leaf.target.columns().into_iter().chain(filters).all(|expression| !facts_of(expression).any(harmful))
+}
+
+/// The planner's figures for the plain scan, in the form that the cost formulas take.
+fn scan_costs(request: &Request, leaf: &Leaf, found: &IndexMatch, scouts: bool) -> IndexScan {
+    let child = found.scan.as_path();
+    let index_only = child.pathtype == pg_sys::NodeTag::T_IndexOnlyScan;
+    IndexScan {
+        descent_cost: child.startup_cost,
+        run_cost: child.total_cost - child.startup_cost,
+        index_cost: found.scan.indextotalcost,
+        index_pages: found.index.pages.into(),
+        table_pages: leaf.rel.pages.into(),
+        visits: if index_only { 1.0 - leaf.rel.allvisfrac } else { 1.0 },
+        entries_per_row: (found.scan.indexselectivity * leaf.rel.tuples / child.rows.max(1.0)).max(1.0),
+        unavoidable: 1.0 - partition_filter_selectivity(request, found, &leaf.target.columns()),
+        later_conditions: match found.has_later_conditions {
+            false => LaterConditions::None,
+            true if scouts || compat::BTREE_SKIPS => LaterConditions::Descend,
+            true => LaterConditions::Read,
+        },
+    }
+}
+
+/// Whether reading every index entry that the filters reject would cost more than stock's plan. That can happen, since
+/// statistics cannot tell whether the rejected rows come first in each partition, or fill whole ones.
+fn may_lose_to_stock(request: &Request, leaf: &Leaf, found: &IndexMatch, scan: IndexScan) -> bool {
+    let (child, costs) = (found.scan.as_path(), settings::costs());
+    let (worst, stock_cost) = if found.filters.iter().filter_map(|filter| filter.condition()).any(is_blind) {
+        // A blind filter may reject every row. Stock's plan then has nothing to sort and pays only for its scan, which
+        // is next to nothing if an index answers the filter.
+        let entries = (child.rows * scan.entries_per_row).max(1.0);
+        let is_answered = |filter: &Node<RestrictInfo>| has_index_for(leaf.rel, *filter);
+        let scan_cost = leaf.rel.cheapest_path().map_or(0.0, |path| path.total_cost);
+        let worst = IndexScan { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, costs);
+        (worst, if found.filters.iter().any(is_answered) { UNNOTICED_COST } else { scan_cost })
+    } else {
+        (scan.cost_of_rejected_entries(child.rows, costs), request.stock_cost() * share_of_input(request, leaf))
+    };
+    worst > stock_cost && child.total_cost > stock_cost
 }
 
 /// Whether some index of the table starts with a column that the filter reads.
@@ -199,7 +221,7 @@ fn share_of_input(request: &Request, leaf: &Leaf) -> f64 {
 fn shape(request: &Request, leaf: &Leaf, found: &IndexMatch, rows: f64) -> Shape {
     let (shape, _) = request.shape_of(leaf.target, rows);
     let Some((_, array)) = found.list else { return shape };
-    let outputs = columns(leaf.target);
+    let outputs = leaf.target.columns();
     let (others, _) = request.groups(found.columns.iter().map(|column| outputs[column.key.column]), rows);
     Shape { partitions: shape.partitions.min(others * compat::array_length(request.root, array).max(1.0)), ..shape }
 }

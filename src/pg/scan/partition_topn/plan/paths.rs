@@ -3,10 +3,11 @@
 use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
 
 use super::request::Request;
-use super::upper_paths::{base, path_keys, sorted};
+use super::upper_paths::sorted;
 use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
 use crate::pg::ffi::node::{Node, members};
+use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::rewrite::carrier::find_topn;
 use crate::pg::scan::partition_topn::spec::{Method, Phase};
@@ -25,7 +26,7 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     let is_required = carried.decision.hazards.is_input_cut;
     let offered = Request::new(root, input, output, carried).map_err(String::from).and_then(|request| {
         let mut cuts = find_cuts(&request).or_else(|reason| if is_required { Ok(Vec::new()) } else { Err(reason) })?;
-        cuts.extend(is_required.then(|| Cut { name: "sorted".into(), path: base(input.cheapest_total_path) }));
+        cuts.extend(is_required.then(|| Cut { name: "sorted".into(), path: request.cheapest_input }));
         offer(&request, cuts);
         Ok(())
     });
@@ -59,7 +60,7 @@ fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
 fn offer(request: &Request, cuts: Vec<Cut>) {
     let Request { root, output, decision, chain, .. } = request;
     let stock_cost = request.stock_cost();
-    let input_rows = base(request.input.cheapest_total_path).rows;
+    let input_rows = request.cheapest_input.rows;
     let (shape, known) = request.shape(input_rows);
     output.edit(|output| output.tuples = input_rows);
     if FORCE.get() || decision.hazards.is_input_cut {
@@ -75,17 +76,17 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
         note_topn(decision.block, decision.clause, || {
             Some(PathNote::Costed { path: name, cost: top.total_cost, stock_cost })
         });
-        // SAFETY: the path is complete, and nothing uses it after the planner may have freed it.
-        unsafe { pg_sys::add_path(output.as_ptr(), top.as_ptr()) };
+        // SAFETY: `chain` holds copies of stock's upper paths, and neither those nor `top` are used after this.
+        unsafe { output.offer_path(top) };
     }
 }
 
 /// Sorts what a cut has kept, as the windows above would, and drops the rows that it has let through past the bound.
 fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
     let keys: Vec<_> = request.partition.iter().chain(&request.order).map(|key| key.clause).collect();
-    let (own_order, window_order) = (path_keys(request.root, &keys), request.chain.input_order(request.root));
-    // SAFETY: both are lists of path keys.
-    let one_sort_serves_both = unsafe { pg_sys::pathkeys_contained_in(own_order, window_order) };
+    let (own_order, window_order) =
+        (PathKeys::for_clauses(request.root, &keys), request.chain.input_order(request.root));
+    let one_sort_serves_both = own_order.is_prefix_of(window_order);
     let input = sorted(request.root, request.output, cut, if one_sort_serves_both { window_order } else { own_order });
     let path = request.path(request.output, input, Phase::Final, Method::Sorted);
     path.edit(|path| {
@@ -101,7 +102,7 @@ pub fn correct_subquery_rows(_root: Node<PlannerInfo>, rel: Node<RelOptInfo>) {
     let corrected = |rows: f64, unfiltered: f64| (rows * growth).min(unfiltered).max(rows).round();
     rel.edit(|rel| rel.rows = corrected(rel.rows, rel.tuples));
     for scan in rel.paths().into_iter().filter_map(Node::cast::<SubqueryScanPath>) {
-        let unfiltered = base(scan.subpath).rows;
+        let Some(unfiltered) = scan.input().map(|input| input.rows) else { continue };
         // A stock path that has survived beside ours has not been cut.
         if unfiltered <= rel.tuples {
             scan.edit(|scan| scan.path.rows = corrected(scan.path.rows, unfiltered));

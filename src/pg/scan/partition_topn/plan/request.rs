@@ -2,10 +2,9 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::PathKeysComparison::PATHKEYS_EQUAL;
 use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
 
-use super::upper_paths::{Chain, base, path_keys};
+use super::upper_paths::Chain;
 use super::weights;
 use crate::algo::topn::estimate::Shape;
 use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
@@ -15,13 +14,14 @@ use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, list_of, members};
+use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::private_data;
 use crate::pg::ffi::raw::estimate_num_groups;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::rewrite::carrier::CarriedTopN;
-use crate::pg::scan::Methods;
-use crate::pg::scan::partition_topn::spec::{Key, Method, Phase, Spec};
-use crate::pg::scan::partition_topn::{PartitionTopN, bound};
+use crate::pg::scan::partition_topn::spec::{Method, Phase, Spec};
+use crate::pg::scan::partition_topn::{PATH_METHODS, bound};
+use crate::pg::scan::tuple::key_spec::Key;
 use crate::pg::settings;
 
 /// `SELFLAG_USED_DEFAULT`
@@ -41,8 +41,9 @@ pub struct Request {
     pub output: Node<RelOptInfo>,
     pub decision: TopNDecision,
     pub chain: Chain,
-    /// What the input's paths return.
-    pub target: *mut PathTarget,
+    pub cheapest_input: Node<Path>,
+    /// The columns that each of the input's paths returns.
+    pub target: Node<PathTarget>,
     pub partition: Vec<PlannedKey>,
     pub order: Vec<PlannedKey>,
     bound: Bound<usize>,
@@ -62,38 +63,20 @@ impl Request {
         let distinct_on = carried.decision.clause == TopNClause::DistinctOn;
         let chain =
             Chain::find(output, distinct_on).ok_or("PostgreSQL plans it without a sorted pass over every row")?;
-        let mut bound = carried.decision.bound.map(&mut |index| carried.values[*index]);
-        if !distinct_on {
-            bound = bound::resolve(&bound, &check_windows(root, &chain, &carried)?);
-        }
-        if bound::depth(&bound) > DEEPEST_BOUND {
-            return Err("the conditions on the rank are nested too deeply");
-        }
-        let ranks = bound::estimate(&bound).ok_or("no usable bound on the rank reaches the window")?;
-        let mut values = Vec::new();
-        let bound = bound.map(&mut |value| {
-            values.push(value.deep_copy());
-            values.len() - 1
-        });
-
-        let target = base(input.cheapest_total_path).pathtarget;
-        // The planner makes such a part of the bound read that column, which a grouping set may turn into NULL.
-        let is_column = |(part, _): (Node, usize)| {
-            !part.is::<pg_sys::Const>() && labelled_columns(target).any(|(column, _)| column.equals(part))
-        };
-        if root.query().is_some_and(|query| !query.groupingSets.is_null()) && descendants(values.clone()).any(is_column)
-        {
-            return Err("a part of the bound is also a key of a grouping set");
-        }
-        let order: Option<Vec<_>> = carried.order.iter().map(|clause| find_key(target, *clause)).collect();
-        let keys = partition_keys(root, target, &carried.partition).zip(order);
-        let (partition, order) = keys.ok_or("a key is not a sortable column of the input")?;
+        let (bound, ranks) = resolve_bound(root, &chain, &carried)?;
+        let (bound, values) = separate_values(&bound);
+        let cheapest_input = input.cheapest_path().ok_or("the input has no path")?;
+        let target = cheapest_input.target();
+        check_grouping_sets(root, target, &values)?;
+        let (partition, order) =
+            find_keys(root, target, &carried).ok_or("a key is not a sortable column of the input")?;
         Ok(Self {
             root,
             input,
             output,
             decision: carried.decision,
             chain,
+            cheapest_input,
             target,
             partition,
             order,
@@ -127,7 +110,7 @@ impl Request {
     /// as an expression without statistics instead. If that is wrong, the node soon lets rows through.
     pub fn shape(&self, rows: f64) -> (Shape, bool) {
         let (shape, known) = self.shape_of(self.target, rows);
-        let columns = columns(self.target);
+        let columns = self.target.columns();
         let keys = self.partition.iter().map(|key| columns[key.key.column]);
         let (plain, computed): (Vec<_>, Vec<_>) = keys.partition(|&key| unlabelled(key).is::<pg_sys::Var>());
         if computed.is_empty() || shape.dropped_share() >= settings::thresholds().spill_drop {
@@ -139,8 +122,8 @@ impl Request {
     }
 
     /// As [`Self::shape`], for the one table of the input that has this target.
-    pub fn shape_of(&self, target: *mut PathTarget, rows: f64) -> (Shape, bool) {
-        let columns = columns(target);
+    pub fn shape_of(&self, target: Node<PathTarget>, rows: f64) -> (Shape, bool) {
+        let columns = target.columns();
         let expression = |key: &PlannedKey| columns[key.key.column];
         let (partitions, known) = self.groups(self.partition.iter().map(expression), rows);
         let function = self.decision.function;
@@ -174,27 +157,72 @@ impl Request {
         let adds_weight = spec.weighted && !spec.reads_weight();
         let values = list_of(self.values.iter().map(|value| value.deep_copy()));
         let path = Node::make(|custom: &mut CustomPath| {
-            custom.methods = Methods::<PartitionTopN>::PATH;
+            custom.methods = PATH_METHODS;
             custom.custom_paths = list_of([child]);
-            custom.custom_private = private_data::pack(&spec, &[values, self.chain.expressions()]);
+            custom.custom_private = private_data::pack(&spec, &[values, list_of(self.chain.expressions())]);
             let path = &mut custom.path;
             path.pathtype = pg_sys::NodeTag::T_CustomScan;
             path.parent = rel.as_ptr();
-            path.pathtarget = if adds_weight { weights::with_weight(child.pathtarget) } else { child.pathtarget };
+            path.pathtarget =
+                if adds_weight { weights::with_weight(child.target()).as_ptr() } else { child.pathtarget };
             path.parallel_safe = child.parallel_safe && self.bound_is_parallel_safe();
             path.parallel_workers = child.parallel_workers;
             (path.rows, path.startup_cost, path.total_cost) = (child.rows, child.startup_cost, child.total_cost);
             compat::inherit_disabled_nodes(path, &child);
         });
-        base(path.as_ptr::<Path>())
+        path.as_path()
     }
 }
 
-/// Checks that the windows which the planner computes allow the cut, and returns the limits of their run conditions.
-///
-/// From 16 on the planner merges and renumbers windows, so ours is any that ranks by the decision's own keys.
-fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) -> Result<Bound<Node>, &'static str> {
-    let functions = weights::window_functions(chain.expressions());
+/// The rule's bound with the windows' run conditions filled in, and its value or a guess at that.
+fn resolve_bound(
+    root: Node<PlannerInfo>,
+    chain: &Chain,
+    carried: &CarriedTopN,
+) -> Result<(Bound<Node>, u64), &'static str> {
+    let mut bound = carried.decision.bound.map(&mut |index| carried.values[*index]);
+    if carried.decision.clause != TopNClause::DistinctOn {
+        let functions = weights::window_functions(chain.expressions());
+        check_spoiled_functions(root, &functions, carried)?;
+        bound = bound::resolve(&bound, &run_condition_limits(root, chain, &functions, carried)?);
+    }
+    if bound::depth(&bound) > DEEPEST_BOUND {
+        return Err("the conditions on the rank are nested too deeply");
+    }
+    let ranks = bound::estimate(&bound).ok_or("no usable bound on the rank reaches the window")?;
+    Ok((bound, ranks))
+}
+
+/// Copies the bound's expressions to a list, which becomes `custom_exprs`, and leaves their positions in the bound.
+fn separate_values(bound: &Bound<Node>) -> (Bound<usize>, Vec<Node>) {
+    let mut values = Vec::new();
+    let bound = bound.map(&mut |value| {
+        values.push(value.deep_copy());
+        values.len() - 1
+    });
+    (bound, values)
+}
+
+/// setrefs.c replaces a part of the bound that equals an input column by a reference to that column. Under grouping
+/// sets the column may be NULL where the expression is not.
+fn check_grouping_sets(root: Node<PlannerInfo>, target: Node<PathTarget>, values: &[Node]) -> Result<(), &'static str> {
+    let is_column = |(part, _): (Node, usize)| {
+        !part.is::<pg_sys::Const>() && target.labelled_columns().any(|(column, _)| column.equals(part))
+    };
+    let has_grouping_sets = root.query().is_some_and(|query| !query.groupingSets.is_null());
+    if has_grouping_sets && descendants(values.iter().copied()).any(is_column) {
+        return Err("a part of the bound is also a key of a grouping set");
+    }
+    Ok(())
+}
+
+/// The rule has listed the window functions that are unused, and that a cut could make raise an error. The cut is legal
+/// only if the planner has removed them all from the `functions` that it computes.
+fn check_spoiled_functions(
+    root: Node<PlannerInfo>,
+    functions: &[Node<WindowFunc>],
+    carried: &CarriedTopN,
+) -> Result<(), &'static str> {
     let spoiled = &carried.decision.hazards.spoiled_functions;
     let outline = |call: &Node<WindowFunc>| {
         let clause = root.query()?.windows().into_iter().find(|clause| clause.winref == call.winref)?;
@@ -204,9 +232,20 @@ fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) 
     if !spoiled.is_empty() && functions.iter().any(|call| outline(call).is_none_or(|it| spoiled.contains(&it))) {
         return Err("PostgreSQL computes an unused column that needs rows past the bound, and can raise an error");
     }
+    Ok(())
+}
+
+/// The limits that run conditions put on the rank. It is an error if the planner does not compute the rank at all.
+///
+/// From 16 on, `optimize_window_clauses` merges windows, so the rule's window is any that has the decision's keys.
+fn run_condition_limits(
+    root: Node<PlannerInfo>,
+    chain: &Chain,
+    functions: &[Node<WindowFunc>],
+    carried: &CarriedTopN,
+) -> Result<Bound<Node>, &'static str> {
     let sorts_alike = |own: &[Node<SortGroupClause>], wanted: &[Node<SortGroupClause>]| {
-        // SAFETY: both are lists of canonical path keys, which the planner compares by address.
-        unsafe { pg_sys::compare_pathkeys(path_keys(root, own), path_keys(root, wanted)) == PATHKEYS_EQUAL }
+        PathKeys::for_clauses(root, own) == PathKeys::for_clauses(root, wanted)
     };
     let (mut is_computed, mut limits) = (false, Vec::new());
     for (window, clause) in chain.windows().iter().filter_map(|window| Some((*window, window.clause()?))) {
@@ -224,37 +263,32 @@ fn check_windows(root: Node<PlannerInfo>, chain: &Chain, carried: &CarriedTopN) 
     is_computed.then_some(Bound::Least(limits)).ok_or("nothing reads the rank, so PostgreSQL does not compute it")
 }
 
-/// The partition keys as the input has them. From 16 on it may lack one that is constant or repeats an earlier one.
+/// The partition keys and the order keys, as columns of `target`.
+fn find_keys(
+    root: Node<PlannerInfo>,
+    target: Node<PathTarget>,
+    carried: &CarriedTopN,
+) -> Option<(Vec<PlannedKey>, Vec<PlannedKey>)> {
+    let order = carried.order.iter().map(|clause| find_key(target, *clause)).collect();
+    partition_keys(root, target, &carried.partition).zip(order)
+}
+
+/// The partition keys that `target` has. From 16 on it may lack one that is constant or repeats an earlier one.
 fn partition_keys(
     root: Node<PlannerInfo>,
-    target: *mut PathTarget,
+    target: Node<PathTarget>,
     written: &[Node<SortGroupClause>],
 ) -> Option<Vec<PlannedKey>> {
     let keys: Vec<_> = written.iter().filter_map(|&clause| find_key(target, clause)).collect();
     let found: Vec<_> = keys.iter().map(|key| key.clause).collect();
     let all_sort = || written.iter().all(|clause| clause.sortop != pg_sys::InvalidOid);
-    // SAFETY: both are lists of path keys.
-    let covers_all = || unsafe { pg_sys::pathkeys_contained_in(path_keys(root, written), path_keys(root, &found)) };
+    let covers_all = || PathKeys::for_clauses(root, written).is_prefix_of(PathKeys::for_clauses(root, &found));
     (keys.len() == written.len() || all_sort() && covers_all()).then_some(keys)
 }
 
-/// A target's expressions, each with its number as a sort or group key, or zero.
-pub fn labelled_columns(target: *mut PathTarget) -> impl Iterator<Item = (Node, pg_sys::Index)> {
-    // SAFETY: a path's target lists expressions, and has no labels or one for each.
-    unsafe {
-        let labels = (*target).sortgrouprefs;
-        let label = move |column: usize| if labels.is_null() { 0 } else { *labels.add(column) };
-        members((*target).exprs).enumerate().map(move |(column, expression)| (expression, label(column)))
-    }
-}
-
-pub fn columns(target: *mut PathTarget) -> Vec<Node> {
-    labelled_columns(target).map(|(expression, _)| expression).collect()
-}
-
-fn find_key(target: *mut PathTarget, clause: Node<SortGroupClause>) -> Option<PlannedKey> {
+fn find_key(target: Node<PathTarget>, clause: Node<SortGroupClause>) -> Option<PlannedKey> {
     let (column, (expression, _)) =
-        labelled_columns(target).enumerate().find(|(_, (_, label))| *label == clause.tleSortGroupRef)?;
+        target.labelled_columns().enumerate().find(|(_, (_, label))| *label == clause.tleSortGroupRef)?;
     let key = Key {
         column,
         sort_operator: clause.sortop,

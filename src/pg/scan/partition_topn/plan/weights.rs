@@ -4,9 +4,7 @@
 //! evaluates to 1, so the two are equal over any input. PartitionTopN lists the marker among its outputs and puts
 //! each row's weight there, and the planner then reads that column instead of evaluating it.
 
-use pgrx::pg_sys::{
-    self, CoalesceExpr, EquivalenceClass, EquivalenceMember, List, PathTarget, PlannerInfo, WindowFunc,
-};
+use pgrx::pg_sys::{self, CoalesceExpr, EquivalenceClass, EquivalenceMember, PathTarget, PlannerInfo, WindowFunc};
 
 use crate::pg::ffi::node::{Node, list_of, members};
 
@@ -24,26 +22,24 @@ fn marker() -> Node {
 }
 
 /// A copy of `target` with the weight as its last column.
-pub fn with_weight(target: *mut PathTarget) -> *mut PathTarget {
-    // SAFETY: the target is a path's, and the copy has its own list.
-    unsafe {
-        let target = pg_sys::copy_pathtarget(target);
-        pg_sys::add_column_to_pathtarget(target, marker().as_ptr(), 0);
-        (*target).width += size_of::<i32>() as i32;
-        target
-    }
+pub fn with_weight(target: Node<PathTarget>) -> Node<PathTarget> {
+    let target = target.copy();
+    // SAFETY: the copy has lists of its own, so the original stays as it is.
+    unsafe { pg_sys::add_column_to_pathtarget(target.as_ptr(), marker().as_ptr(), 0) };
+    target.edit(|target| target.width += size_of::<i32>() as i32);
+    target
 }
 
 /// Every call of a window function in a list of expressions or target entries.
-pub fn window_functions(expressions: *mut List) -> Vec<Node<WindowFunc>> {
+pub fn window_functions(expressions: impl IntoIterator<Item = Node>) -> Vec<Node<WindowFunc>> {
     let flags = pg_sys::PVC_INCLUDE_WINDOWFUNCS | pg_sys::PVC_INCLUDE_AGGREGATES | pg_sys::PVC_INCLUDE_PLACEHOLDERS;
     // SAFETY: the expressions are well formed, and the result lists their own nodes.
-    let found = unsafe { members::<pg_sys::Node>(pg_sys::pull_var_clause(expressions.cast(), flags as _)) };
+    let found = unsafe { members::<pg_sys::Node>(pg_sys::pull_var_clause(list_of(expressions).cast(), flags as _)) };
     found.filter_map(Node::cast).collect()
 }
 
 /// Changes every copy of the counts, since the planner matches them by structure. `copies` are those in the paths.
-pub fn sum_weights(root: Node<PlannerInfo>, copies: *mut List) {
+pub fn sum_weights(root: Node<PlannerInfo>, copies: Vec<Node>) {
     let Some(carried) = root.query().and_then(|query| crate::pg::rewrite::carrier::find_topn(query, false)) else {
         return;
     };
@@ -52,9 +48,11 @@ pub fn sum_weights(root: Node<PlannerInfo>, copies: *mut List) {
         members::<EquivalenceClass>(root.eq_classes)
             .flat_map(|class| members::<EquivalenceMember>(class.ec_members))
             .filter(|member| !member.em_is_const && !member.em_is_child)
-            .filter_map(|member| Node::from_ptr(member.em_expr))
+            .filter_map(|member| Node::from_ptr(member.em_expr.cast()))
     };
-    for function in [root.processed_tlist, copies, list_of(sort_keys)].into_iter().flat_map(window_functions) {
+    // SAFETY: the list holds target entries.
+    let targets = unsafe { members(root.processed_tlist) };
+    for function in window_functions(targets.chain(copies).chain(sort_keys)) {
         let counts = matches!(function.winfnoid.to_u32(), pg_sys::F_COUNT_ | pg_sys::F_COUNT_ANY);
         if counts && carried.decision.counting_windows.contains(&function.winref) {
             let arguments = list_of([marker()]);

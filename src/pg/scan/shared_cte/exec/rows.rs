@@ -13,7 +13,7 @@ use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::raw::{ExecStoreMinimalTuple, FunctionCall1Coll, slot_getsomeattrs_int};
 use crate::pg::ffi::temp_file::TempFileOwner;
-use crate::pg::scan::child::{self, Expression};
+use crate::pg::scan::child::{self, Expression, in_row_memory};
 
 pub type Index = KeyedIndex<TempFileOwner>;
 
@@ -58,19 +58,6 @@ impl KeyHasher {
                 Some(combine_hashes(earlier, hash.value() as u32))
             }
         })
-    }
-}
-
-/// # Safety
-/// `context` is live.
-#[inline]
-unsafe fn in_row_memory<R>(context: *mut ExprContext, call: impl FnOnce() -> R) -> R {
-    // SAFETY: the caller's promise. After an error, the abort resets the current context.
-    unsafe {
-        let memory = (&raw mut pg_sys::CurrentMemoryContext).replace((*context).ecxt_per_tuple_memory);
-        let result = call();
-        pg_sys::CurrentMemoryContext = memory;
-        result
     }
 }
 

@@ -1,13 +1,13 @@
 //! Describes a reader's conditions to [`lookup`], which gives each its role.
 
-use pgrx::pg_sys::{self, NodeTag, Oid, OpExpr, Param, ParamPathInfo, PlaceHolderVar, QualCost, RestrictInfo};
+use pgrx::pg_sys::{self, NodeTag, Oid, OpExpr, ParamPathInfo, PlaceHolderVar, QualCost, RestrictInfo};
 
-use super::reader::{Reader, variables_in};
+use super::reader::Reader;
 use crate::optimizer::analysis::qual_order::{self, Condition, Role, Shape};
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::node::Node;
-use crate::pg::ffi::walk::descendants;
+use crate::pg::ffi::walk::{descendants, parameters_in, variables_in};
 use crate::pg::ffi::{guc, lsyscache};
 
 #[derive(Clone, Copy)]
@@ -81,7 +81,7 @@ fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec
 }
 
 fn describe(reader: Reader, info: Node<RestrictInfo>, costly: bool) -> Option<Clause> {
-    let expression = info.expression()?;
+    let expression = info.condition()?;
     let (shape, row_is_left) = if !Inputs::of(reader, expression).varies(reader) {
         (Shape::Constant, false)
     } else {
@@ -151,10 +151,4 @@ impl Inputs {
     fn varies(self, reader: Reader) -> bool {
         self.other_relation || reader.correlated && (self.parameter || self.opaque)
     }
-}
-
-/// The values that come from enclosing queries and InitPlans.
-pub fn parameters_in(expression: Node) -> Vec<Node<Param>> {
-    let parameters = descendants([expression]).filter_map(|(node, _)| node.cast::<Param>());
-    parameters.filter(|parameter| parameter.paramkind == pg_sys::ParamKind::PARAM_EXEC).collect()
 }

@@ -7,38 +7,27 @@
 use std::ptr;
 
 use pgrx::pg_sys::{
-    self, JoinCostWorkspace, JoinPathExtraData, JoinType, NestPath, NodeTag, ParamPathInfo, Path, PlannerInfo,
-    RelOptInfo, Relids,
+    self, JoinCostWorkspace, JoinPathExtraData, JoinType, NestPath, NodeTag, ParamPathInfo, Path, Relids,
 };
 
 use super::conditions::Conditions;
 use super::paths::keyed_path;
-use super::reader::{Reader, variables_in};
+use super::reader::Reader;
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::{Invocation, facts_of};
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::memory::in_context;
 use crate::pg::ffi::node::Node;
-use crate::pg::ffi::planner_fields::as_path;
+use crate::pg::ffi::planner_fields::{JoinPair, path_from_ptr};
 use crate::pg::ffi::raw::get_baserel_parampathinfo;
-use crate::pg::ffi::walk::descendants;
+use crate::pg::ffi::walk::{descendants, variables_in};
 use crate::pg::settings;
 
 /// The share of its reader's scan cost by which a safe join undercuts the loop that it replaces. Among join orders
 /// that look alike, those with fewer plain loops then win.
 const SAFETY_DISCOUNT: f64 = 0.001;
 
-/// One way of forming a join relation, for which the planner has just added its own paths.
-#[derive(Clone, Copy)]
-pub struct Join {
-    pub root: Node<PlannerInfo>,
-    pub rel: Node<RelOptInfo>,
-    pub outer: Node<RelOptInfo>,
-    pub inner: Node<RelOptInfo>,
-    pub kind: JoinType::Type,
-    pub extra: Node<JoinPathExtraData>,
-}
-
-pub fn add_join_paths(join: Join) {
+pub fn add_join_paths(join: JoinPair) {
     if let Some(reader) = Reader::new(join.root, join.inner) {
         look_up_inner_reader(join, reader);
     }
@@ -47,7 +36,7 @@ pub fn add_join_paths(join: Join) {
     }
 }
 
-fn look_up_inner_reader(join: Join, reader: Reader) -> Option<()> {
+fn look_up_inner_reader(join: JoinPair, reader: Reader) -> Option<()> {
     let plain_loops = plain_loops(join);
     // Within one run a hash join does the same work faster. But it may have to read the CTE again on every run.
     let competes = (reader.repeated || settings::FORCE.get()) && loop_kind(join) == Some(join.kind);
@@ -61,13 +50,14 @@ fn look_up_inner_reader(join: Join, reader: Reader) -> Option<()> {
         let rivals = join.rel.paths().into_iter().filter(|rival| rival.param_info.is_null());
         rivals.for_each(|rival| join.rel.withdraw_path(rival));
     }
-    join.rel.offer_path(path);
+    // SAFETY: the relation is still being built, so no other path has one of its paths as an input yet.
+    unsafe { join.rel.offer_path(path) };
     Some(())
 }
 
 /// A plain loop is just as quadratic with the misjudged reader on its outer side. It beats a hash join only when the
 /// other side has few rows, so probing for each of those costs little if the estimate was right.
-fn turn_loop_around(join: Join, reader: Reader) -> Option<()> {
+fn turn_loop_around(join: JoinPair, reader: Reader) -> Option<()> {
     // Under a LIMIT the loop may never reach the end of the CTE, as a probe would.
     if reader.rel.rows >= reader.rel.tuples || join.root.tuple_fraction > 0.0 {
         return None;
@@ -87,13 +77,13 @@ fn turn_loop_around(join: Join, reader: Reader) -> Option<()> {
     let mut extra = JoinPathExtraData { inner_unique: false, semifactors, ..*join.extra };
     // SAFETY: `extra` outlives the handle, and no path keeps a pointer to it.
     let extra = unsafe { Node::from_ptr(&raw mut extra) }?;
-    Lookup::new(Join { outer: join.inner, inner: join.outer, kind, extra, ..join }, reader)?.replace(plain_loops);
+    Lookup::new(JoinPair { outer: join.inner, inner: join.outer, kind, extra, ..join }, reader)?.replace(plain_loops);
     Some(())
 }
 
 /// A join whose conditions give keys to the reader on its inner side.
 struct Lookup {
-    join: Join,
+    join: JoinPair,
     kind: JoinType::Type,
     reader: Reader,
     stock: Node<Path>,
@@ -102,7 +92,7 @@ struct Lookup {
 }
 
 impl Lookup {
-    fn new(join: Join, reader: Reader) -> Option<Self> {
+    fn new(join: JoinPair, reader: Reader) -> Option<Self> {
         if estimate_could_raise(join) {
             return None;
         }
@@ -133,13 +123,14 @@ impl Lookup {
                 paths.push(path);
             }
         }
-        paths.into_iter().for_each(|path| self.join.rel.offer_path(path));
+        // SAFETY: the relation is still being built, and the handles on its old paths are not used again.
+        paths.into_iter().for_each(|path| unsafe { self.join.rel.offer_path(path) });
     }
 }
 
 /// Once a join's condition has moved into a scan, its estimate calls the stable functions that read no row.
-fn estimate_could_raise(join: Join) -> bool {
-    let conditions = join.extra.conditions().into_iter().filter_map(|condition| condition.expression());
+fn estimate_could_raise(join: JoinPair) -> bool {
+    let conditions = join.extra.conditions().into_iter().filter_map(|condition| condition.condition());
     descendants(conditions).any(|(node, _)| {
         Invocation::of(node).is_some_and(|call| !call.function.is_immutable())
             && variables_in([node]).is_empty()
@@ -155,7 +146,7 @@ fn undercut(path: Node<Path>, plain: Node<Path>, scan: Node<Path>) {
 }
 
 /// The join type of a nested loop with the reader itself on its inner side.
-fn loop_kind(join: Join) -> Option<JoinType::Type> {
+fn loop_kind(join: JoinPair) -> Option<JoinType::Type> {
     match join.kind {
         JoinType::JOIN_INNER | JoinType::JOIN_LEFT | JoinType::JOIN_SEMI | JoinType::JOIN_ANTI => Some(join.kind),
         JoinType::JOIN_UNIQUE_OUTER => Some(JoinType::JOIN_INNER),
@@ -168,7 +159,7 @@ fn loop_kind(join: Join) -> Option<JoinType::Type> {
 }
 
 /// The surviving nested loops of this join that read all of the inner side for each outer row, with their outer paths.
-fn plain_loops(join: Join) -> Vec<(Node<Path>, Node<Path>)> {
+fn plain_loops(join: JoinPair) -> Vec<(Node<Path>, Node<Path>)> {
     let is_unique = |side: Node<Path>| side.pathtype == NodeTag::T_Unique;
     let as_plain_loop = |path: Node<Path>| {
         let nested = path.cast::<NestPath>()?;
@@ -183,11 +174,10 @@ fn plain_loops(join: Join) -> Vec<(Node<Path>, Node<Path>)> {
 }
 
 /// The reader's parameterization by every outer relation whose join conditions can move into its scan.
-fn parameters(join: Join) -> Option<Node<ParamPathInfo>> {
-    // SAFETY: the planner's structures are live. The reader keeps the result, so that must not go to the short-lived
-    // memory in which the genetic optimizer tries a join order. After an error, the abort resets the context.
-    unsafe {
-        let memory = (&raw mut pg_sys::CurrentMemoryContext).replace(join.root.planner_cxt);
+fn parameters(join: JoinPair) -> Option<Node<ParamPathInfo>> {
+    // The reader's relation keeps the result, so it must not go to the short-lived context in which GEQO tries a join order.
+    // SAFETY: the conditions and the relations belong to `root`, and the protected closure holds no destructor.
+    in_context(join.root.planner_cxt, || unsafe {
         let mut needed: Relids = ptr::null_mut();
         for condition in join.extra.conditions() {
             if pg_sys::join_clause_is_movable_to(condition.as_ptr(), join.inner.as_ptr()) {
@@ -195,19 +185,17 @@ fn parameters(join: Join) -> Option<Node<ParamPathInfo>> {
             }
         }
         needed = pg_sys::bms_int_members(needed, join.outer.relids);
-        let parameters = protect(|| get_baserel_parampathinfo(join.root.as_ptr(), join.inner.as_ptr(), needed));
-        pg_sys::CurrentMemoryContext = memory;
-        Node::from_ptr(parameters)
-    }
+        Node::from_ptr(protect(|| get_baserel_parampathinfo(join.root.as_ptr(), join.inner.as_ptr(), needed)))
+    })
 }
 
-fn nested_loop(join: Join, kind: JoinType::Type, outer: Node<Path>, inner: Node<Path>) -> Option<Node<Path>> {
+fn nested_loop(join: JoinPair, kind: JoinType::Type, outer: Node<Path>, inner: Node<Path>) -> Option<Node<Path>> {
     let (root, rel, extra) = (join.root.as_ptr(), join.rel.as_ptr(), join.extra.as_ptr());
     let mut costs = JoinCostWorkspace::default();
     // SAFETY: the outer path needs no parameter and supplies all of the inner one's, so the join needs none.
     unsafe {
         pg_sys::initial_cost_nestloop(root, &raw mut costs, kind, outer.as_ptr(), inner.as_ptr(), extra);
-        as_path(pg_sys::create_nestloop_path(
+        Some(path_from_ptr(pg_sys::create_nestloop_path(
             root,
             rel,
             kind,
@@ -218,6 +206,6 @@ fn nested_loop(join: Join, kind: JoinType::Type, outer: Node<Path>, inner: Node<
             join.extra.restrictlist,
             pg_sys::build_join_pathkeys(root, rel, kind, outer.pathkeys),
             ptr::null_mut(),
-        ))
+        )))
     }
 }

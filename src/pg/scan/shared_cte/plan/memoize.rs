@@ -5,11 +5,12 @@
 
 use pgrx::pg_sys::{self, Param, PlannerInfo, PlannerParamItem, RelOptInfo};
 
-use super::conditions::{Conditions, parameters_in};
+use super::conditions::Conditions;
 use super::paths::rows_for_each_key;
 use super::reader::Reader;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, members};
+use crate::pg::ffi::walk::parameters_in;
 use crate::pg::scan::memoize::memoize;
 
 /// With fewer rows for each key, aggregating them again is about as fast as the cache.

@@ -7,13 +7,11 @@ use super::reader::{Reader, selectivity};
 use super::{cardinality, statistics};
 use crate::algo::keyed_index::cost::IndexShape;
 use crate::optimizer::analysis::qual_order::Role;
-use crate::pg::ffi::node::{Node, list_of, members, or_null};
-use crate::pg::ffi::planner_fields::as_path;
+use crate::pg::ffi::node::{Node, list_of, or_null};
 use crate::pg::ffi::{guc, private_data};
 use crate::pg::rewrite::carrier;
-use crate::pg::scan::shared_cte::exec::scan::SharedCteScan;
+use crate::pg::scan::shared_cte::PATH_METHODS;
 use crate::pg::scan::shared_cte::spec::PathSpec;
-use crate::pg::scan::{Methods, ScanNode};
 use crate::pg::settings;
 
 /// Corrects a marked reader's row estimate, and replaces its CTE Scan if enclosing queries give it keys.
@@ -30,7 +28,8 @@ pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<Ran
     let Some(path) = keyed_path(reader, stock, &conditions, None, 1.0) else { return };
     path.edit(|path| path.total_cost = path.total_cost.min(stock.total_cost));
     rel.withdraw_path(stock);
-    rel.offer_path(path);
+    // SAFETY: no join has used the reader's paths yet, and neither handle is used again.
+    unsafe { rel.offer_path(path) };
 }
 
 /// A path whose cost is that of an average probe, when each run of the reader's query makes `loops` of them.
@@ -70,10 +69,9 @@ pub fn keyed_path(
         custom.flags = pg_sys::CUSTOMPATH_SUPPORT_PROJECTION;
         custom.custom_paths = list_of([child]);
         custom.custom_private = private_data::pack(&spec, &[]);
-        custom.methods = Methods::<SharedCteScan>::PATH;
+        custom.methods = PATH_METHODS;
     });
-    // SAFETY: it is a path.
-    unsafe { as_path(path.as_ptr::<CustomPath>()) }
+    Some(path.as_path())
 }
 
 /// The rows that pass the filters, and how many of them a probe finds.
@@ -81,14 +79,4 @@ pub fn rows_for_each_key(reader: Reader, conditions: &Conditions) -> (f64, f64) 
     let passing = |role| selectivity(reader.root, reader.rel, conditions.with_role(role).map(|clause| clause.info));
     let indexed_rows = (reader.rel.tuples * passing(Role::Filter)).round().max(1.0);
     (indexed_rows, (indexed_rows * passing(Role::Key)).max(1.0))
-}
-
-/// The CTE Scan below `path`, if that is a SharedCteScan. Its total cost is that of one filtered scan.
-pub fn child_of(path: Node<Path>) -> Option<Node<Path>> {
-    let custom = path.cast::<CustomPath>()?;
-    // SAFETY: a custom path has methods and a list of paths.
-    unsafe {
-        let name = std::ffi::CStr::from_ptr((*custom.methods).CustomName);
-        members(custom.custom_paths).next().filter(|_| name == SharedCteScan::NAME)
-    }
 }

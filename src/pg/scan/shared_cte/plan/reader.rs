@@ -10,7 +10,9 @@ use pgrx::pg_sys::{
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, cells, list_of, members};
 use crate::pg::ffi::raw::clauselist_selectivity;
+use crate::pg::ffi::walk::variables_in;
 use crate::pg::rewrite::carrier;
+use crate::pg::scan::shared_cte::NAME;
 
 /// A reader that a SharedCteScan may run.
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ impl Reader {
         };
         let columns_are_plain = || {
             let conditions = rel.restrictions().into_iter().chain(rel.join_conditions());
-            let expressions = conditions.filter_map(|condition| condition.expression()).chain(rel.outputs());
+            let expressions = conditions.filter_map(|condition| condition.condition()).chain(rel.outputs());
             // Only a CTE Scan can tell EXPLAIN the fields of an anonymous record.
             reader
                 .columns_in(expressions)
@@ -68,9 +70,10 @@ impl Reader {
 
     /// The reader's CTE Scan path, also if a SharedCteScan has taken its place.
     pub fn stock_path(self) -> Option<Node<Path>> {
-        self.rel.paths().into_iter().find_map(|path| {
-            if path.pathtype == NodeTag::T_CteScan { Some(path) } else { super::paths::child_of(path) }
-        })
+        self.rel
+            .paths()
+            .into_iter()
+            .find_map(|path| if path.pathtype == NodeTag::T_CteScan { Some(path) } else { cte_scan_below(path) })
     }
 
     /// The reader's own columns in the expressions, each once and in order.
@@ -94,11 +97,14 @@ pub fn selectivity(
     unsafe { protect(|| clauselist_selectivity(root.as_ptr(), conditions, rel.relid as i32, inner, ptr::null_mut())) }
 }
 
-/// The columns, of any relation, that planned expressions read.
-pub fn variables_in(expressions: impl IntoIterator<Item = Node>) -> Vec<Node<Var>> {
-    let flags = pg_sys::PVC_RECURSE_PLACEHOLDERS | pg_sys::PVC_RECURSE_AGGREGATES | pg_sys::PVC_RECURSE_WINDOWFUNCS;
-    // SAFETY: with these flags, the result lists only Vars.
-    unsafe { members(pg_sys::pull_var_clause(list_of(expressions).cast(), flags as i32)) }.collect()
+/// The CTE Scan below `path`, if that is a SharedCteScan. Its total cost is that of one filtered scan.
+fn cte_scan_below(path: Node<Path>) -> Option<Node<Path>> {
+    let custom = path.cast::<pg_sys::CustomPath>()?;
+    // SAFETY: every CustomPath has methods whose name is a C string, and a list of paths.
+    unsafe {
+        let name = CStr::from_ptr((*custom.methods).CustomName);
+        members(custom.custom_paths).next().filter(|_| name == NAME)
+    }
 }
 
 /// Whether `outer` may run the subquery that is being planned more than once: for each row, or each recursive step.

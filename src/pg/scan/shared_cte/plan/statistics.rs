@@ -7,11 +7,11 @@ use pgrx::pg_sys::{
 };
 
 use super::cardinality::stored_rows;
-use super::conditions::parameters_in;
-use super::reader::{producer_of, selectivity, variables_in};
+use super::reader::{producer_of, selectivity};
 use crate::optimizer::decision::SharedReadDecision;
 use crate::pg::ffi::errors::{boundary, check_recursion, protect};
 use crate::pg::ffi::node::{Node, members};
+use crate::pg::ffi::walk::{parameters_in, variables_in};
 use crate::pg::rewrite::carrier;
 
 /// The most expressions visited for one column. CTEs that each read the last one twice would double it at each link.
@@ -90,8 +90,8 @@ pub fn discount_producer_filter(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, 
     }
     let is_counted = |condition: &Node<RestrictInfo>| {
         // A comparison with an outer value cannot have moved into the producer.
-        condition.expression().is_some_and(|expression| parameters_in(expression).is_empty())
-            && variables_in(condition.expression())
+        condition.condition().is_some_and(|expression| parameters_in(expression).is_empty())
+            && variables_in(condition.condition())
                 .iter()
                 .all(|column| decision.filtered_columns.contains(&(column.varattno as usize)))
     };
@@ -215,7 +215,7 @@ fn is_only_key(query: Node<Query>, target: Node<TargetEntry>) -> bool {
 fn restricted(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, column: Node<Var>, summary: Summary) -> Summary {
     let mut conditions = rel.restrictions();
     conditions.retain(|condition| {
-        let columns = variables_in(condition.expression());
+        let columns = variables_in(condition.condition());
         !columns.is_empty() && columns.iter().all(|other| other.varattno == column.varattno)
     });
     if conditions.is_empty() || summary.null_fraction >= 1.0 {
