@@ -1,4 +1,5 @@
-//! Allocations whose size the data decides, and that may be far too large for the allocator's reserve.
+//! Allocations whose size depends on the data, and may so exceed the reserve with which the global allocator survives a
+//! failure.
 
 use std::cell::Cell;
 
@@ -9,8 +10,8 @@ thread_local! {
     static IS_OPTIONAL: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Makes a `try_reserve` call, and returns whether it succeeded. Outside this function the allocator cannot know that
-/// its caller is ready for a failure, and raises an error instead.
+/// Makes a `try_reserve` call, and returns whether it succeeded. Only inside this function does the global allocator
+/// report a failure to its caller. Elsewhere it raises an error.
 #[inline]
 pub fn optional<E>(try_reserve: impl FnOnce() -> Result<(), E>) -> bool {
     IS_OPTIONAL.set(true);
@@ -24,7 +25,7 @@ pub fn is_optional() -> bool {
     IS_OPTIONAL.get()
 }
 
-/// Makes room for `total` items, and no more than that.
+/// Makes room for exactly `total` items, or unwinds with [`OutOfMemory`].
 #[inline]
 pub fn reserve<T>(items: &mut Vec<T>, total: usize) {
     if total > items.capacity() && !optional(|| items.try_reserve_exact(total - items.len())) {
@@ -32,14 +33,14 @@ pub fn reserve<T>(items: &mut Vec<T>, total: usize) {
     }
 }
 
-/// New words are zero.
+/// `Vec::resize` with zeroes, through [`reserve`].
 #[inline]
 pub fn resize(words: &mut Vec<u64>, length: usize) {
     reserve(words, length);
     words.resize(length, 0);
 }
 
-/// Collects `count` items.
+/// Collects `count` items, through [`reserve`].
 pub fn collect<T>(count: usize, items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut collected = Vec::new();
     reserve(&mut collected, count);

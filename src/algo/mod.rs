@@ -6,5 +6,5 @@ pub mod cost_settings;
 pub mod keyed_index;
 pub mod topn;
 
-/// The most items to sort at once, since a sort in Rust does not answer a cancel request.
+/// The most items to sort at once, since a sort in Rust does not check for interrupts.
 pub const LONGEST_SORT: usize = 1 << 21;

@@ -1,4 +1,7 @@
 //! Everything that touches PostgreSQL, and so all unsafe code.
+//!
+//! Each layer uses only those before it: `ffi`, `catalog`, `report` and `settings`, `rewrite`, `scan`, `planning`, and
+//! last `hooks` and `functions`, which the server calls.
 
 mod catalog;
 mod ffi;

@@ -112,7 +112,7 @@ fn define_search_limits() {
 }
 
 fn define_disabled_rules() {
-    // SAFETY: both hooks are wrapped in a boundary.
+    // SAFETY: both hooks wrap their bodies in `boundary`, so no panic unwinds into C.
     unsafe {
         GucRegistry::define_string_guc_with_hooks(
             c"winnow.disabled_rules",
@@ -166,7 +166,8 @@ unsafe extern "C-unwind" fn check_rule_names(
     _: *mut *mut c_void,
     _: pg_sys::GucSource::Type,
 ) -> bool {
-    // SAFETY: the server passes the new value, and reads the two texts before the current memory context goes.
+    // SAFETY: the server passes the new value as a C string, and reads the detail and the hint before it resets the
+    // current memory context.
     boundary(|| unsafe {
         let list = rust_string(*list).unwrap_or_default();
         let Some(unknown) = rule_names(&list).find(|name| !RULES.iter().any(|rule| rule.name == name)) else {
@@ -179,15 +180,15 @@ unsafe extern "C-unwind" fn check_rule_names(
     })
 }
 
-/// Cached plans were made under the old value. Like the server's own `enable_*` hooks, this cannot fail.
+/// The assign hook of every setting: cached plans were made under the old value. An assign hook must not fail.
 extern "C-unwind" fn replan_cached_queries<T>(_new: T, _extra: *mut c_void) {
-    // SAFETY: it only marks cached plans as invalid.
+    // SAFETY: `ResetPlanCache` takes no argument, and only marks cached plans as invalid.
     boundary(|| unsafe { pg_sys::ResetPlanCache() });
 }
 
 fn boolean(name: &'static CStr, description: &'static CStr, setting: &'static GucSetting<bool>) {
     let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<bool>);
-    // SAFETY: the hook is wrapped in a boundary.
+    // SAFETY: the hook wraps its body in `boundary`, so no panic unwinds into C.
     unsafe {
         GucRegistry::define_bool_guc_with_hooks(
             name,
@@ -211,7 +212,7 @@ fn integer(
 ) {
     let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<i32>);
     let (min, max) = range.into_inner();
-    // SAFETY: the hook is wrapped in a boundary.
+    // SAFETY: the hook wraps its body in `boundary`, so no panic unwinds into C.
     unsafe {
         GucRegistry::define_int_guc_with_hooks(
             name,

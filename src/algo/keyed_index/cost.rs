@@ -4,13 +4,15 @@ use super::FAN_IN;
 use super::run::BLOCK_BYTES;
 use crate::algo::cost_settings::CostSettings;
 
-/// The memory that a row takes beyond its data: its headers, and its share of the table.
+/// The memory that a row takes beyond its data: its minimal tuple header, its record header and its share of the hash
+/// table.
 const ROW_OVERHEAD_BYTES: f64 = 56.0;
-/// Copying a row and filing it, in multiples of the price of a row.
+/// The cost of copying a row and inserting it, in multiples of `cpu_tuple_cost`. A higher value puts the index off for
+/// more probes.
 const INSERT_ROWS: f64 = 5.0;
-/// An index of fewer rows is built in too little time to be worth putting off.
+/// An index of fewer rows is built at the second probe, since building it in vain wastes little.
 const FEW_ROWS: f64 = 1000.0;
-/// Holds whatever the cost settings are.
+/// A cap on the plain scans before indexing, so that no choice of cost settings can leave a reader quadratic.
 const MOST_PLAIN_PROBES: u32 = 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +32,7 @@ impl IndexShape {
         self.bytes() > self.memory_limit
     }
 
-    /// Indexing every row, without reading it.
+    /// The cost of indexing every row, without that of reading the CTE.
     pub fn build_cost(&self, costs: CostSettings) -> f64 {
         let in_memory = self.rows * (INSERT_ROWS * costs.tuple + self.keys as f64 * costs.operator);
         if !self.spills() {
@@ -40,7 +42,7 @@ impl IndexShape {
         in_memory + passes * (self.rows * costs.tuple + 2.0 * self.bytes() / BLOCK_BYTES as f64 * costs.sequential_page)
     }
 
-    /// One lookup that finds `matches` rows, without rechecking them. Restarting a node costs about two rows.
+    /// The cost of one lookup that finds `matches` rows, without rechecking them. A rescan counts as two rows.
     pub fn probe_cost(&self, matches: f64, costs: CostSettings) -> f64 {
         let in_memory = (2.0 + matches) * costs.tuple + self.keys as f64 * costs.operator;
         // The file was just written, so its blocks are likely to be cached: a read is priced as ten rows.
@@ -48,8 +50,8 @@ impl IndexShape {
         in_memory + reads * 10.0 * costs.tuple
     }
 
-    /// How many probes to answer by plain scans, so that the index is built only for a reader that keeps probing.
-    /// Together they cost about as much as building does.
+    /// How many probes to answer by plain scans. Together they cost about as much as building the index, so a reader
+    /// that stops at any point pays at most about twice the minimum. Zero if more probes than that are expected anyway.
     pub fn plain_probes(&self, expected_probes: f64, scan_cost: f64, costs: CostSettings) -> u32 {
         let scans = if self.rows < FEW_ROWS { 1.0 } else { (self.build_cost(costs) / scan_cost).ceil() };
         let break_even = (scans as u32).clamp(1, MOST_PLAIN_PROBES);

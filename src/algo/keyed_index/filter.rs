@@ -2,7 +2,7 @@
 
 use crate::algo::allocation;
 
-/// Until it is allocated, it may contain anything.
+/// A filter without words, such as the default one, answers that it may contain any hash.
 #[derive(Default)]
 pub struct HashFilter(Vec<u64>);
 
@@ -32,7 +32,7 @@ impl HashFilter {
         self.0.get(word).is_none_or(|word| word & bits == bits)
     }
 
-    /// Two bits of one word, so that a test touches one cache line.
+    /// The word of a hash and its two bits there. They share a word so that a test touches one cache line.
     fn place(&self, hash: u32) -> (usize, u64) {
         let word = (u128::from(hash) * self.0.len() as u128) >> 32;
         (word as usize, 1 << (hash % 64) | 1 << (hash / 64 % 64))

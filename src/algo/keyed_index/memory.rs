@@ -7,7 +7,8 @@ use super::File;
 use super::run::{GROUP_HEADER_BYTES, ROW_HEADER_BYTES, Run, RunWriter};
 use crate::algo::{LONGEST_SORT, allocation};
 
-/// A record's offset in the arena. A record is the next one's position, the row's length, and the row.
+/// A record's offset in the arena. A record holds the position of the next one in its chain, the row's length, and the
+/// row.
 pub type Position = u32;
 
 const END: Position = Position::MAX;
@@ -30,7 +31,7 @@ pub struct MemoryIndex {
     rows: usize,
 }
 
-/// The table reads both the highest and the lowest bits.
+/// Widens a hash for hashbrown, which takes its tag from the highest bits and its bucket from the lowest.
 #[inline]
 fn table_hash(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash ^ hash >> 16)
@@ -41,7 +42,7 @@ impl MemoryIndex {
         self.rows == 0
     }
 
-    /// The table counts twice, as growing it and sorting it each need a copy.
+    /// The memory to charge. The hash table counts twice, since growing it and sorting it each need a copy.
     pub fn bytes(&self) -> usize {
         self.arena.capacity() + 2 * self.chains.allocation_size()
     }
@@ -63,7 +64,7 @@ impl MemoryIndex {
             return false;
         }
         if needed > self.arena.capacity() {
-            // Small steps leave room for the table to double.
+            // The arena grows by a quarter at a time, which leaves memory for the hash table to double.
             let wanted = (needed + needed / 4).max(SMALLEST_ARENA).min(available);
             if !allocation::optional(|| self.arena.try_reserve_exact(wanted - self.arena.len())) {
                 return false;
@@ -139,7 +140,7 @@ impl MemoryIndex {
     }
 }
 
-/// Sorts a part at a time, so that the visits in between can answer a cancel request.
+/// Visits the chains in hash order. It sorts a part at a time, so that `visit` can check for interrupts in between.
 fn visit_by_hash(chains: &mut [(u32, Position)], longest_sort: usize, visit: &mut impl FnMut(u32, Position)) {
     if chains.len() <= longest_sort {
         chains.sort_unstable_by_key(|&(hash, _)| hash);

@@ -4,9 +4,9 @@
 //! out as a run, grouped by hash. A lookup visits the runs from the oldest, and then memory, which gives its rows in
 //! the order they arrived.
 //!
-//! The newest runs merge into one for either of two reasons. Enough of one size have piled up, which rewrites each
-//! row a logarithmic number of times. Or lookups have wasted as much work on visiting them as the merge takes, so an
-//! index that has stopped growing ends as a single run.
+//! The newest runs are merged into one in two cases. One is that [`FAN_IN`] runs of the same level have piled up, which
+//! rewrites each row a logarithmic number of times. The other is that lookups have spent as much work on visiting
+//! several runs as merging them takes, so an index that has stopped growing ends as a single run.
 
 pub mod cost;
 mod filter;
@@ -19,11 +19,12 @@ use filter::HashFilter;
 use memory::{MemoryIndex, Position};
 use run::{BLOCK_BYTES, Reader, Run, WRITER_BYTES};
 
-/// How many runs of one level merge into a run of the next.
+/// How many runs of one level merge into a run of the next. More would rewrite rows less often, and leave more runs to
+/// visit.
 const FAN_IN: usize = 8;
-/// About how much a merge gets through in the time that a lookup spends on one run.
+/// About how many bytes a merge copies in the time that a lookup spends on one run. A higher value merges sooner.
 const MERGED_BYTES_PER_VISIT: u64 = 1024;
-/// The filter gets one part in this many of the memory.
+/// The Bloom filter gets an eighth of the memory. More would save reads for absent keys, and make the runs shorter.
 const FILTER_SHARE: usize = 8;
 
 /// The source of an index's files.
@@ -50,7 +51,7 @@ pub struct Usage {
 
 struct Spilled<F> {
     run: Run<F>,
-    /// How many rounds of merging it has been through. Levels never rise from older runs to newer ones.
+    /// How many rounds of merging the run has been through. A newer run never has a higher level than an older one.
     level: u32,
     /// The visits that lookups would have been spared if this run and all newer ones were one.
     spare_visits: u64,
@@ -59,7 +60,7 @@ struct Spilled<F> {
 /// Where the current lookup continues.
 #[derive(Clone, Copy)]
 enum Cursor {
-    /// The reader holds what is left of the matches in the run before `next_run`.
+    /// `reader` is set to the remaining matches in the run before `next_run`.
     Disk {
         hash: u32,
         next_run: usize,
@@ -204,6 +205,7 @@ impl<S: Storage> KeyedIndex<S> {
         }
     }
 
+    /// Charges the current lookup to the runs, and merges the newest ones once that would have paid.
     fn merge_if_overdue(&mut self) {
         let (mut bytes, mut overdue) = (0, None);
         for (newer_runs, (position, spilled)) in self.spilled.iter_mut().enumerate().rev().enumerate() {
@@ -248,7 +250,8 @@ impl<S: Storage> KeyedIndex<S> {
     }
 }
 
-/// Runs find a hash by its high bits, which a weak hash function leaves alike. This maps no two hashes to one.
+/// Mixes a hash, since runs choose a bucket by the high bits, which a weak hash function leaves alike. The multiplier
+/// is odd, so no two hashes collide.
 #[inline]
 fn spread(hash: u32) -> u32 {
     hash.wrapping_mul(0x9E37_79B1)

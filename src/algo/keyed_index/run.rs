@@ -18,7 +18,7 @@ pub const BLOCK_BYTES: usize = 8192;
 pub const GROUP_HEADER_BYTES: usize = 12;
 pub const ROW_HEADER_BYTES: usize = 4;
 const POSITION_BYTES: u64 = 8;
-/// The average size of a bucket.
+/// The average size of a bucket, which is what a lookup reads. Smaller buckets need a larger directory.
 const BUCKET_BYTES: u64 = 512;
 const DIRECTORY_BUFFER_BYTES: usize = 2048;
 pub const WRITER_BYTES: usize = BLOCK_BYTES + DIRECTORY_BUFFER_BYTES;
@@ -27,13 +27,14 @@ pub struct Run<F> {
     file: F,
     buckets: u64,
     groups: Range<u64>,
-    /// The starts of every `1 << coarsening`th bucket and the end of the last, or nothing.
+    /// The directory in memory, or empty: the start of every `1 << coarsening`th bucket, and the end of the last.
     loaded: Vec<u64>,
     coarsening: u32,
 }
 
 impl<F: File> Run<F> {
-    /// Saves each lookup a read, if a directory of at most `limit` bytes leaves buckets of at most half a block.
+    /// Loads the directory, which saves each lookup a read. To fit in `limit` bytes it joins neighbouring buckets, up
+    /// to half a block. If that is not enough, nothing is loaded.
     pub fn load_directory(&mut self, limit: usize) {
         let entries = |coarsening: u32| self.buckets.div_ceil(1 << coarsening) + 1;
         let mut choices = 0..=(BLOCK_BYTES as u64 / 2 / BUCKET_BYTES).ilog2();
@@ -99,7 +100,7 @@ impl<F: File> Run<F> {
 
 /// Reads a range of a file through a buffer.
 pub struct Reader {
-    /// What has not been consumed. The bytes of `buffer` from `consumed` on are its start.
+    /// The part of the file that is still to be read. Its first bytes are `buffer[consumed..]`.
     range: Range<u64>,
     buffer: Vec<u8>,
     consumed: usize,

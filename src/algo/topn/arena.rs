@@ -8,13 +8,14 @@ const OFFSET_BITS: u32 = 13;
 const CHUNK_WORDS: usize = 1 << OFFSET_BITS;
 const FIRST_CHUNK_WORDS: usize = 128;
 const MOST_CHUNKS: usize = 1 << (u32::BITS - OFFSET_BITS);
-/// A larger block has a chunk to itself.
+/// The largest block, in words, that is cut from a shared chunk. A larger one has a chunk to itself.
 const LARGEST_POOLED: usize = 1024;
 const SIZE_CLASSES: usize = size_class(LARGEST_POOLED).0 + 1;
 /// What the allocator and the list of chunks spend on each chunk.
 const CHUNK_OVERHEAD: usize = 64;
 
-/// A block's chunk, and the offset of its first word. The word before that holds its size and a link.
+/// A block's chunk and the offset of its first word. The word before that is a header, with the size and a link to
+/// another block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Block(NonZeroU32);
 
@@ -39,7 +40,7 @@ const fn size_class(words: usize) -> (usize, usize) {
     (8 * shift + steps, steps << shift)
 }
 
-/// The bytes that a process may still allocate for one table.
+/// Accounts for the memory of one table, in bytes, against its limit.
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,
@@ -79,7 +80,7 @@ impl Budget {
 
 pub struct Arena {
     chunks: Vec<Box<[u64]>>,
-    /// Places in `chunks` that large blocks have given up.
+    /// The positions in `chunks` that were freed when large blocks were released.
     vacant: Vec<usize>,
     /// The chunk that small blocks are being cut from, and the words that remain in it.
     open: usize,

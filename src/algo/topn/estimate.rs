@@ -1,18 +1,18 @@
-//! The planner's view of a cut: the rows that it keeps and the work that it takes.
+//! PartitionTopN's row estimates and cost formulas.
 
 use super::RankFunction;
 use super::governor::{COLLATED_COMPARISON, PLACING_ALLOWANCE, PLACING_LIMIT};
 use super::table::PLACES_PER_COMPARISON;
 use crate::algo::cost_settings::CostSettings;
 
-/// The input of one process.
+/// The estimated input of one PartitionTopN node, in one process.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub function: RankFunction,
     pub bound: f64,
     pub rows: f64,
     pub partitions: f64,
-    /// The rows that share one value of the partition and order keys, at least 1.
+    /// The average number of rows that share one value of the partition and order keys. At least 1.
     pub peers: f64,
 }
 
@@ -20,29 +20,33 @@ pub struct Shape {
 #[derive(Clone, Copy, Debug)]
 pub struct Storage {
     pub row_bytes: f64,
-    /// If that is only keys, the size of the table that kept rows are fetched from again.
+    /// If it holds only keys and TIDs, the size of the table from which the kept rows are fetched again.
     pub table_pages: Option<f64>,
 }
 
 /// What the planner expects of a plain scan of an index.
 #[derive(Clone, Copy, Debug)]
 pub struct IndexScan {
+    /// The scan's startup cost, which is that of one descent from the root.
     pub descent_cost: f64,
-    /// Of all the rest, and of the part of that which is spent in the index.
+    /// The scan's total cost without its startup cost.
     pub run_cost: f64,
+    /// `indextotalcost`: the part of the cost that is spent in the index and not in the table.
     pub index_cost: f64,
     pub index_pages: f64,
-    /// The table's pages, and the share of entries that need a visit there.
+    /// The size of the table.
     pub table_pages: f64,
+    /// The share of the index entries that need a heap fetch. It is below 1 only for an index-only scan.
     pub visits: f64,
     /// The entries read for each row that passes the filters.
     pub entries_per_row: f64,
-    /// The share of the entries that lie in whole partitions which a filter rejects. No jump passes them.
+    /// The share of the entries that lie in partitions which a filter rejects whole. The node never sees a row of such
+    /// a partition, and so cannot jump over it.
     pub unavoidable: f64,
     pub later_conditions: LaterConditions,
 }
 
-/// How conditions on the columns after the partition keys are met.
+/// How the scan applies index conditions on the columns after the partition keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaterConditions {
     None,
@@ -52,11 +56,12 @@ pub enum LaterConditions {
     Read,
 }
 
-/// A stored row's header and null flags, and a partition's entry and ring.
+/// The bytes of a stored row's header and null flags, and of a partition's hash table entry and ring.
 const ROW_OVERHEAD: f64 = 16.0;
 const PARTITION_OVERHEAD: f64 = 28.0;
 
-/// Visiting a cached table in an index's order takes about as long as reading this many rows in its own.
+/// A heap fetch in index order from a cached table, in rows of a sequential scan. It is a floor under the planner's
+/// cost of rejected entries. A higher value declines the index strategy under more filters.
 const ROWS_PER_VISIT: f64 = 8.0;
 
 impl IndexScan {
@@ -68,6 +73,7 @@ impl IndexScan {
 }
 
 impl Shape {
+    /// The number of rows that rank within the bound.
     pub fn kept(&self) -> f64 {
         let per_partition = match self.function {
             RankFunction::RowNumber => self.bound,
@@ -77,12 +83,13 @@ impl Shape {
         (self.partitions * per_partition).min(self.rows).max(1.0)
     }
 
-    /// The estimate to plan joins with. Statistics know the average number of ties, and the first places often have more.
+    /// The row estimate for the joins above. Statistics give the average number of ties, and the first ranks often have
+    /// more. So for `rank` and `dense_rank` this is the geometric mean of the kept rows and all rows.
     pub fn kept_with_unforeseen_ties(&self) -> f64 {
         if self.function == RankFunction::RowNumber { self.kept() } else { (self.kept() * self.rows).sqrt().max(1.0) }
     }
 
-    /// The shape of so many of its rows, picked at random.
+    /// The estimate for a random sample of `rows` rows, such as one parallel worker's.
     pub fn sample(&self, rows: f64) -> Self {
         let share = (rows / self.rows).min(1.0);
         let met = |size: f64| 1.0 - (1.0 - share).powf(size.max(1.0));
@@ -100,11 +107,13 @@ impl Shape {
         (1.0 - memory / bytes).max(0.0)
     }
 
-    /// Whether, on rows in random order, the hash strategy would find placing them too dear and pass the rest through.
+    /// Whether, on rows in random order, the governor would find keeping partitions sorted too costly, and pass rows
+    /// through.
     pub fn is_too_dear_to_place(&self, is_collated: bool) -> bool {
         let comparisons = self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
         let each = comparisons * if is_collated { COLLATED_COMPARISON } else { 1.0 };
-        // Ever fewer rows enter, and the node goes on for good once they cost less than the limit.
+        // The n-th row of a partition is inserted with chance k / n, so the work per row falls. The logarithm sums it
+        // up to the point where it is below the limit, after which the governor never objects.
         each > PLACING_LIMIT && self.kept() * each * (1.0 + (each / PLACING_LIMIT).ln()) > PLACING_ALLOWANCE * self.rows
     }
 
@@ -115,13 +124,13 @@ impl Shape {
         let probes = self.rows * (keys + 1) as f64 * costs.operator;
         // The n-th row of a partition enters its best k with chance k / n.
         let stored = kept * (1.0 + (self.rows / kept).max(1.0).ln());
-        // On average it then moves a quarter of the ring.
+        // An insertion searches the ring, and on average moves a quarter of it.
         let placing = 2.0 * self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
         let storing = stored * (costs.tuple + placing * costs.operator);
         // Partitions fill side by side, so the larger the bound, the fewer are whole when the table is full.
         let spilled = self.rows * self.overflow(row_bytes, memory).powf(1.0 / (1.0 + self.bound.max(1.0).ln()));
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / costs.page_bytes;
-        // Fetching reads the table in order, so a page costs less the more of them it needs.
+        // As in `cost_bitmap_heap_scan`, a page costs less the larger the share of the table that is fetched.
         let fetching = table_pages.map_or(0.0, |table| {
             let share = (kept / table.max(1.0)).min(1.0);
             let page = costs.random_page + (costs.sequential_page - costs.random_page) * share.sqrt();

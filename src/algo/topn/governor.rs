@@ -1,17 +1,20 @@
-//! Watches a table at work, and decides what to do when it is full or drops too little.
+//! Watches how much a [`Table`] drops, and decides whether to go on hashing, to flush, to spill or to pass rows
+//! through.
+//!
+//! The planner's estimates may be wrong, so the decisions rest on counts from the rows that have been read.
 
 use super::table::{Table, Tally};
 
-/// Shares of the rows, from 0 to 1.
+/// Shares of the input rows, from 0 to 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Thresholds {
-    /// Hashing must drop this much to pay.
+    /// Hashing goes on only if it drops this much.
     pub min_drop: f64,
-    /// Spilling must be expected to drop this much to pay.
+    /// Spilling starts only if it is expected to drop this much.
     pub spill_drop: f64,
 }
 
-/// What the input is expected to hold. It may be wrong.
+/// The planner's estimate of the input.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Forecast {
     pub rows: f64,
@@ -22,40 +25,47 @@ pub struct Forecast {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Go on, and let the rows that the table refuses through.
+    /// Go on hashing, and pass through the rows for which the table has no memory.
     Pass,
-    /// Go on, and write those rows to disk.
+    /// Go on hashing, and spill the rows for which the table has no memory.
     Spill,
-    /// Let the next `bypass` rows through unseen, after emptying the table if `flush`.
+    /// Pass the next `bypass` rows through without hashing them. If `flush`, first return the table's rows and empty
+    /// it.
     Pause { flush: bool, bypass: u64 },
 }
 
-/// The fewest rows between reviews of a table that has room, and of one that is full.
+/// The fewest rows between reviews of a table that has room, and of one that is full. Longer intervals give steadier
+/// samples, and waste more rows before a decision. A full table drops least, and so is reviewed sooner.
 const ROOMY_INTERVAL: u64 = 2048;
 const FULL_INTERVAL: u64 = 256;
-/// A table that dropped this much while it filled can do no better than start again.
+/// A table that dropped this share while it filled is flushed at once, since spilling could drop little more.
 const AMPLE_DROP: f64 = 0.9;
-/// A bypass lasts this many times the rows read so far, so fruitless trials are a shrinking share of the input.
+/// A bypass lasts this many times the rows read so far, so that failed attempts are a shrinking share of the input. A
+/// higher value wastes less on such input, and notices later when the input changes.
 pub const BACK_OFF: u64 = 4;
 
-/// A sort spends some twenty comparisons on a row, in a tighter loop. The table may spend this many on average, so that
-/// little is lost if it then gives up. After that it must keep below the second figure.
+/// The comparisons per input row that insertions into the middle of a ring may take in all. A sort spends some twenty,
+/// in a tighter loop, so little is lost if the table gives up after this many.
 pub const PLACING_ALLOWANCE: f64 = 2.0;
+/// Once the allowance is spent, hashing pauses if recent rows took more comparisons each than this.
 pub const PLACING_LIMIT: f64 = 8.0;
+/// A comparison through a collation counts as this many, since a sort can often avoid it by abbreviated keys.
 pub const COLLATED_COMPARISON: f64 = 3.0;
 
 pub struct Governor {
     thresholds: Thresholds,
     forecast: Forecast,
     bound: f64,
-    /// Among how many tables spilling can still divide the partitions. It is 1 if it may not.
+    /// Among how many tables the remaining levels of spilling can divide the partitions. It is 1 if spilling is not
+    /// allowed.
     spill_reach: f64,
     next_review: u64,
     /// The tally and the partitions at the last review.
     previous: (Tally, f64),
     /// The tally when the table first refused a row.
     at_full: Option<Tally>,
-    /// The partitions that each row could have met, summed. Each meeting is a sample of how many there are in all.
+    /// The sum, over the rows offered, of the partitions in the table at the time. With P partitions in the input, a
+    /// row finds its own in the table with chance resident / P, so this sum divided by the number of hits estimates P.
     exposure: f64,
 }
 
@@ -106,6 +116,7 @@ impl Governor {
         let Thresholds { min_drop, spill_drop } = self.thresholds;
         let bypass = read.saturating_mul(BACK_OFF);
 
+        // Keeping the partitions sorted costs too much.
         let weight = if self.forecast.is_collated { COLLATED_COMPARISON } else { 1.0 };
         if weight * tally.placing as f64 > PLACING_ALLOWANCE * self.forecast.rows.max(read as f64)
             && weight * share(tally.placing - before.placing, tally.offered - before.offered) > PLACING_LIMIT
@@ -136,18 +147,22 @@ impl Governor {
     fn expected_drop(&self, table: &Table, read: u64) -> f64 {
         let tally = table.tally;
         let filled = self.at_full.unwrap_or(tally);
+        // The rows held beyond `bound` for each partition are ties, and the rest of the input is assumed to have as
+        // many.
         let tied = (filled.held() as f64 - table.partitions() as f64 * self.bound).max(0.0);
         let Forecast { rows, partitions, .. } = self.outlook(table, read);
         (1.0 - partitions * self.bound / rows - tied / filled.offered.max(1) as f64).max(0.0)
     }
 
-    /// The forecast, corrected by what has been seen.
+    /// The planner's forecast, corrected by the rows that have been read.
     pub fn outlook(&self, table: &Table, read: u64) -> Forecast {
         let (tally, since) = (table.tally, self.at_full.unwrap_or_default());
         let (read, resident) = (read as f64, table.partitions() as f64);
         let meetings = (tally.offered - since.offered) - (tally.strangers - since.strangers);
         let mut partitions = (self.exposure / (meetings + 1) as f64).max(resident);
-        // Partitions that take turns never meet until the first round is over.
+        // If the input cycles through its partitions, there is no hit before the second round, and the estimate above
+        // is far too high. So the planner's figure is a cap until that round is over, unless the table already
+        // disproves it.
         if resident <= self.forecast.partitions && read < 2.0 * self.forecast.partitions {
             partitions = partitions.min(self.forecast.partitions);
         }

@@ -1,7 +1,9 @@
 //! Drops the rows of a stream that cannot rank within a bound in their partition.
 //!
-//! The output is a superset of the rows that do rank. A sort and a window above decide the rest,
-//! so letting a row through is always correct, and it is the answer to every shortage.
+//! The output is a superset of the rows that do rank, and a Sort and a WindowAgg above decide the rest. So passing a
+//! row through is always correct, and is the last resort whenever memory is short.
+//!
+//! [`Pruner`] is the hash strategy, [`skipper`] the index strategy and [`ranker`] the sorted strategy.
 
 mod arena;
 pub mod estimate;

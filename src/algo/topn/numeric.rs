@@ -1,4 +1,6 @@
 //! Reads PostgreSQL's stored form of `numeric`, to hash and compare it without a call or a copy.
+//!
+//! The format is private to numeric.c (`NumericChoice`). It is the on-disk format, so pg_upgrade keeps it stable.
 
 use std::cmp::Ordering;
 
@@ -28,7 +30,7 @@ fn split_word(bytes: &[u8]) -> (u16, &[u8]) {
 }
 
 impl<'a> Numeric<'a> {
-    /// `bytes` is what follows the length header.
+    /// `bytes` is the detoasted value without its varlena header.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Self {
         let bare = |kind| Self { kind, weight: 0, digits: &[] };
@@ -59,7 +61,8 @@ impl<'a> Numeric<'a> {
         })
     }
 
-    /// A stand-in with the same floor and ceiling: the value if it is whole, else the nearest half. Exact below 2^52.
+    /// A float with the same floor and ceiling as the value: the value itself if it is whole, and else its floor plus a
+    /// half. Rounding to a float could lose a tiny fraction. The result is exact below 2^52.
     pub fn to_halves(&self) -> f64 {
         let whole_digits = usize::try_from(i32::from(self.weight) + 1).unwrap_or(0);
         let digits = self.digits.as_chunks().0;

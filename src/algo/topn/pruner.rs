@@ -4,7 +4,7 @@ use super::RankFunction;
 use super::governor::{BACK_OFF, Forecast, Governor, Thresholds, Verdict};
 use super::table::{Candidate, Cursor, Table};
 
-/// A stream of rows, whose current one is the candidate.
+/// A stream of rows. Its [`Candidate`] methods refer to the current row.
 pub trait Input: Candidate {
     /// A file of spilled rows.
     type Batch;
@@ -13,7 +13,8 @@ pub trait Input: Candidate {
 
     /// Moves to the next row. Not called again after it returns false, until [`Input::read_from`].
     fn advance(&mut self) -> bool;
-    /// May read a few rows in advance, if none are waiting, and returns their hashes. Leaves no current row.
+    /// Reads a few rows ahead, unless some are queued already, and returns their hashes. There is no current row
+    /// afterward.
     fn look_ahead(&mut self) -> &[u64];
     /// A hash of the partition keys, well mixed in all bits.
     fn hash(&mut self) -> u64;
@@ -29,9 +30,9 @@ pub struct Config {
     pub function: RankFunction,
     /// The ranks to keep, at least 1, or `None` to let everything through.
     pub bound: Option<usize>,
-    /// If set, the weights of each partition's rows keep their sum, and none exceeds this.
+    /// Set if rows have weights. The weights of each partition then keep their sum, and none exceeds this.
     pub largest_weight: Option<u64>,
-    /// Whether each partition's rows arrive together. They then leave together, as soon as the next partition starts.
+    /// Whether each partition's rows arrive together. They are then returned as soon as the next partition starts.
     pub streams: bool,
     pub memory: usize,
     pub thresholds: Thresholds,
@@ -39,7 +40,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// The ranks that the table keeps, once so many partitions have left it.
+    /// The ranks for the table to keep, after it has returned `partitions` partitions. See [`SORTED_TOGETHER`].
     fn table_bound(&self, partitions: u64) -> usize {
         let is_starting = self.streams && partitions < SORTED_TOGETHER as u64;
         self.bound.unwrap_or(1).max(if is_starting { SORTED_TOGETHER } else { 1 })
@@ -61,24 +62,26 @@ pub struct Statistics {
     pub removed: u64,
     pub passed_through: u64,
     pub spilled: u64,
-    /// One that returns after a flush counts again.
+    /// A partition that enters the table again after a flush counts again.
     pub partitions: u64,
     pub peak_memory: u64,
 }
 
-/// Rows are written to disk at most this often. After that they are let through.
+/// A row is spilled at most this many times, and then passed through. Further rounds of I/O would save the sort little.
 const MOST_SPILLS: u32 = 2;
-/// Each spill picks a file by its own bits of the hash, above those that the table uses.
+/// The bits of the hash that choose a batch file. Each level of spilling has its own, above the 32 that the table uses.
 const FAN_OUT_BITS: u32 = 5;
 
-/// An Incremental Sort returns nothing before it has this many rows. So that it need not wait for as many partitions,
-/// that many partitions of a stream keep that many rows.
+/// An Incremental Sort returns nothing before it has this many rows (`DEFAULT_MIN_GROUP_SIZE`). With a small bound it
+/// would wait for that many whole partitions. So the first partitions of a stream keep this many rows each.
 const SORTED_TOGETHER: usize = 32;
-/// A stream is reviewed after this many rows. Starting a partition takes as long as sorting the second figure.
+/// The rows between two checks of whether streaming pays.
 const STREAM_INTERVAL: u64 = 2048;
+/// Starting a partition takes about as long as sorting this many rows, so streaming must drop that many from each to
+/// pay.
 pub const ROWS_PER_STREAMED_PARTITION: u64 = 4;
 
-/// How many tables the rows can still go through, once they have been spilled so often.
+/// How many tables a batch can still be divided among, if its rows have been spilled `spills` times.
 fn spill_reach(fan_out: usize, spills: u32) -> f64 {
     (0..=MOST_SPILLS.saturating_sub(spills)).map(|level| fan_out.pow(level) as f64).sum()
 }
@@ -107,24 +110,28 @@ pub struct Pruner<B> {
     /// The rows read from the current input or batch, and how often they have been spilled.
     read: u64,
     spills: u32,
+    /// The rows that are still to be passed through without hashing.
     bypass: u64,
     spilling: bool,
-    /// The sum of the weights in the table, or more.
+    /// An upper limit on the sum of the weights in the table.
     weight: u64,
+    /// The batches that are being written, by their bits of the hash, and those that wait to be read.
     writing: Vec<Option<Spilled<B>>>,
     waiting: Vec<Spilled<B>>,
+    /// The governor's last estimate, from which a batch's number of partitions is forecast.
     partitions_per_row: f64,
     flushed: bool,
-    /// The input's current row has ended a streamed partition, and is yet to be offered.
+    /// Whether the input's current row, the first of a new streamed partition, has yet to be offered to the table.
     is_row_waiting: bool,
     /// The statistics when the stream was last reviewed.
     reviewed: Statistics,
-    /// Leaves out the table's current contents.
+    /// The totals up to the last time that the table was emptied.
     statistics: Statistics,
 }
 
 impl<B> Pruner<B> {
     pub fn new<I: Input<Batch = B>>(config: Config) -> Self {
+        // The files' buffers come out of the memory limit, and take a sixteenth of it for each level of spilling.
         let fan_out = (config.memory / (16 * I::BATCH_BYTES)).clamp(2, 1 << FAN_OUT_BITS);
         let memory = config.memory.saturating_sub(MOST_SPILLS as usize * fan_out * I::BATCH_BYTES);
         let bound = config.bound.unwrap_or(1);
@@ -154,7 +161,10 @@ impl<B> Pruner<B> {
         }
     }
 
-    /// No value with a destructor is live across a call to [`Input::advance`] or to a [`Candidate`] method.
+    /// The next row to return.
+    ///
+    /// The input's methods may leave by `longjmp`. So this function and all below it, the table's included, must hold
+    /// no value with a destructor while they call one. The compiler does not check that.
     #[inline]
     pub fn next<I: Input<Batch = B>>(&mut self, input: &mut I) -> Option<Output<'_>> {
         loop {
@@ -296,7 +306,7 @@ impl<B> Pruner<B> {
         }
     }
 
-    /// The bound of the output, if all of it is still in the table, ready for [`Pruner::replay`].
+    /// The bound, if the table still holds the whole output, so that [`Pruner::replay`] can return it again.
     pub fn replayable_bound(&self) -> Option<usize> {
         let whole = !self.flushed && self.statistics.passed_through == 0 && self.statistics.spilled == 0;
         self.config.bound.filter(|_| whole && self.state == State::Finishing)

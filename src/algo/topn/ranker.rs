@@ -2,7 +2,7 @@
 
 use super::RankFunction;
 
-/// Counts ranks. A new one stands at the input's first row, which every bound keeps.
+/// Computes ranks. A new one has counted the input's first row, which every bound keeps.
 #[derive(Clone, Copy)]
 pub struct Ranker {
     function: RankFunction,
@@ -18,7 +18,8 @@ impl Ranker {
         Self { function, bound: bound.unwrap_or(u64::MAX), rows: 1, rank: 1 }
     }
 
-    /// Moves on by one row, and returns whether it is within the bound. Both arguments compare it with the last one kept.
+    /// Counts one more row, and returns whether it is within the bound. Both arguments compare it with the last row
+    /// kept.
     #[inline]
     pub fn keeps_next(&mut self, in_same_partition: bool, is_peer: impl Fn() -> bool) -> bool {
         if !in_same_partition {

@@ -1,8 +1,9 @@
 //! Reads the first rows of each partition from an ordered index, and jumps over the rest.
 //!
-//! A comparison never matches NULL, so one probe cannot find "every later partition". After the partition
-//! (v1, .., vm) come, for j from m down to 1: those with the same first j - 1 values and a later value in column j,
-//! and then those with NULL there, if NULL sorts last.
+//! A jump restarts the scan at a range of the index, relative to the *anchor*: a row of the partition that it leaves. A
+//! comparison never matches NULL, so one range cannot cover "every later partition". After the partition (v1, .., vm)
+//! come, for j from m down to 1: those with the same first j - 1 values and a later value in column j, and then those
+//! with NULL there, if NULL sorts last.
 
 use super::RankFunction;
 
@@ -19,12 +20,14 @@ pub enum Test {
 /// A range of the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
-    /// Which value of the query's key list it is for, or 0 without a list.
+    /// The position in the query's key list (`IN` on the first partition key), or 0 without a list.
     pub element: usize,
-    /// This many columns are as in the anchor, and the next one passes the test.
+    /// The first `equal` columns equal the anchor's, and the next one passes `test`. Without a test, the range is one
+    /// partition.
     pub equal: usize,
     pub test: Option<Test>,
-    /// Leave out the query's conditions on the columns after the partition's. No such row is returned.
+    /// Whether the scan only locates the next partition. It then ignores the query's conditions on later columns, so
+    /// its rows must not be returned.
     pub scouting: bool,
 }
 
@@ -32,7 +35,7 @@ pub struct Probe {
 pub trait OrderedIndex {
     fn seek(&mut self, probe: Probe);
     fn advance(&mut self) -> bool;
-    /// Saves the current row's keys.
+    /// Saves the current row's keys, for the two comparisons below.
     fn remember(&mut self);
     fn in_remembered_partition(&mut self) -> bool;
     fn is_peer_of_remembered(&mut self) -> bool;
@@ -43,22 +46,26 @@ pub trait OrderedIndex {
     fn bound(&mut self) -> Option<u64>;
 }
 
+/// The properties of a scan that do not change while it runs.
 #[derive(Clone, Copy, Debug)]
 pub struct Walk<'a> {
     pub function: RankFunction,
     /// For each column, whether the scan meets NULL after the values.
     pub nulls_last: &'a [bool],
-    /// Find each partition first, and then descend to its rows. An index that cannot do that by itself would read
-    /// every entry that a condition on a later column rejects.
+    /// Whether to locate each partition first, and then descend to its matching rows. Without that, a btree that has no
+    /// skip scan reads every entry that a condition on a later column rejects.
     pub scouts: bool,
 }
 
-/// Stepping over this many rows costs about as much as a descent.
+/// Stepping over this many rows costs about as much as a descent. Stepping that far before a jump so keeps the cost of
+/// leaving any partition within about twice the minimum.
 const STEPS: u32 = 64;
-/// While partitions keep proving large, at most this many in a row are left without stepping first.
+/// While partitions keep proving large, the skipper jumps without stepping first. After at most this many such jumps it
+/// steps again, to notice if they have become small.
 const MOST_BLIND_JUMPS: u32 = 255;
-/// Each partition that ends by itself scores 2, less the rows that it lost. At this score, examining rows is not
-/// paying, and a stretch of them is returned as it comes.
+/// Detects partitions so small that comparing keys does not pay. Each one that ends before a jump adds 2 to a score,
+/// less the rows that were dropped from it. At this score, the next [`STRETCH`] rows are returned without being
+/// examined.
 const TINY_SCORE: u32 = 32;
 const STRETCH: u32 = 2048;
 
@@ -87,23 +94,25 @@ impl Pace {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Partition {
-    /// The next row starts one.
+    /// The next row starts a partition.
     Unknown,
-    /// The rows taken so far, or for `dense_rank` the different values.
+    /// Rows are being returned. It counts those so far, or for `dense_rank` their distinct values.
     Taking(u64),
-    /// The rows stepped over since the last one that ranks.
+    /// The bound has been passed. It counts the rows stepped over since.
     Leaving(u32),
 }
 
 pub struct Skipper {
     elements: usize,
-    /// `None` at the end.
+    /// The range that is being read, or `None` at the end.
     probe: Option<Probe>,
+    /// Whether the index has been positioned at that range.
     sought: bool,
     bound: Option<u64>,
     partition: Partition,
     pace: Pace,
     tiny_score: u32,
+    /// The rows of the current stretch that are still to be returned without examination.
     unexamined: u32,
 }
 
@@ -196,7 +205,7 @@ impl Skipper {
         true
     }
 
-    /// A partition has ended before a jump.
+    /// Records that a partition ended before a jump.
     fn saw_small(&mut self) {
         self.pace = Pace::default();
         let dropped = if let Partition::Leaving(steps) = self.partition { steps } else { 0 };
@@ -206,6 +215,7 @@ impl Skipper {
         }
     }
 
+    /// Leaves the rest of the current partition unread.
     fn jump(&mut self, walk: Walk, probe: Probe, index: &mut impl OrderedIndex) {
         if probe.test.is_some() {
             self.pace.saw_large();
@@ -216,7 +226,8 @@ impl Skipper {
         self.go_to(self.following(walk, partition, index));
     }
 
-    /// The current row is the first of a partition. If that is small, gives up scouting until the next jump.
+    /// Called at the first row of a partition that has just been located. Descends to its matching rows if it is large.
+    /// If it is small, reads the range again with the query's conditions, and locates no partition until the next jump.
     fn scout(&mut self, walk: Walk, probe: Probe, index: &mut impl OrderedIndex) {
         index.remember();
         let probe = Probe { scouting: false, ..probe };

@@ -1,8 +1,8 @@
 //! A hash table of partitions, each holding only the rows that may still rank within the bound.
 //!
-//! A partition is a sorted ring of at most `bound` places. A row that arrives in the best or the worst order touches
-//! only an end of it. Ties that share a place hang from it in a chain: at every place for `dense_rank`, and only at
-//! the last one for `rank`, whose other ties each use up a place.
+//! A partition is a sorted ring buffer of at most `bound` *places*, each with one row. Input that arrives best first or
+//! worst first touches only an end of the ring. Ties that share a place are chained to its row: at every place for
+//! `dense_rank`, and only at the last one for `rank`, whose other ties each use up a place.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -13,7 +13,7 @@ use super::RankFunction;
 use super::arena::{Arena, Block, Budget};
 use crate::algo::{LONGEST_SORT, allocation};
 
-/// The row on offer. Every `stored` slice starts with words that [`Candidate::write`] wrote.
+/// The row that is offered to the table. Every `stored` slice starts with words that [`Candidate::write`] wrote.
 pub trait Candidate {
     fn same_partition(&mut self, stored: &[u64]) -> bool;
     /// `Less` if the candidate ranks before the stored row.
@@ -35,9 +35,9 @@ pub struct Tally {
     pub dropped: u64,
     /// Rows for which there was no memory.
     pub refused: u64,
-    /// Rows whose partition was not in the table.
+    /// Rows whose partition was not in the table yet.
     pub strangers: u64,
-    /// The work of placing rows in the middle of a ring, in comparisons.
+    /// The work of inserting rows into the middle of a ring, in comparisons.
     pub placing: u64,
 }
 
@@ -52,14 +52,16 @@ struct Partition {
     hash: u32,
     /// The worst place, which is all that most rows are compared with.
     last: Block,
-    /// Which ring holds the places before it, best first. Ring 0 is always empty.
+    /// The index of the ring with the better places, best first. Ring 0 is empty, and is shared by partitions of one
+    /// place.
     ring: u32,
 }
 
-/// A table up to this size mostly stays in a core's own cache.
+/// A table up to this size mostly stays in a core's own cache, so reading ahead to prefetch would only add copying.
 const CACHE_BYTES: usize = 1 << 20;
+/// How many rows' cache misses [`Table::warm`] overlaps.
 const WARMED_TOGETHER: usize = 32;
-/// Moving this many places of a ring takes about as long as one comparison.
+/// A `memmove` of this many places of a ring counts as one comparison.
 pub const PLACES_PER_COMPARISON: usize = 200;
 /// What the allocator adds to a ring, at most.
 const RING_OVERHEAD: usize = 24;
@@ -72,7 +74,7 @@ pub struct Table {
     pub tally: Tally,
 }
 
-/// What partitions point to.
+/// The rings and the rows that partitions point to.
 struct Store {
     rings: Vec<VecDeque<Block>>,
     arena: Arena,
@@ -84,7 +86,7 @@ struct Store {
 /// A position in [`Table::next_row`]'s walk.
 #[derive(Default)]
 pub struct Cursor {
-    /// The last place and the ring of each partition that remains, from the end.
+    /// The last place and the ring of each remaining partition. They are taken from the end.
     partitions: Vec<(Block, u32)>,
     place: usize,
     tie: Option<Block>,
@@ -96,7 +98,7 @@ impl Cursor {
     }
 }
 
-/// hashbrown reads both ends of a hash.
+/// Widens a hash for hashbrown, which takes its tag from the highest bits and its bucket from the lowest.
 #[inline]
 fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
@@ -113,7 +115,7 @@ impl Table {
         Self { function, bound, partitions: HashTable::new(), store, tally: Tally::default() }
     }
 
-    /// Whether the table, which holds one partition at most, holds another than the row's.
+    /// For streaming, where the table holds at most one partition: whether it holds one that `row` does not belong to.
     #[inline]
     pub fn is_other_partition(&self, row: &mut impl Candidate) -> bool {
         self.partitions.iter().next().is_some_and(|held| !row.same_partition(self.store.row(held.last)))
@@ -136,8 +138,8 @@ impl Table {
         self.peak_memory() > CACHE_BYTES
     }
 
-    /// Loads what rows with these hashes will be compared with. One row's cache misses must wait for each other, but
-    /// those of different rows overlap when nothing else comes between.
+    /// Prefetches what rows with these hashes will be compared with. One row's cache misses depend on each other, but
+    /// those of different rows overlap if they are issued together. Safe Rust has no prefetch, so this reads the words.
     #[inline]
     pub fn warm(&self, hashes: &[u64]) {
         for hashes in hashes.chunks(WARMED_TOGETHER) {
@@ -193,7 +195,7 @@ impl Table {
             self.store.budget.spend(expected, || allocation::optional(|| self.partitions.try_reserve(1, rehash)))?;
             self.store.budget.refund(old + expected.saturating_sub(self.partitions.allocation_size()));
         }
-        // Its place in a cursor is paid for in advance.
+        // Charge now for the partition's entry in a cursor, so that emitting a full table cannot exceed the limit.
         self.store.budget.spend(size_of::<(Block, u32)>(), || true)?;
         let Some(last) = self.store.keep(row) else {
             self.store.budget.refund(size_of::<(Block, u32)>());
@@ -231,7 +233,7 @@ impl Table {
     }
 }
 
-/// Where a row that ranks before a partition's last place belongs in its ring.
+/// Where a row that sorts before a partition's last place belongs in the ring.
 enum Position {
     Before(usize),
     TiedWith(Block),
@@ -271,7 +273,8 @@ impl Store {
         Some(block)
     }
 
-    /// Stores the row instead of `victim` and its ties, whose weight it takes over. Also returns how many those were.
+    /// Stores the row in place of `victim` and its ties, and adds their weights to it. Also returns how many rows that
+    /// drops.
     #[inline]
     fn replace(&mut self, victim: Block, row: &mut impl Candidate) -> Option<(Block, u64)> {
         let words = row.measure() + self.weight_words;
@@ -336,6 +339,8 @@ impl Store {
             return Some(0);
         }
 
+        // The ring is full, so its worst row becomes the last place. For `rank` the old last place stays as a tie if
+        // the two are peers. Otherwise it is dropped.
         let ring = &self.rings[partition.ring as usize];
         let next_last = ring.back().copied().filter(|_| position < ring.len());
         let (block, dropped) = match next_last {
@@ -355,7 +360,8 @@ impl Store {
         Some(dropped)
     }
 
-    /// Tries the front first, where rows land when they arrive worst first. A row goes after its ties.
+    /// A binary search that tries the front first, where rows belong when they arrive worst first. A row goes after its
+    /// ties.
     #[inline]
     fn search(&self, partition: &Partition, ties_share: bool, row: &mut impl Candidate) -> Position {
         let ring = &self.rings[partition.ring as usize];

@@ -1,53 +1,60 @@
-//! Adds up what an outline costs. Each step is asked for a share of its rows, and asks its inputs for shares of theirs.
+//! Computes the cost of an outline. Each step is asked for a share of its rows, and asks its inputs for shares of
+//! theirs.
 //!
-//! A step's own cost is what the planner's figure holds beyond its inputs'. So where nothing stops early and no estimate
-//! is corrected, the sum is the planner's total.
+//! A step's own cost is the planner's figure minus those of its inputs. So if nothing stops early and no estimate is
+//! corrected, the sum is the planner's total cost.
 
 use std::collections::HashMap;
 
 use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Step, Subplan, largest_partition};
 
-/// The rows that a LIMIT of unknown size is taken to ask for, at most.
+/// The most rows that a LIMIT with a parameter is assumed to ask for. The planner assumes a tenth of the input, and
+/// such a LIMIT usually fetches one page of results.
 const PAGE_ROWS: f64 = 100.0;
-/// A cautious evaluation runs a loop this many times as often as is likely, and a few times more.
+/// Under [`Outlook::Cautious`], a loop with n likely outer rows runs `LOOP_FACTOR * n + UNFORESEEN_LOOPS` times. The
+/// factor covers an ordinary misestimate. The constant matters where n is 1, the planner's floor, which may hide any
+/// small number. Both are judgements: higher values give up more gains that rest on loops, and lower ones accept more
+/// regressions.
 const LOOP_FACTOR: f64 = 2.0;
 const UNFORESEEN_LOOPS: f64 = 3.0;
-/// A loop with at most so many rows on one side is linear. One that can exceed its estimate by at most so many times
-/// is no guess.
+/// The limit for calling a loop a gamble. With at most this many rows on one side it is linear, and if its proven worst
+/// case is within this factor of the estimate, it rests on no guess.
 const FEW: f64 = 10.0;
-/// The cost of testing one pair of rows, as PostgreSQL's defaults have it.
+/// The cost of testing one pair of rows: the defaults of `cpu_tuple_cost` and `cpu_operator_cost` together.
 const PAIR_COST: f64 = 0.0125;
 /// Allows for rounding in the planner's sums.
 const NEARLY: f64 = 0.999;
 
-/// Fetching a row through an index costs this much if all pages are in memory.
+/// The cost of fetching a row through an index if all pages are cached: a twentieth of the default `random_page_cost`.
+/// A lower value counts more statements as too cheap to optimize.
 const CACHED_FETCH_COST: f64 = 0.2;
-/// The share of a step's rows that is its first.
+/// A share that stands for the first row only. It is not zero, which would mean that the step never starts.
 const FIRST_ROW: f64 = 1e-9;
 
-/// What is assumed where the plan leaves room for doubt.
+/// A set of assumptions under which a plan is priced.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outlook {
+    /// The estimates hold, after the outline's corrections.
     Expected,
     /// Loops run more often, keys are skewed, and the rows that a filter rejects come first.
     Cautious,
-    /// Conditions that no statistics describe keep almost nothing.
+    /// Blind conditions keep almost nothing, and run-time pruning leaves one partition.
     Sparse,
-    /// Whatever may stop early does so as soon as it can, and such conditions keep all that it reads.
+    /// Whatever may stop early does so as soon as it can, and blind conditions keep every row that they test.
     Brief,
-    /// As expected, but without reading from disk through an index.
+    /// As `Expected`, but index fetches find their pages cached.
     Cached,
 }
 
 pub struct Evaluation {
     outlook: Outlook,
-    /// For each CTE, the share of its rows that the hungriest reader so far asks for.
+    /// For each CTE, the largest share of its rows that any reader so far asks for.
     cte_shares: HashMap<usize, f64>,
     pub gambles: Vec<f64>,
     pub rescans_cte: bool,
 }
 
-/// What is asked of a step.
+/// The share of a step's rows that is fetched, and whether the step is rescanned.
 #[derive(Clone, Copy)]
 struct Demand {
     share: f64,
@@ -76,7 +83,7 @@ impl Evaluation {
         if self.outlook == Outlook::Sparse { step.rows.fewest } else { step.rows.likely }
     }
 
-    /// The share of the rows that the planner expects which will come.
+    /// The share of the planner's estimated rows that the step returns under this outlook, at most 1.
     fn present(&self, step: &Step) -> f64 {
         (self.rows(step) / step.estimate.rows.max(1.0)).min(1.0)
     }
@@ -132,12 +139,12 @@ impl Evaluation {
         cost
     }
 
-    /// Any step that reads its inputs once, side by side.
+    /// The cost of a step that reads each of its inputs once: theirs, for the share that it needs, plus its own.
     fn over_inputs(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
         let sum = |figure: &dyn Fn(&Step) -> f64| step.inputs.iter().map(figure).sum::<f64>();
         let (startups, totals) = (sum(&|input| input.estimate.startup), sum(&|input| input.estimate.total));
         let reads_all_first = step.inputs.len() == 1 && estimate.startup >= totals * NEARLY;
-        // A merge join or a skipping scan is expected to end before its inputs do.
+        // A total below that of the inputs means that the planner expects the step to stop early, as a merge join may.
         let reach = if estimate.total < totals * NEARLY && totals > startups {
             ((estimate.total - startups) / (totals - startups)).max(0.0)
         } else {
@@ -154,12 +161,13 @@ impl Evaluation {
         let total = (estimate.total - totals).max(0.0);
         let startup = (estimate.startup - if reads_all_first { totals } else { startups }).clamp(0.0, total);
         let own = Estimate { startup, total, ..estimate }.of_share(demand.share) + share * step.surcharge;
-        // Rows that the planner expects and that never come cost nothing.
+        // The step's own cost shrinks with the rows that its inputs really return.
         let present = (rows_read / sum(&|input| input.estimate.rows)).min(1.0);
         let fixed = if let Kind::Gather { setup } = step.kind { setup } else { 0.0 };
         cost + (own * present).max(fixed)
     }
 
+    /// The cost of an Append that may leave inputs unread, because it is pruned or its consumer stops early.
     fn append(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
         let Kind::Append { in_turn, prunes } = step.kind else { return estimate.total };
         // The planner evaluates stable functions for its estimates, so it expects no row from what they will prune.
@@ -219,23 +227,25 @@ impl Evaluation {
         self.cost(outer, demand) + inner_cost
     }
 
-    /// How many times the planner's count a loop over these rows runs its `body`.
+    /// The ratio of the times that a loop over `outer` runs its `body` to the planner's estimate of that.
     fn loop_factor(&self, outer: &Step, body: &Step) -> f64 {
         let rows = (LOOP_FACTOR * outer.rows.likely + UNFORESEEN_LOOPS).min(outer.rows.most);
         let factor = outer.rows.shortfall
             * if self.outlook == Outlook::Cautious { rows / outer.estimate.rows.max(1.0) } else { self.present(outer) };
-        // What the planner charges for a few lookups in a CTE is the one pass that indexes it.
+        // The planner's cost for a few lookups in a CTE is mostly the one pass that indexes it, which more lookups do
+        // not repeat.
         if only_looks_up(body) { factor.min(LOOP_FACTOR) } else { factor }
     }
 
-    /// `outer` and `inner` are the most rows that a loop can pair.
+    /// Records a loop as a gamble, if it is one. `outer` and `inner` are the most rows that each side can have.
     fn note_loop(&mut self, estimated_pairs: f64, outer: f64, inner: f64) {
         if outer.min(inner) > FEW && outer * inner > FEW * estimated_pairs {
             self.gambles.push(outer * inner * PAIR_COST);
         }
     }
 
-    /// What a subplan adds to the cost of its caller without its InitPlans.
+    /// The cost that a subplan adds to its caller. The planner's charge for an InitPlan has been taken out of the
+    /// caller's cost, and that for any other subplan has not.
     fn subplan(&mut self, caller: &Step, subplan: &Subplan, demand: Demand) -> f64 {
         let plan = &subplan.plan;
         let first = if self.outlook == Outlook::Brief { FIRST_ROW } else { 1.0 / self.rows(plan) };
@@ -263,6 +273,7 @@ fn charge(subplan: &Subplan) -> f64 {
     estimate.of_share(if subplan.stops_at_first { 1.0 / estimate.rows.max(1.0) } else { 1.0 })
 }
 
+/// The step's estimate without what `SS_charge_for_initplans` added to it.
 fn without_init_plans(step: &Step) -> Estimate {
     let init_plans =
         step.subplans.iter().filter(|subplan| matches!(subplan.role, Role::Cte(_) | Role::Init | Role::Conditional));
@@ -289,6 +300,7 @@ fn has_guessed_filter(step: &Step) -> bool {
         if selection.has_blind_filter || access == Access::Guessed)
 }
 
+/// Whether every leaf below the step is a SharedCteScan.
 fn only_looks_up(step: &Step) -> bool {
     match step.kind {
         Kind::CteScan { access, .. } => access == Access::Keyed,
@@ -296,7 +308,7 @@ fn only_looks_up(step: &Step) -> bool {
     }
 }
 
-/// The share of one side that a merge join reads, if the few rows of the other side have the first keys.
+/// The smallest share of one side that a merge join reads: when the other side's few rows have the lowest keys.
 fn shortest_merge(join: &Step, side: usize) -> f64 {
     match (join.kind, join.inputs.as_slice()) {
         (Kind::Join { may_be_left, .. }, [outer, inner]) if may_be_left[side] => {

@@ -1,8 +1,10 @@
 //! Compares finished plans: ours with PostgreSQL's own, and trials with each other.
 //!
 //! The planner's total cost cannot do that. It charges for rows that a run condition or a lazily read CTE never
-//! produces, and it trusts an estimate of one row as much as any other. So a plan is priced again from its outline,
-//! as it is expected to run, and under each [`Outlook`] in which those estimates are wrong.
+//! produces, and it trusts an estimate of one row as much as any other. So each plan is priced again from its outline:
+//! as it is expected to run, and under each [`Outlook`] in which the estimates are wrong.
+//!
+//! Stock's plan is the *incumbent*, and stays unless ours beats it. `docs/pricing.md` gives the rules.
 
 mod evaluation;
 pub mod outline;
@@ -12,25 +14,30 @@ mod tests;
 use evaluation::{Evaluation, Outlook};
 use outline::Outline;
 
-/// The share of the incumbent's cost that a plan must save to replace it.
+/// The share of the incumbent's cost that a plan must save to replace it. It only keeps a tie, or rounding, from doing
+/// so.
 const LEAST_SAVING: f64 = 0.001;
-/// A plan that removes a gamble of the incumbent's counts as this much cheaper.
+/// A plan with fewer gambles than the incumbent counts as this much cheaper. It is the expected cost that we give up to
+/// remove a quadratic worst case.
 const SAFETY_DISCOUNT: f64 = 0.2;
-/// Where the incumbent is lucky, our plan may cost this many times as much, plus a cost that nobody notices.
+/// Under an outlook that favours the incumbent, our plan may cost this many times as much, plus [`UNNOTICED_COST`]. A
+/// lower value accepts fewer regressions, and gives up more gains.
 const TOLERATED_FACTOR: f64 = 1.2;
+/// A difference too small to matter: about a millisecond.
 pub const UNNOTICED_COST: f64 = 100.0;
 
-/// In the units of the planner's costs.
+/// A plan's costs, in the planner's units.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Price {
     pub expected: f64,
-    /// What it costs on top if its unproven estimates are too low, and for JIT.
+    /// What [`Outlook::Cautious`] adds to the expected cost, plus the cost of JIT compilation.
     pub exposure: f64,
-    /// Its cost under the outlooks of these names. A cursor's brief cost is that of its first row.
+    /// The costs under the outlooks of these names. A cursor's brief cost is that of its first row.
     pub sparse: f64,
     pub brief: f64,
     pub cached: f64,
-    /// The worst case of each loop that reads all of its inner side for every outer row, on a guess that those are few.
+    /// The worst-case cost of each *gamble*: a loop that reads its whole inner side for every outer row, and is cheap
+    /// only if an unproven row estimate holds.
     pub gambles: Vec<f64>,
     /// Whether a loop reads a stored CTE again and again.
     pub rescans_cte: bool,
@@ -59,12 +66,14 @@ impl Price {
         self.expected + self.exposure
     }
 
-    /// The cost by which trials are ranked. The incumbent's risks excuse none that our plan `as_written` avoids.
+    /// The cost by which trials are ranked against an incumbent. `as_written` is our plan before any trial's change. A
+    /// trial is forgiven only the risk that both of those plans have.
     pub fn as_trial(&self, incumbent: &Self, as_written: &Self) -> f64 {
         self.against(&Self { exposure: incumbent.exposure.min(as_written.exposure), ..incumbent.clone() })
     }
 
-    /// The cost to hold against the incumbent's expected one. A risk that both plans take counts for neither.
+    /// The cost to compare with the incumbent's expected cost. Only the risk beyond the incumbent's own counts. A plan
+    /// with an objection gets a cost that cannot win.
     pub fn against(&self, incumbent: &Self) -> f64 {
         let cost = self.expected + (self.exposure - incumbent.exposure).max(0.0);
         match self.objection(incumbent) {
@@ -87,12 +96,13 @@ impl Price {
         }
     }
 
-    /// A way to lose that the expected saving does not make up for.
+    /// A reason to keep the incumbent, even though this plan may be expected to be cheaper.
     fn objection(&self, incumbent: &Self) -> Option<Loss> {
         if self.gambles_above(incumbent) > incumbent.gambles_above(incumbent) {
             return Some(Loss::Gamble);
         }
-        // A loss weighs more than a gain, but a hundredfold gain is not given up for fear of a twofold loss.
+        // The tolerance grows with the square root of the expected gain, so that a hundredfold gain is not given up for
+        // fear of a twofold loss.
         let factor = (incumbent.expected / self.expected).sqrt().max(TOLERATED_FACTOR);
         let loses = |cost: fn(&Self) -> f64| cost(self) > cost(incumbent) * factor + UNNOTICED_COST;
         if loses(|price| price.brief) {

@@ -1,13 +1,14 @@
-//! A finished plan, reduced to what its price depends on, with a second opinion on its row estimates.
+//! An *outline* is a finished plan, reduced to what its price depends on, with our own estimates of each node's rows.
 
-/// The bound on rows that nothing is known about, such as a function's.
+/// The assumed maximum for a source of unknown size, such as a function. It is large enough that a loop over one is a
+/// gamble.
 pub const UNKNOWN_ROWS: f64 = 1e6;
 
 pub struct Outline {
     pub top: Step,
-    /// SubPlans that no step was seen to call. Their cost is part of some step's, but they may read CTEs.
+    /// SubPlans whose caller was not found. Some step's cost includes theirs, but they may also read CTEs.
     pub other_subplans: Vec<Step>,
-    /// What JIT takes.
+    /// The cost of JIT compilation.
     pub compilation: f64,
 }
 
@@ -16,13 +17,14 @@ pub struct Step {
     pub kind: Kind,
     pub estimate: Estimate,
     pub rows: Rows,
-    /// What the planner's cost of a whole run leaves out, or if negative, charges in excess.
+    /// A correction to the planner's cost of a whole run. It is negative if the planner charges too much.
     pub surcharge: f64,
-    /// What an average run adds, should the keys that it is given be as skewed as the statistics allow.
+    /// The extra cost of an average run, if the keys that the step is probed with are as skewed as the statistics
+    /// allow.
     pub skew: f64,
-    /// The outer one first.
+    /// The outer input comes first.
     pub inputs: Vec<Step>,
-    /// A CTE comes before those that read it.
+    /// A CTE comes before the subplans that read it.
     pub subplans: Vec<Subplan>,
 }
 
@@ -38,11 +40,11 @@ pub struct Estimate {
 pub struct Rows {
     /// The planner's estimate, corrected where it is known to be a poor one.
     pub likely: f64,
-    /// If the conditions that no statistics describe keep almost nothing.
+    /// The rows if blind conditions, which get a default selectivity, keep almost nothing.
     pub fewest: f64,
-    /// What the sizes of tables, LIMIT and unique keys prove.
+    /// The maximum that table sizes, LIMIT and unique keys prove.
     pub most: f64,
-    /// How many times too low the estimate is known to be, since it rests on a CTE whose own has collapsed.
+    /// The factor by which the planner's estimate is too low, because it rests on a CTE whose estimate has collapsed.
     pub shortfall: f64,
 }
 
@@ -65,8 +67,8 @@ pub enum Kind {
         count: Option<f64>,
         offset: f64,
     },
-    /// A window with a run condition, which `keeps` so many rows apart from any ties. Without partition keys it `stops`
-    /// reading after those. The planner ignores both.
+    /// A WindowAgg with a run condition, which the planner's estimates ignore. It `keeps` that many rows, apart from
+    /// ties. Without partition keys it also `stops` reading after those.
     Ranking {
         keeps: f64,
         has_ties: bool,
@@ -83,7 +85,8 @@ pub enum Kind {
         is_parameterized: bool,
         matches: Matches,
     },
-    /// It ends with one side, and leaves the rest of the other unread, if that other `may_be_left`. The outer comes first.
+    /// A hash or merge join. `may_be_left` tells, for the outer and the inner side, whether the join can end without
+    /// reading that side to its end.
     Join {
         matches: Matches,
         may_be_left: [bool; 2],
@@ -92,7 +95,7 @@ pub enum Kind {
     Gather {
         setup: f64,
     },
-    /// `in_turn` if it reads each input to the end before the next. It `prunes` partitions while it runs.
+    /// `in_turn` if it reads each input to the end before the next, and `prunes` if it has run-time partition pruning.
     Append {
         in_turn: bool,
         prunes: bool,
@@ -105,22 +108,23 @@ pub enum Kind {
 /// How a scan finds its rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
-    /// It reads all, and tests conditions that statistics describe, or none.
+    /// It reads every row, and has no filter or one that statistics describe.
     Whole,
-    /// It reads all, and tests several columns, which may be correlated, or an expression without statistics.
+    /// It reads every row, and its filter is blind or tests several columns, which may be correlated.
     Guessed,
+    /// Through an index, or by a SharedCteScan's lookup.
     Keyed,
 }
 
 /// What a scan's conditions do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Selection {
-    /// Whether the planner's estimate rests on a fixed default, for the filter and for what an index answers.
+    /// Whether the filter, and whether an index condition, is *blind*: the planner gives it a default selectivity.
     pub has_blind_filter: bool,
     pub has_blind_keys: bool,
-    /// The share of the rows that it reads which the filter rejects, or 1 if that is not known.
+    /// The share of the rows read that the filter rejects, or 1 if that is not known.
     pub rejects: f64,
-    /// The index entries that each run reads, if an outer row's value is left to the filter.
+    /// If the filter reads an outer row's value, the rows that each run tests with it. Otherwise zero.
     pub sifted: f64,
 }
 
@@ -176,7 +180,8 @@ impl Matches {
 impl Step {
     pub fn new(kind: Kind, estimate: Estimate, inputs: Vec<Self>) -> Self {
         let most = most_rows(kind, estimate.rows, &inputs).max(1.0);
-        // A guess at a filter is more often far too low than too high. A third of the way to no filter is assumed.
+        // A guessed selectivity is more often far too low than too high. So assume a third of the way from the estimate
+        // to no filter at all, on a logarithmic scale.
         let likely = foreseen_rows(
             kind,
             estimate.rows,
@@ -210,8 +215,8 @@ impl Step {
         Self { kind, estimate, rows, surcharge: 0.0, skew: 0.0, inputs, subplans: Vec::new() }
     }
 
-    /// The rows of a join on several columns, whose selectivities the planner has multiplied, if the keys of its smaller
-    /// side find their partners.
+    /// The rows of a join on several columns, if each row of its smaller side finds a partner. The planner multiplies
+    /// the selectivities of the keys instead.
     pub fn rows_if_keys_match(&self) -> Rows {
         let [outer, inner] = &self.inputs[..] else { return self.rows };
         let unfiltered = |side: &Step| side.rows.likely / side.rows.most;
@@ -220,7 +225,7 @@ impl Step {
         Rows { likely, shortfall: likely / self.rows.likely, ..self.rows }
     }
 
-    /// The share of the rows that it meets which it drops, in no known order.
+    /// The share of the rows read that the step drops. Nothing tells whether those come first.
     pub fn rejects(&self) -> f64 {
         match (self.kind, self.inputs.first()) {
             (Kind::Scan { selection, .. } | Kind::CteScan { selection, .. }, _) => selection.rejects,
@@ -230,18 +235,20 @@ impl Step {
     }
 }
 
-/// The partition that may be all that is left of an Append which prunes by parameters. The planner knows nothing of
-/// those, whereas it evaluates stable functions for its estimates, and so expects no row from what they will prune.
+/// The costliest input of an Append that prunes by parameters, which may be the only one to run. `None` if it prunes by
+/// stable functions. The planner evaluates those for its estimates, so most of its inputs are then estimated at one
+/// row.
 pub fn largest_partition(kind: Kind, inputs: &[Step]) -> Option<&Step> {
     let is_blind = matches!(kind, Kind::Append { prunes: true, .. }) && {
-        // Some partitions are always empty, as those for the coming days are.
+        // A few such inputs prove nothing, since partitions for future dates are empty anyway.
         let is_pruned = |input: &&Step| input.estimate.rows <= 1.0;
         2 * inputs.iter().filter(is_pruned).count() < inputs.len()
     };
     inputs.iter().filter(|_| is_blind).max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total))
 }
 
-/// Carries one `figure` of the inputs' rows upward. `scanned` gives it for a scan of so many rows.
+/// Estimates a step's rows from one `figure` of its inputs' rows, likely or fewest. `scanned` gives that figure for a
+/// scan, from the size of its source.
 fn foreseen_rows(
     kind: Kind,
     estimated: f64,

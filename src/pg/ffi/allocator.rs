@@ -1,10 +1,12 @@
-//! Rust's heap, which must run out as PostgreSQL's does: with an error, where Rust would abort and so restart the cluster.
+//! The global allocator. When memory runs out it raises an error, as `palloc` does. Rust's default is to abort, which
+//! would make the postmaster restart the cluster.
 //!
-//! An allocator may not unwind, so one that fails has three ways to go on, in this order:
+//! An allocator may not unwind, so a failed request is handled in the first of these ways that applies:
 //!
-//! 1. A caller that can do without the memory, under [`allocation::optional`], is told so.
-//! 2. Any other is served from a small reserve. The next [`check_exhaustion`] then unwinds, which frees what we hold.
-//! 3. If the reserve is not enough, the error is raised on the spot. That leaks what the abandoned frames held.
+//! 1. A caller that can do without the memory, under [`allocation::optional`], gets a null pointer.
+//! 2. Any other is served from a small static reserve. The next [`check_exhaustion`] then unwinds, which frees our
+//!    memory.
+//! 3. If the reserve is too small, the error is raised at once. That leaks what the frames that it jumps over held.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{c_int, c_void};
@@ -25,17 +27,17 @@ static ALLOCATOR: Allocator = Allocator;
 
 struct Allocator;
 
-/// Enough for what we allocate between two checks. Its pages take no memory until they are touched.
+/// Must cover the small allocations between two calls of [`check_exhaustion`]. Untouched pages take no memory.
 const RESERVE_BYTES: usize = 512 << 10;
 
 static mut RESERVE: [u8; RESERVE_BYTES] = [0; RESERVE_BYTES];
-/// The reserve is handed out from its start, and starts over once all of its blocks have come back.
+/// The reserve is a bump allocator, which starts over once all of its blocks have been freed.
 static RESERVE_USED: Counter = Counter::new();
 static RESERVE_BLOCKS: Counter = Counter::new();
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 static HEAP_BYTES: Counter = Counter::new();
 
-/// A backend has one thread, so these need no locked instructions.
+/// A counter for a static. A backend has one thread, so it is updated without a locked instruction.
 struct Counter(AtomicUsize);
 
 impl Counter {
@@ -70,8 +72,8 @@ fn after_failure(layout: Layout) -> *mut u8 {
     let (start, used) = (reserve_start(), RESERVE_USED.get());
     let offset = (start.addr() + used).next_multiple_of(layout.align()) - start.addr();
     if offset.saturating_add(layout.size()) > RESERVE_BYTES {
-        // SAFETY: not as Rust would have it, since the jump skips destructors, but the only other way out is an abort.
-        // A collection allocates before it changes, so whatever outlives the jump can still be dropped.
+        // SAFETY: this breaks Rust's rules, since the jump skips destructors, but the only alternative is an abort. A
+        // collection allocates before it changes, so whatever outlives the jump can still be dropped.
         unsafe { raise_out_of_memory() }
     }
     RESERVE_USED.change(offset + layout.size(), used);
@@ -128,7 +130,8 @@ pub fn check_exhaustion() {
     #[cold]
     fn unwind_if_still_short() {
         HAS_FAILED.store(false, Relaxed);
-        // The failure may date from an earlier statement's error. Without `black_box` the probe is optimized away.
+        // The flag may date from an earlier statement, so try an allocation. `black_box` keeps that from being
+        // optimized away.
         let mut probe = Vec::<u8>::new();
         if !allocation::optional(|| probe.try_reserve_exact(RESERVE_BYTES)) {
             std::panic::resume_unwind(Box::new(OutOfMemory));
@@ -140,7 +143,7 @@ pub fn check_exhaustion() {
     }
 }
 
-/// Raises SQLSTATE 53200 from the memory that PostgreSQL keeps for errors.
+/// Raises SQLSTATE 53200. It allocates only in `ErrorContext`, which has memory set aside.
 ///
 /// # Safety
 /// A raw call: it jumps over every frame up to the nearest error handler.
@@ -156,8 +159,8 @@ pub unsafe fn raise_out_of_memory() -> ! {
     }
 }
 
-/// Makes the heap show in `pg_backend_memory_contexts`, as an empty context that reports the heap's size for its own.
-/// Allocating in a real context would copy a large table each time that it grows.
+/// Shows Rust's heap in `pg_backend_memory_contexts`, through an empty context whose `stats` method reports the heap's
+/// size. The heap is not a real context, because that would copy a large table each time that it grows.
 pub fn show_as_memory_context() {
     unsafe extern "C-unwind" fn report(
         context: MemoryContext,

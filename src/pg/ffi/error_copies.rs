@@ -1,8 +1,8 @@
-//! Gives the copy of a server error memory that was set aside for it.
+//! Makes `CopyErrorData` copy into memory that was set aside, so that an out-of-memory error can be caught.
 //!
-//! An error is copied before it unwinds through Rust, by `guard.rs` or by pgrx's wrapper of a server function. pgrx
-//! copies into the context that may just have run out, and retries a copy that fails, until the server gives up with a
-//! PANIC. So `build.rs` has the linker put this module's function in place of `CopyErrorData`.
+//! An error is copied before it unwinds through Rust, by [`super::errors`] or by pgrx's wrapper of a server function.
+//! pgrx copies into the context that may just have run out, and retries a copy that fails, until the server gives up
+//! with a PANIC. So `build.rs` has the linker (`--wrap`) put this module's function in place of `CopyErrorData`.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -11,15 +11,16 @@ use pgrx::pg_sys::{self, ErrorData, MemoryContext};
 
 use super::raw::{__real_CopyErrorData, MemoryContextReset};
 
-/// Twice what PostgreSQL sets aside for raising an error.
+/// Twice the 8 kB that PostgreSQL reserves in `ErrorContext`.
 const BYTES_SET_ASIDE: usize = 16 << 10;
 
 thread_local! {
-    /// The two contexts for copies take turns, since an error that is raised again still points into its last copy.
+    /// Copies alternate between two contexts, because an error that is raised again still points into its previous
+    /// copy.
     static CONTEXTS: Cell<[MemoryContext; 2]> = const { Cell::new([null_mut(); 2]) };
 }
 
-/// Called first of all while the library loads.
+/// Creates the two contexts. `_PG_init` calls it before anything that can raise an error.
 pub fn set_memory_aside() {
     let (name, size) = (c"pg_winnow error copy".as_ptr(), BYTES_SET_ASIDE);
     // SAFETY: the name and the parent last as long as the process. A context keeps its first block when it is reset.
@@ -28,13 +29,13 @@ pub fn set_memory_aside() {
     CONTEXTS.set([(); 2].map(new_context));
 }
 
-/// Copies the current error. The copy lasts until the second one after it is made.
+/// Copies the current error. The copy stays valid through the next call, and is freed by the one after that.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn __wrap_CopyErrorData() -> *mut ErrorData {
     let [older, newer] = CONTEXTS.get();
     CONTEXTS.set([newer, older]);
-    // SAFETY: the caller has caught an error, and this frame holds nothing. If a huge error does not fit, the error that
-    // says so has no context lines, and does. Whoever catches that one sets both globals again.
+    // SAFETY: the caller has caught an error, and this frame has nothing to drop. If the copy itself runs out of
+    // memory, that new error has no context lines and so is small enough to copy. Its handler restores both globals.
     unsafe {
         if older.is_null() {
             return __real_CopyErrorData();

@@ -1,14 +1,22 @@
 //! Carries errors between PostgreSQL's `longjmp` and Rust's unwinding without changing them.
 //!
-//! pgrx's wrappers (every `pg_sys` function) also turn an error into unwinding, but drop its context, its position,
-//! its constraint name and any custom SQLSTATE. So a call that can run a user's code, or a child plan, takes one of
-//! two other ways, through a raw `extern` declaration or a function pointer:
+//! pgrx's wrappers (every `pg_sys` function) also turn an error into unwinding, but drop its context, its position, its
+//! constraint name and any custom SQLSTATE. So a call that can run a user's code or a child plan is a *raw call*,
+//! through [`super::raw`] or a function pointer. It is made in one of two ways:
 //!
-//! - inside [`protect`], when Rust frames with destructors lie between it and the nearest [`boundary`];
-//! - bare, on the per-row path, when none does. The error then jumps straight over our frames.
+//! - inside [`protect`], if a Rust frame between it and the nearest [`boundary`] has a value to drop;
+//! - directly, on the per-row path, if none has. An error then jumps straight over our frames.
 //!
-//! Either jump also crosses a `catch_unwind`, which Rust does not promise to allow. It keeps no state at run time on
-//! Linux, and `tests/server/errors.rs` checks the outcome: run that on every new compiler and target.
+//! # What this assumes
+//!
+//! RFC 2945 lets `longjmp` cross only *plain old frames*: those with no pending destructor and no `catch_unwind` in
+//! progress. The `# Safety` sections of raw calls ensure the first condition. **The second does not hold.** A direct
+//! raw call jumps over the `catch_unwind` in [`boundary`], and a protected one over that in [`try_protect`], which
+//! keeps a panic from unwinding through the C frame that called `sigsetjmp`.
+//!
+//! So this module relies on `catch_unwind` keeping no state at run time, which makes skipping it harmless. That is true
+//! where unwinding is table-based and `longjmp` only restores registers, as on Linux. Rust does not guarantee it, and
+//! it is not true on Windows, where `longjmp` unwinds. Run `tests/server/errors.rs` on every new compiler and target.
 
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -22,7 +30,7 @@ use super::raw::{ProcessInterrupts, ReThrowError, check_stack_depth};
 use super::{allocator, guc};
 use crate::algo::allocation::OutOfMemory;
 
-/// A server error, copied whole. Use it before the next but one is caught: see [`super::error_copies`].
+/// A complete copy of a server error. It is valid until two more errors have been caught: see [`super::error_copies`].
 pub struct ServerError(*mut ErrorData);
 
 // SAFETY: a backend has one thread. The bound exists only because unwinding payloads require it.
@@ -30,14 +38,14 @@ unsafe impl Send for ServerError {}
 
 impl ServerError {
     pub fn sqlstate(&self) -> String {
-        // SAFETY: `CopyErrorData` made the pointer, and the type's rule keeps it live.
+        // SAFETY: the pointer came from `CopyErrorData`, and the error is used before two more are caught.
         let code = unsafe { (*self.0).sqlerrcode };
         // The code holds six bits for each character, the first one lowest.
         (0..5).map(|place| char::from(b'0' + (code >> (6 * place) & 0x3F) as u8)).collect()
     }
 
     pub fn message(&self) -> String {
-        // SAFETY: as in `sqlstate`, and the field is null or a C string.
+        // SAFETY: the copy is still valid, and its message is null or a C string.
         unsafe { rust_string((*self.0).message) }.unwrap_or_default()
     }
 
@@ -62,17 +70,17 @@ fn raise(payload: Box<dyn std::any::Any + Send>) -> ! {
         Ok(error) => error.0,
         Err(other) if is_out_of_memory(&*other) => {
             drop(other);
-            // SAFETY: the caller is a function called by PostgreSQL, and holds nothing that needs dropping.
+            // SAFETY: the payload has been dropped, and the frames above, up to PostgreSQL's, have nothing to drop.
             unsafe { allocator::raise_out_of_memory() }
         }
-        // SAFETY: as above.
+        // SAFETY: the guard consumes the payload before it raises the error, and the frames above have nothing to drop.
         Err(other) => unsafe { pgrx_extern_c_guard(|| resume_unwind(other)) },
     };
-    // SAFETY: as above, and the error data is a complete copy.
+    // SAFETY: the error data is a complete copy, and no frame that the jump crosses has anything to drop.
     unsafe { ReThrowError(error) }
 }
 
-/// pgrx would need memory to raise such an error again.
+/// Such an error must not go back through pgrx, which allocates in order to raise it.
 fn is_out_of_memory(payload: &(dyn std::any::Any + Send)) -> bool {
     match payload.downcast_ref() {
         Some(CaughtError::PostgresError(error)) => error.sql_error_code() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY,
@@ -113,7 +121,7 @@ pub unsafe fn try_protect<R>(call: impl FnOnce() -> R) -> Result<R, ServerError>
 /// # Safety
 /// As for [`try_protect`].
 pub unsafe fn protect<R>(call: impl FnOnce() -> R) -> R {
-    // SAFETY: the caller's promise.
+    // SAFETY: `call` has nothing to drop at its raw calls, which is all that `try_protect` requires.
     unsafe { try_protect(call) }.unwrap_or_else(|error| error.resume())
 }
 
@@ -121,7 +129,7 @@ pub unsafe fn protect<R>(call: impl FnOnce() -> R) -> R {
 #[inline]
 pub fn check_interrupts() {
     allocator::check_exhaustion();
-    // SAFETY: a signal handler sets the flag, hence the volatile read. The closure holds nothing.
+    // SAFETY: a signal handler sets the flag, hence the volatile read. The closure has nothing to drop.
     unsafe {
         if (&raw const pg_sys::InterruptPending).read_volatile() != 0 {
             protect(|| ProcessInterrupts());
@@ -131,13 +139,13 @@ pub fn check_interrupts() {
 
 /// For every recursive function: raises PostgreSQL's usual error before the stack runs out.
 pub fn check_recursion() {
-    // SAFETY: the closure holds nothing.
+    // SAFETY: the closure has nothing to drop.
     unsafe { protect(|| check_stack_depth()) };
     check_interrupts();
 }
 
-/// A limit on nesting that suits the default `max_stack_depth`, scaled down for a smaller one. Our recursion takes more
-/// stack than PostgreSQL's, and must step aside before it runs out.
+/// Scales a limit on nesting down if `max_stack_depth` is below its default. Our recursion takes more stack than
+/// PostgreSQL's, and must give up on a query before that makes it fail.
 pub fn depth_limit(by_default: usize) -> usize {
     const DEFAULT_KB: usize = 2048;
     by_default * (guc::max_stack_depth() as usize).min(DEFAULT_KB) / DEFAULT_KB

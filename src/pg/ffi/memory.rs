@@ -4,7 +4,9 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, MemoryContext};
 
-/// Runs `body` with `context` as the current one. If it unwinds, the error handler that ends that switches back.
+/// Runs `body` with `context` as the current memory context. After an error, whoever catches it switches back.
+///
+/// This trusts that `context` is live, as `MemoryContextSwitchTo` does. It is not dereferenced here.
 #[inline(always)]
 pub fn in_context<R>(context: MemoryContext, body: impl FnOnce() -> R) -> R {
     // SAFETY: the backend's only thread swaps the global.
@@ -15,7 +17,7 @@ pub fn in_context<R>(context: MemoryContext, body: impl FnOnce() -> R) -> R {
     result
 }
 
-/// An empty context of the default sizes, below the current one.
+/// A new child of the current context, with `ALLOCSET_DEFAULT_SIZES`.
 pub fn new_context(name: &'static CStr) -> MemoryContext {
     let (least, first_block, largest_block) = (0, 8 << 10, 8 << 20);
     // SAFETY: the name lives as long as the context.

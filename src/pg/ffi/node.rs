@@ -1,4 +1,16 @@
-//! Safe handles on PostgreSQL's nodes and lists.
+//! Handles on PostgreSQL's nodes and lists.
+//!
+//! [`Node`] is a *trusted* wrapper, not a sound one. It spares its users an `unsafe` block for each field access, and
+//! relies on them for four things that the compiler does not check:
+//!
+//! - **Lifetime.** A handle has none. It must not be used once its memory context has been reset, or its node freed.
+//! - **Aliasing.** Handles are `Copy`, and [`Node::edit`] gives a `&mut T`. No reference from another handle on the
+//!   same node may be held across an edit.
+//! - **Well-formedness.** [`Node::edit`] and [`Node::make`] can store any pointer in a field. They must leave each
+//!   field as PostgreSQL expects it, because the accessors read it without checking.
+//! - **Tags.** A handle may also point to a struct that is not a node, such as `JoinPathExtraData` or `ExplainState`.
+//!   Only field access, `edit` and `as_ptr` are valid on those. `erase`, `tag`, `cast`, `is`, `deep_copy` and `equals`
+//!   assume a leading `NodeTag`.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
@@ -7,9 +19,7 @@ use std::ptr::{self, NonNull};
 
 use pgrx::pg_sys::{self, List, NodeTag};
 
-/// A node of a well-formed tree, in a memory context that outlives the handle.
-///
-/// Handles alias freely, as the server's pointers do. So never hold a borrow from one across an edit of that node.
+/// A pointer to a well-formed node. The module's comment says what its safe methods trust.
 pub struct Node<T = pg_sys::Node>(NonNull<T>);
 
 /// A struct that starts with this node tag.
@@ -87,7 +97,7 @@ impl<T> Deref for Node<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: the type's invariant.
+        // SAFETY: `from_ptr` requires a live, well-formed `T`, and no edit runs while the reference is held.
         unsafe { self.0.as_ref() }
     }
 }
@@ -134,7 +144,7 @@ pub unsafe fn cells<'a>(list: *const List) -> &'a [pg_sys::ListCell] {
 /// # Safety
 /// As for [`cells`], and each member is null or a `T` as [`Node::from_ptr`] requires.
 pub unsafe fn members<'a, T: 'a>(list: *const List) -> impl DoubleEndedIterator<Item = Node<T>> + Clone + 'a {
-    // SAFETY: the caller's promise.
+    // SAFETY: the list is live, and each member is null or a `T`.
     unsafe { cells(list).iter().filter_map(|cell| Node::from_ptr(cell.ptr_value.cast())) }
 }
 
@@ -144,7 +154,8 @@ pub fn list_of<T>(nodes: impl IntoIterator<Item = Node<T>>) -> *mut List {
     nodes.into_iter().fold(ptr::null_mut(), |list, node| unsafe { pg_sys::lappend(list, node.as_ptr()) })
 }
 
-/// In a database of another encoding, each byte of a server's string becomes one `char`, so that it returns unchanged.
+/// Decides how strings convert. In any other encoding each byte becomes one `char`, so that a round trip changes
+/// nothing.
 fn is_utf8_database() -> bool {
     // SAFETY: it only reads a server global.
     unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_UTF8 as i32 }
@@ -163,7 +174,7 @@ pub fn c_string(text: &str) -> *mut c_char {
 /// # Safety
 /// `text` is null or a live C string.
 pub unsafe fn rust_string(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` is not null here, and so is a live C string.
     let bytes = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())?;
     Some(match bytes.is_ascii() || is_utf8_database() {
         true => String::from_utf8_lossy(bytes).into_owned(),

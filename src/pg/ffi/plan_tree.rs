@@ -15,7 +15,7 @@ accessors!(Limit { count: node(limitCount) -> Node, offset: node(limitOffset) ->
 accessors!(WindowAgg { run_conditions: list(runConditionOrig) -> Node });
 
 impl Node<Plan> {
-    /// What an index answers for a scan of a table.
+    /// The `Index Cond` or `Recheck Cond` of a scan. Empty for any other node.
     pub fn index_conditions(self) -> Vec<Node> {
         // SAFETY: each arm reads the type that the tag names, and a list of expressions.
         unsafe {
@@ -33,7 +33,7 @@ impl Node<Plan> {
         matches!(self.type_, NodeTag::T_NestLoop | NodeTag::T_HashJoin | NodeTag::T_MergeJoin)
     }
 
-    /// What a join tests each pair of rows for, apart from its hash or merge keys.
+    /// The `Join Filter`. Empty for a node that is not a join.
     pub fn join_conditions(self) -> Vec<Node> {
         if self.is_join() {
             // SAFETY: each kind of join starts with a Join, whose field lists expressions.
@@ -44,7 +44,7 @@ impl Node<Plan> {
     }
 }
 
-/// The subplan with this id, from 1. One that nothing uses has been removed.
+/// The subplan with this `plan_id`, from 1. `None` if the planner removed it as unused.
 pub fn subplan(statement: Node<PlannedStmt>, id: usize) -> Option<Node<Plan>> {
     // SAFETY: a finished statement lists subplans or nulls.
     unsafe { Node::from_ptr(cells(statement.subplans).get(id.checked_sub(1)?)?.ptr_value.cast()) }

@@ -1,4 +1,4 @@
-//! Safe access to the planner's structures.
+//! Safe access to the planner's structures: relations, paths and targets.
 
 use pgrx::pg_sys::{
     self, IncrementalSortPath, Index, JoinPathExtraData, JoinType, NestPath, Path, PathTarget, PlannerInfo,
@@ -34,10 +34,12 @@ pub struct JoinPair {
 }
 
 impl Node<PlannerInfo> {
+    /// The range table entry with this index, from `simple_rte_array`.
     pub fn entry(self, index: Index) -> Option<Node<RangeTblEntry>> {
         self.element(self.simple_rte_array, index)
     }
 
+    /// The base relation with this index, from `simple_rel_array`.
     pub fn rel(self, index: Index) -> Option<Node<RelOptInfo>> {
         self.element(self.simple_rel_array, index)
     }
@@ -65,7 +67,7 @@ impl Node<RelOptInfo> {
         unsafe { pg_sys::add_path(self.as_ptr(), path.as_ptr()) }
     }
 
-    /// Does not free it.
+    /// Removes `path` from the path list, without freeing it.
     pub fn withdraw_path(self, path: Node<Path>) {
         // SAFETY: the list holds pointers.
         let remaining = unsafe { pg_sys::list_delete_ptr(self.pathlist, path.as_ptr()) };

@@ -4,8 +4,8 @@ use pgrx::pg_sys;
 
 use super::errors::{ServerError, boundary, try_protect};
 
-/// Errors whose SQLSTATE starts like this are about the session and not about the call: a rollback, resources, a
-/// lock that could not be had, a cancel, the system.
+/// SQLSTATE prefixes of errors that concern the session rather than the call, and so must not be swallowed: transaction
+/// rollback, insufficient resources, lock not available, operator intervention and system error.
 const SESSION_ERRORS: [&str; 5] = ["40", "53", "55P03", "57", "58"];
 
 /// Whether a subtransaction can start. In a parallel operation it cannot.
@@ -19,7 +19,7 @@ pub fn is_possible() -> bool {
 /// # Safety
 /// As for [`try_protect`].
 pub unsafe fn attempt<R>(call: impl FnOnce() -> R) -> Option<R> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `call` has nothing to drop at its raw calls, which is all that `run` requires.
     is_possible().then(|| unsafe { run(&[], call) }.ok()).flatten()
 }
 

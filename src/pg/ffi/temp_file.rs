@@ -10,7 +10,8 @@ use super::raw::{BufFileClose, BufFileCreateTemp, BufFileRead, BufFileSeek, BufF
 
 const SEEK_SET: c_int = 0;
 
-/// Where a node's files belong. A cursor may first spill inside a savepoint, and must keep the file after it.
+/// The resource owner and memory context of a node's files. They are captured when the node starts, because a cursor
+/// may first spill inside a savepoint, and must keep the file after that ends.
 #[derive(Clone, Copy)]
 pub struct TempFileOwner {
     owner: ResourceOwner,
@@ -22,21 +23,21 @@ impl TempFileOwner {
     /// The current resource owner and memory context outlive every use of the value and of its files, as they do
     /// when a node starts.
     pub unsafe fn current() -> Self {
-        // SAFETY: plain reads of the backend's globals.
+        // SAFETY: only the backend's one thread assigns these globals.
         unsafe { Self { owner: pg_sys::CurrentResourceOwner, memory: pg_sys::CurrentMemoryContext } }
     }
 
     pub fn create(self) -> TempFile {
-        // SAFETY: the closure holds nothing.
+        // SAFETY: the closure has nothing to drop.
         TempFile { file: unsafe { self.own(|| BufFileCreateTemp(false)) } }
     }
 
-    /// Makes a raw call that opens a file.
+    /// Makes a raw call that opens a file, with this owner and this context as the current ones.
     ///
     /// # Safety
     /// As for [`protect`].
     pub unsafe fn own<R>(self, open: impl FnOnce() -> R) -> R {
-        // SAFETY: both are live, by the promise made to `current`. If the call fails, the abort resets both globals.
+        // SAFETY: the caller of `current` vouched that both are live. If the call fails, the abort resets both globals.
         unsafe {
             protect(|| {
                 let owner = (&raw mut pg_sys::CurrentResourceOwner).replace(self.owner);
@@ -50,7 +51,7 @@ impl TempFileOwner {
     }
 }
 
-/// A buffered file. Each call costs a `protect`, so move blocks rather than fields.
+/// A `BufFile`. Each call costs a `protect`, so transfer whole records rather than single fields.
 ///
 /// Dropping does nothing: after an error the server deletes the file. Otherwise it must be closed.
 pub struct TempFile {

@@ -22,6 +22,8 @@ unsafe extern "C-unwind" fn collect(node: *mut pg_sys::Node, found: *mut c_void)
     false
 }
 
+/// The nodes that a walker offers.
+///
 /// # Safety
 /// `walk` must be a raw walker call that hands its argument to [`collect`].
 unsafe fn collected(walk: impl FnOnce(*mut c_void) -> bool) -> Vec<Node> {

@@ -38,7 +38,8 @@ unsafe extern "C-unwind" fn upper_paths(
     output: *mut RelOptInfo,
     extra: *mut c_void,
 ) {
-    // SAFETY: the planner passes live structures, and this frame holds nothing for an error to jump over.
+    // SAFETY: the planner passes live structures, and this frame has nothing to drop if the previous hook raises an
+    // error.
     unsafe {
         if let Some(previous) = PREVIOUS_UPPER_PATHS.get() {
             previous(root, stage, input, output, extra);
@@ -66,7 +67,8 @@ unsafe extern "C-unwind" fn rel_paths(
     index: Index,
     entry: *mut RangeTblEntry,
 ) {
-    // SAFETY: as in `upper_paths`.
+    // SAFETY: the planner passes live structures, and this frame has nothing to drop if the previous hook raises an
+    // error.
     unsafe {
         if let Some(previous) = PREVIOUS_REL_PATHS.get() {
             previous(root, rel, index, entry);
@@ -92,7 +94,8 @@ unsafe extern "C-unwind" fn join_paths(
     kind: JoinType::Type,
     extra: *mut JoinPathExtraData,
 ) {
-    // SAFETY: as in `upper_paths`.
+    // SAFETY: the planner passes live structures, and this frame has nothing to drop if the previous hook raises an
+    // error.
     unsafe {
         if let Some(previous) = PREVIOUS_JOIN_PATHS.get() {
             previous(root, rel, outer, inner, kind, extra);
@@ -116,7 +119,8 @@ unsafe extern "C-unwind" fn statistics(
     column: AttrNumber,
     output: *mut VariableStatData,
 ) -> bool {
-    // SAFETY: as in `upper_paths`.
+    // SAFETY: the planner passes live structures, and this frame has nothing to drop if the previous hook raises an
+    // error.
     unsafe {
         if PREVIOUS_STATISTICS.get().is_some_and(|previous| previous(root, entry, column, output)) {
             return true;

@@ -1,4 +1,5 @@
-//! What a cursor may do depends on its plan's shape, so ours must allow all that PostgreSQL's own would.
+//! Checks that our plan allows a cursor all that stock's would. Both backward scans and `WHERE CURRENT OF` depend on
+//! the plan's shape.
 
 use std::collections::HashMap;
 use std::ffi::c_int;
@@ -12,18 +13,18 @@ use crate::pg::ffi::plan_tree::{children, scanned_table};
 /// Whether our plan can serve the cursor.
 pub enum Fit {
     AsPlanned,
-    /// If it is planned again with SCROLL, which puts a Materialize on top.
+    /// Only if it is planned again with `CURSOR_OPT_SCROLL`, which puts a Materialize on top.
     WithScroll,
     Never,
 }
 
-/// DECLARE and PL/pgSQL's OPEN both ask for a fast start.
+/// Whether the statement is a cursor's. DECLARE and PL/pgSQL's OPEN both set `CURSOR_OPT_FAST_PLAN`.
 pub fn is_declared(options: c_int) -> bool {
     options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0
 }
 
-/// The share of the rows that the planner expects to be fetched, if they go to a cursor. A PL/pgSQL `FOR` loop has one
-/// that is planned to be read to its end, and may exit at any row.
+/// The share of the rows that a cursor is expected to fetch, or `None` if there is no cursor. A PL/pgSQL `FOR` loop has
+/// a NO SCROLL cursor that is planned to be read to its end, but the loop may exit at any row.
 pub fn expected_share(options: c_int) -> Option<f64> {
     if is_declared(options) {
         return Some(guc::cursor_tuple_fraction().max(1e-10));
@@ -61,7 +62,7 @@ fn updatable_tables(statement: Node<PlannedStmt>) -> Vec<Oid> {
             _ => tables.extend(scanned_table(statement, plan)),
         }
     }
-    // It refuses a table that is scanned twice.
+    // `search_plan_tree` refuses a table that is scanned twice.
     let mut scans = HashMap::<Oid, usize>::new();
     tables.into_iter().for_each(|table| *scans.entry(table).or_default() += 1);
     scans.into_iter().filter(|&(_, count)| count == 1).map(|(table, _)| table).collect()

@@ -1,5 +1,5 @@
-//! Refuses a plan of ours that would go wrong through PostgreSQL's own doing. Stock's plan may have another shape, and
-//! so be right.
+//! Refuses a plan of ours that would run into a known fault of PostgreSQL's planner. Stock's plan for the same query
+//! may have another shape, and so avoid it.
 
 use pgrx::pg_sys::{self, Bitmapset, GatherMerge, NodeTag, Plan, PlannedStmt, TargetEntry, WindowAgg};
 
@@ -28,8 +28,8 @@ fn sorts_early_by_raising_key(side: Node<Plan>) -> bool {
     computed.filter_map(Node::<TargetEntry>::value).any(|value| facts_of(value).any(Facts::CAN_RAISE))
 }
 
-/// PostgreSQL 15 and 16 overlook that a window depends on the parameters of its run condition. A hash table, a sort or
-/// a cache above it then keeps stale rows.
+/// PostgreSQL 15 and 16 leave the parameters of a WindowAgg's run condition out of its `allParam` (`finalize_plan`). A
+/// Hash, a Sort or a Memoize above it then keeps stale rows when one changes.
 fn check_rescans(statement: Node<PlannedStmt>) -> Result<(), Setback> {
     // SAFETY: a set may be null, and no parameter's id is negative.
     let has = |set, parameter| unsafe { pg_sys::bms_is_member(parameter, set) };
@@ -45,7 +45,7 @@ fn check_rescans(statement: Node<PlannedStmt>) -> Result<(), Setback> {
     }
 }
 
-/// The results of the InitPlans that run only once.
+/// The output parameters of the InitPlans that run only once, because they read no parameter that can change.
 fn unchanging_parameters(statement: Node<PlannedStmt>) -> *mut Bitmapset {
     let mut calls: Vec<_> = all_nodes(statement).flat_map(|plan| plan.init_plans()).collect();
     // A subplan is numbered after those that it reads.

@@ -1,7 +1,7 @@
-//! Keeps nested loops without an index out of our plans, where a hash join can do their work.
+//! Replaces *plain loops*, nested loops whose inner side is not parameterized, by hash joins in our plans.
 //!
-//! The planner picks such a loop when it expects about one row on a side. If that is right, a hash join takes little
-//! longer. If a moved filter or a cut has made it wrong, the loop is quadratic.
+//! The planner picks a plain loop when it expects about one row on a side. If that is right, a hash join takes little
+//! longer. If a moved filter or a cut has made the estimate wrong, the loop is quadratic.
 
 use std::cell::Cell;
 use std::ptr;
@@ -16,7 +16,8 @@ use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::planner_fields::{JoinPair, path_from_ptr};
 
-/// A hash join may cost this many times as much as the loop that it replaces, and this much more.
+/// The hash join may cost this many times as much as the loop, plus a constant for loops that cost next to nothing. It
+/// is what we pay when the estimate is right. With less, more loops stay, and pricing may reject the plan for them.
 const PREMIUM_FACTOR: f64 = 2.0;
 const PREMIUM_COST: f64 = 10.0;
 
@@ -24,7 +25,7 @@ thread_local! {
     static IS_ACTIVE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Switches the guard on or off until it is dropped.
+/// Switches the replacement on or off until it is dropped.
 pub struct Scope(bool);
 
 impl Scope {
@@ -76,7 +77,7 @@ fn replacement(join: JoinPair, plain: Node<NestPath>, is_partial: bool) -> Optio
     let inner = inner.cast::<MaterialPath>().map_or(Some(inner), |stored| stored.input())?;
     let keys = hash_keys(join, plain);
     let kind = plain.jpath.jointype;
-    // Such a loop may never reach the later inner rows, and a hash join reads them all.
+    // A loop that stops at its first match may never reach the later inner rows, and a hash join reads them all.
     let ends_at_match = plain.jpath.inner_unique || matches!(kind, JoinType::JOIN_SEMI | JoinType::JOIN_ANTI);
     if keys.is_empty() || ends_at_match && later_rows_can_raise(join, plain) {
         return None;
@@ -96,7 +97,8 @@ fn replacement(join: JoinPair, plain: Node<NestPath>, is_partial: bool) -> Optio
     (cheapest.total_cost <= PREMIUM_FACTOR * plain.jpath.path.total_cost + PREMIUM_COST).then_some(cheapest)
 }
 
-/// Only of a table is all the work in sight: a join or a subquery may compute anything for its rows.
+/// Whether reading more of the inner side could raise an error. Anything but a table is assumed to, since its
+/// expressions are not all visible here.
 fn later_rows_can_raise(join: JoinPair, plain: Node<NestPath>) -> bool {
     // SAFETY: the list holds the join's conditions.
     let tests = unsafe { members::<RestrictInfo>(plain.jpath.joinrestrictinfo) }.chain(join.inner.restrictions());
@@ -104,7 +106,8 @@ fn later_rows_can_raise(join: JoinPair, plain: Node<NestPath>) -> bool {
     join.inner.rtekind != RTEKind::RTE_RELATION || computed.any(|value| facts_of(value).any(Facts::CAN_RAISE))
 }
 
-/// As `hash_inner_and_outer` in joinpath.c finds them. A key is computed for every row, so none may raise.
+/// The hash clauses, as `hash_inner_and_outer` in joinpath.c finds them. A key is computed for every row, so none may
+/// raise an error.
 fn hash_keys(join: JoinPair, plain: Node<NestPath>) -> Vec<Node<RestrictInfo>> {
     let is_outer_join = matches!(plain.jpath.jointype, JoinType::JOIN_LEFT | JoinType::JOIN_ANTI);
     // SAFETY: all are sets of relations, and the operator is valid.
@@ -124,6 +127,7 @@ fn hash_keys(join: JoinPair, plain: Node<NestPath>) -> Vec<Node<RestrictInfo>> {
     unsafe { members(plain.jpath.joinrestrictinfo) }.filter(is_key).collect()
 }
 
+/// Mirrors `try_hashjoin_path`, without adding the path.
 fn hash_join(
     join: JoinPair,
     plain: Node<NestPath>,

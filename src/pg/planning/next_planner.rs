@@ -1,5 +1,5 @@
-//! The way to PostgreSQL's planner. Every plan, a trial too, takes it through the other extensions' planner hooks, since
-//! their path hooks may need what those set up.
+//! Calls PostgreSQL's planner. Every plan, a trial too, goes through the other extensions' planner hooks, since their
+//! path hooks may need what those set up.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
@@ -16,11 +16,13 @@ thread_local! {
     pub static PREVIOUS_HOOK: Cell<pg_sys::planner_hook_type> = const { Cell::new(None) };
 }
 
-/// A cursor option that PostgreSQL does not use. A request that has it starts above all hooks, as one from a SQL
-/// function must, and our own hook hands its query on as it is.
+/// A cursor option that PostgreSQL does not use. A call with it starts at `planner()`, above all hooks, and our own
+/// hook passes the query on unchanged. The `winnow.*` SQL functions need that, since no hook has run for their
+/// statement.
 pub const THROUGH_ALL_HOOKS: c_int = 1 << 30;
 
-/// The planner's arguments, apart from the query. They stay valid while the statement is planned.
+/// The planner's arguments, apart from the query. The methods trust that both pointers stay valid, or null, while they
+/// run.
 #[derive(Clone, Copy)]
 pub struct PlannerCall {
     pub text: *const c_char,
@@ -28,7 +30,7 @@ pub struct PlannerCall {
     pub values: ParamListInfo,
     /// Whether `winnow.explain` wants to know what the rules and the path hooks did.
     pub is_traced: bool,
-    /// Whether [`super::loop_guard`] acts. It never does on PostgreSQL's own plan.
+    /// Whether [`super::loop_guard`] replaces nested loops. It never does in stock's plan.
     pub guards_loops: bool,
 }
 
@@ -36,7 +38,7 @@ impl PlannerCall {
     /// Plans `query`, which the planner scribbles on.
     pub fn plan(self, query: Node<Query>) -> Node<PlannedStmt> {
         let _scope = loop_guard::Scope::enter(self.guards_loops);
-        // SAFETY: the closure holds nothing, and a planner returns a finished plan.
+        // SAFETY: the closure has nothing to drop, and a planner returns a finished plan.
         unsafe { Node::from_ptr(protect(|| self.plan_raw(query.as_ptr()))) }
             .unwrap_or_else(|| pgrx::error!("the planner gave no plan"))
     }
@@ -48,7 +50,7 @@ impl PlannerCall {
             0 => PREVIOUS_HOOK.get().unwrap_or(standard_planner),
             _ => planner,
         };
-        // SAFETY: the caller's promise, and the type's invariant.
+        // SAFETY: `query` is ready for planning, and the other arguments are those that the planner was called with.
         unsafe { next(query, self.text, self.options, self.values) }
     }
 }

@@ -1,4 +1,5 @@
-//! Trial plans. One is harmless if it fails, waits for no lock, and leaves none behind unless it is the plan that runs.
+//! Plans a query on trial. A trial that fails has no effect. It waits for no lock, and keeps none unless its plan is
+//! adopted.
 
 use std::mem::ManuallyDrop;
 
@@ -12,7 +13,8 @@ use crate::pg::ffi::subtransaction;
 use crate::pg::report::setback::Setback;
 use crate::pg::report::trace::{self, TopNNote};
 use crate::pg::settings;
-/// `lock_not_available` and `deadlock_detected`. A trial may reach partitions that the final plan never needs.
+/// `lock_not_available` and `deadlock_detected`, which only end the trial. It may lock partitions that stock's plan
+/// never needs.
 const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
 
 /// A plan with a memory context and a resource owner of its own, below those that were current. Dropping it frees the
@@ -22,7 +24,8 @@ pub struct TrialPlan {
     pub notes: Vec<TopNNote>,
     memory: MemoryContext,
     locks: ResourceOwner,
-    /// A function that the planner called has written rows, which need their locks until the transaction ends.
+    /// Whether a function that the planner called has written rows. Its locks must then last until the transaction
+    /// ends.
     has_written: bool,
 }
 
@@ -45,12 +48,12 @@ impl TrialPlan {
         }
     }
 
-    /// Looks at the plan, which must not be kept.
+    /// Calls `look` with the plan. This trusts `look` not to keep the handle, which dangles once the trial is dropped.
     pub fn inspect<R>(&self, look: impl FnOnce(Node<PlannedStmt>) -> R) -> R {
         look(self.statement)
     }
 
-    /// Makes it the plan of `query`, whose transaction keeps its locks.
+    /// Makes this the plan of `query`. Its memory and its locks pass to their parents.
     pub fn adopt(mut self, query: Node<Query>) -> Node<PlannedStmt> {
         self.notes = Vec::new();
         let plan = ManuallyDrop::new(self);
@@ -76,7 +79,7 @@ impl TrialPlan {
 
 impl Drop for TrialPlan {
     fn drop(&mut self) {
-        // After an error, the abort frees both along with their parents.
+        // After an error, the abort frees the context and the owner along with their parents.
         if !std::thread::panicking() {
             self.end_owner(self.has_written);
             // SAFETY: nothing outside the context points into it.
@@ -100,7 +103,7 @@ fn plan_without_waiting(
         Ok(subtransaction::run(LOCK_ERRORS, || {
             let locks = pg_sys::ResourceOwnerCreate(pg_sys::CurrentResourceOwner, c"pg_winnow trial plan".as_ptr());
             pg_sys::CurrentResourceOwner = locks;
-            // The shortest that there is: zero would mean no limit.
+            // The shortest timeout: zero would mean no limit.
             settings::set_for_nest_level(c"lock_timeout", c"1ms");
             let statement = request.plan(query);
             // The timeout may have fired just as a lock was granted.

@@ -1,4 +1,4 @@
-//! What planning has done in this connection.
+//! Per-connection counters: how often each rule has fired, and how much work the planner has done.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -19,11 +19,13 @@ thread_local! {
     static EFFORT: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Microseconds that the planner takes for a pair of relations to join, for a table or a partition, and for an index.
+/// Nominal microseconds of planning for each pair of relations to join, each table or partition, and each index. They
+/// only set the budget for trials: values that are too high give up plans, and values that are too low waste planning
+/// time.
 const JOIN_EFFORT: u64 = 4;
 const RELATION_EFFORT: u64 = 30;
 const INDEX_EFFORT: u64 = 10;
-/// Microseconds that one unit of a plan's cost takes to run.
+/// Nominal microseconds of execution for one unit of plan cost. It makes planning and execution comparable.
 const COST_UNIT: f64 = 10.0;
 
 pub fn count_join() {
@@ -34,7 +36,8 @@ pub fn count_relation(indexes: usize) {
     EFFORT.set(EFFORT.get() + RELATION_EFFORT + indexes as u64 * INDEX_EFFORT);
 }
 
-/// What planning has taken so far, in the units of a plan's cost. Unlike a clock, it gives the same plan on every run.
+/// The planner's work so far, in units of plan cost. It is counted and not timed, so that a query always gets the same
+/// plan.
 pub fn planning_effort() -> f64 {
     EFFORT.get() as f64 / COST_UNIT
 }

@@ -1,4 +1,4 @@
-//! Why a statement keeps PostgreSQL's own plan, and the record of the times when that was our fault.
+//! Why a statement keeps PostgreSQL's own plan, and a count of the times when a bug of ours was the cause.
 
 use std::cell::Cell;
 
@@ -18,13 +18,13 @@ pub enum Setback {
     /// Folding a constant can raise an error, and so can another extension's planner.
     #[error("planning its rewritten form raised an error")]
     Raised,
-    /// Something that we rely on did not hold. This alone is a bug.
+    /// An invariant of pg_winnow did not hold. Only this variant is a bug.
     #[error("pg_winnow failed internally: {0}")]
     Broken(String),
 }
 
 impl From<ServerError> for Setback {
-    /// A panic arrives as an internal error too, and so does the planner's complaint about a malformed tree.
+    /// Class XX means a bug of ours: a panic, or the planner's complaint about a malformed tree.
     fn from(error: ServerError) -> Self {
         if error.sqlstate().starts_with("XX") { Self::Broken(error.message()) } else { Self::Raised }
     }

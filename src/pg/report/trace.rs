@@ -16,7 +16,7 @@ pub enum PathNote {
     IndexAdvice(String),
 }
 
-/// A note on the top-N decision for one clause of one query block.
+/// A note on one top-N decision, with the query block and the clause that the decision is for.
 pub type TopNNote = (u32, TopNClause, PathNote);
 
 thread_local! {

@@ -1,13 +1,13 @@
 //! Carries decisions from the planner hook to the path hooks inside the Query itself.
 //!
-//! The planner copies subqueries and can be re-entered, so a decision cannot live in a global. It rides, as JSON, in a
-//! field that neither the planner nor a deparser reads, so the Query still prints as ordinary SQL for another server:
+//! The planner copies subqueries and can be re-entered, so a decision cannot live in a global. It is stored as JSON, in
+//! a field that neither the planner nor a deparser reads, so the Query still prints as ordinary SQL for another server:
 //!
 //! - for a top N, in `refname` of an unnamed window that no function uses. That window's frame offset holds the
 //!   bound's expressions, which the planner then folds and binds like any others;
 //! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use.
 //!
-//! A block that has been given join keys is marked by its `stmt_location`. Any negative one means "unknown".
+//! A block that has been given join keys is marked by a negative `stmt_location`, which PostgreSQL reads as "unknown".
 
 use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
 
@@ -18,10 +18,10 @@ use crate::pg::ffi::private_data;
 /// No identifier can equal this prefix, which is longer than NAMEDATALEN.
 const MARK: &str = "pg_winnow decision; a name that no user can give to a window or a relation: ";
 
-/// A top-N decision as the planner has left it.
+/// A top-N decision with the nodes that it refers to.
 pub struct CarriedTopN {
     pub decision: TopNDecision,
-    /// The expressions that the bound's values index.
+    /// The bound's expressions. The decision refers to them by position.
     pub values: Vec<Node>,
     /// The clause's keys as written. The planner may drop redundant ones from the window itself.
     pub partition: Vec<Node<SortGroupClause>>,
@@ -30,8 +30,9 @@ pub struct CarriedTopN {
 
 pub fn attach_topn(query: Node<Query>, carried: CarriedTopN) {
     let mut windows = query.windows();
-    // A filter reaches the input of a query's windows only if every WINDOW clause partitions by its columns, so
-    // the carrier for DISTINCT ON lists the DISTINCT keys, which restrict that in the same way.
+    // The planner pushes a filter below a query's windows only if every WindowClause partitions by the filter's
+    // columns, unused ones included. So the carrier has the keys of the clause that it describes, and blocks no
+    // push-down that the clause would allow.
     windows.push(Node::make(|window: &mut WindowClause| {
         window.refname = private_data::encode(MARK, &carried.decision);
         window.partitionClause = list_of(carried.partition.iter().map(|key| key.deep_copy()));
@@ -67,11 +68,13 @@ pub fn find_topn(query: Node<Query>, distinct_on: bool) -> Option<CarriedTopN> {
     })
 }
 
-/// How the cache gets the rows of one key.
+/// Asks for a Memoize on top of a block that has been given join keys, and says how an entry is filled.
 #[derive(Clone, Copy, PartialEq)]
 pub enum KeyCache {
+    /// By the rows that the consumer fetches, for one that reads them all.
     AsRead = -2,
-    /// To their end, for a reader that may stop early: EXISTS, or a join that knows the rows to be unique.
+    /// By reading all of the key's rows first. Memoize discards an incomplete entry, and EXISTS or a join with a unique
+    /// inner side stops early.
     Drained = -3,
 }
 

@@ -7,8 +7,8 @@ use crate::pg::ffi::raw::deparse_expression;
 use crate::pg::ffi::subtransaction;
 use crate::pg::ffi::walk::descendants;
 
-/// PostgreSQL prints these without a query around them, and assumes nothing of their arguments. For others, such as
-/// XML and JSON syntax, it reads an argument as a constant without checking.
+/// The nodes that `deparse_expression` prints without a query around them, and whose arguments may be any expression.
+/// For others, such as XML and JSON syntax, ruleutils.c casts an argument to a Const without checking.
 const PRINTABLE: &[NodeTag] = &[
     NodeTag::T_Aggref,
     NodeTag::T_ArrayCoerceExpr,
@@ -41,11 +41,12 @@ const PRINTABLE: &[NodeTag] = &[
     NodeTag::T_TargetEntry,
 ];
 
+/// The expression as SQL, or `None` if PostgreSQL cannot print it safely.
 pub fn template_text(template: Node) -> Option<String> {
     let template = template.deep_copy();
     for (node, _) in descendants([template]) {
         PRINTABLE.contains(&node.tag()).then_some(())?;
-        // Outside a plan, PostgreSQL can print no parameter but a statement's own.
+        // Outside a plan, ruleutils.c can print only a `PARAM_EXTERN`.
         if let Some(parameter) = node.cast::<Param>() {
             parameter.edit(|parameter| parameter.paramkind = pg_sys::ParamKind::PARAM_EXTERN);
         }

@@ -1,7 +1,7 @@
 //! Runs a node's child plan and its expressions.
 //!
-//! The per-row calls are raw, and so unsafe: an error jumps out of them. Make them inside `guard::protect`, or
-//! where no frame up to the nearest `guard::boundary` holds a value with a destructor.
+//! The per-row functions make raw calls, out of which an error jumps. Call them inside [`protect`], or where no frame
+//! up to the nearest [`crate::pg::ffi::errors::boundary`] has a value to drop.
 
 use std::ffi::c_int;
 
@@ -54,7 +54,7 @@ impl Child {
         unsafe { !(*self.0).chgParam.is_null() }
     }
 
-    /// Makes the next row the first. If parameters have changed, the next call of [`Self::next`] does that.
+    /// Restarts the child. If parameters have changed, [`Self::next`] does that instead, as `ExecProcNode` would.
     pub fn rescan(self) {
         if !self.parameters_changed() {
             self.rescan_now();
@@ -62,12 +62,12 @@ impl Child {
     }
 
     pub fn rescan_now(self) {
-        // SAFETY: the child has been started, and the closure holds nothing.
+        // SAFETY: the child has been started, and the closure has nothing to drop.
         unsafe { protect(|| ExecReScan(self.0)) }
     }
 
     pub fn end(self) {
-        // SAFETY: as in `rescan_now`.
+        // SAFETY: the child has been started, and the closure has nothing to drop.
         unsafe { protect(|| ExecEndNode(self.0)) }
     }
 }
@@ -79,18 +79,18 @@ pub struct Expression(*mut ExprState);
 impl Expression {
     /// Compiles one of the node's expressions. Call it while the node starts.
     pub fn compile(node: Node<CustomScanState>, expression: Node) -> Self {
-        // SAFETY: the expression is well formed, and the closure holds nothing.
+        // SAFETY: the expression is well formed, and the closure has nothing to drop.
         Self(unsafe { protect(|| ExecInitExpr(expression.as_ptr(), node.as_ptr())) })
     }
 
-    /// The value, or `None` for NULL. It is allocated in the context's per-row memory.
+    /// `ExecEvalExprSwitchContext`: the value, in the context's per-tuple memory, or `None` for NULL.
     ///
     /// # Safety
     /// A raw call: see the module's comment. `context` is live and holds the rows that the expression reads.
     #[inline]
     pub unsafe fn evaluate(self, context: *mut ExprContext) -> Option<Datum> {
         let mut is_null = false;
-        // SAFETY: the caller's promise.
+        // SAFETY: the context holds the expression's input rows, and a scalar expression expects a null flag.
         unsafe { self.run(context, &raw mut is_null) }.filter(|_| !is_null)
     }
 
@@ -98,7 +98,7 @@ impl Expression {
     /// As for [`Self::evaluate`], and `is_null` is what this kind of expression expects.
     #[inline]
     unsafe fn run(self, context: *mut ExprContext, is_null: *mut bool) -> Option<Datum> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the executor compiled the expression, and the context is live and holds its input rows.
         unsafe {
             let function = (*self.0).evalfunc?;
             Some(in_row_memory(context, || function(self.0, context, is_null)))
@@ -116,11 +116,13 @@ impl Qual {
         Self(node.ss.ps.qual)
     }
 
+    /// `ExecQual`.
+    ///
     /// # Safety
     /// As for [`Expression::evaluate`].
     #[inline]
     pub unsafe fn passes(self, context: *mut ExprContext) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the context holds the rows that the conditions read.
         self.0.is_null() || unsafe { Expression(self.0).evaluate(context) }.is_some_and(|value| value.value() != 0)
     }
 }
@@ -138,10 +140,10 @@ pub unsafe fn in_row_memory<R>(context: *mut ExprContext, call: impl FnOnce() ->
 /// `ResetExprContext`: frees what expressions allocated for the last row.
 ///
 /// # Safety
-/// `context` is live, and nothing in its per-row memory is used again.
+/// `context` is live, and nothing in its per-tuple memory is used again.
 #[inline]
 pub unsafe fn reset_row_memory(context: *mut ExprContext) {
-    // SAFETY: the caller's promise. Resetting raises no error.
+    // SAFETY: the context is live, and its per-tuple data is no longer in use. Resetting raises no error.
     unsafe { MemoryContextReset((*context).ecxt_per_tuple_memory) }
 }
 
@@ -152,7 +154,7 @@ pub unsafe fn reset_row_memory(context: *mut ExprContext) {
 #[inline]
 pub unsafe fn project(node: Node<CustomScanState>, row: *mut TupleTableSlot) -> *mut TupleTableSlot {
     let projection = node.ss.ps.ps_ProjInfo;
-    // SAFETY: the caller's promise.
+    // SAFETY: the projection reads the node's expression context, which holds `row`.
     if projection.is_null() { row } else { unsafe { apply_projection(projection) } }
 }
 
@@ -180,7 +182,7 @@ pub unsafe fn apply_projection(projection: *mut pg_sys::ProjectionInfo) -> *mut 
 /// `slot` is live.
 #[inline]
 pub unsafe fn clear_slot(slot: *mut TupleTableSlot) {
-    // SAFETY: the caller's promise. Clearing raises no error.
+    // SAFETY: a live slot has an operations table. Clearing raises no error.
     unsafe {
         if let Some(clear) = (*(*slot).tts_ops).clear {
             clear(slot);
@@ -194,7 +196,7 @@ pub unsafe fn clear_slot(slot: *mut TupleTableSlot) {
 /// `slot` is a cleared virtual slot whose values and null flags have all been set.
 #[inline]
 pub unsafe fn mark_filled(slot: *mut TupleTableSlot) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the slot is live, and all of its values have been set.
     unsafe {
         (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
         (*slot).tts_nvalid = (*(*slot).tts_tupleDescriptor).natts as _;

@@ -18,7 +18,7 @@ impl Explain {
     /// # Safety
     /// `ancestors` and `output` are what EXPLAIN passed for `node`, and the value does not outlive that call.
     pub unsafe fn new(node: Node<CustomScanState>, ancestors: *mut List, output: Node<ExplainState>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `ancestors` are those of this plan node, in the statement that `output` describes.
         let names = unsafe { pg_sys::set_deparse_context_plan(output.deparse_cxt, node.ss.ps.plan, ancestors) };
         Self { output, names }
     }
@@ -28,7 +28,7 @@ impl Explain {
         self.output.analyze
     }
 
-    /// Text output may leave out zeroes and join values on a line. The other formats keep one shape.
+    /// Text output may leave out a line whose value is zero. The structured formats always have the same keys.
     pub fn is_text(&self) -> bool {
         self.output.format == pg_sys::ExplainFormat::EXPLAIN_FORMAT_TEXT
     }
@@ -51,9 +51,9 @@ impl Explain {
         unsafe { pg_sys::ExplainPropertyText(label.as_ptr(), value.as_ptr(), self.output.as_ptr()) }
     }
 
-    /// Another extension may have made the index up, and then only its hook knows the name.
+    /// Mirrors `explain_get_index_name`: only another extension's hook knows the name of a hypothetical index.
     pub fn index_name(&self, label: &CStr, index: pg_sys::Oid) {
-        // SAFETY: both calls give null or a C string, and the closure holds nothing.
+        // SAFETY: both calls give null or a C string, and the closure has nothing to drop.
         unsafe {
             let given =
                 protect(|| pg_sys::explain_get_index_name_hook.map(|hook| hook(index))).filter(|name| !name.is_null());
@@ -65,14 +65,14 @@ impl Explain {
     }
 
     pub fn count(&self, label: &CStr, value: u64) {
-        // SAFETY: as in `server_text`. The unit may be null.
+        // SAFETY: the label is a C string, the unit may be null, and the output is live.
         unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), ptr::null(), value, self.output.as_ptr()) }
     }
 
     /// A size, rounded up to kilobytes.
     pub fn kilobytes(&self, label: &CStr, bytes: u64) {
         let value = bytes.div_ceil(1024);
-        // SAFETY: as in `server_text`.
+        // SAFETY: the label and the unit are C strings, and the output is live.
         unsafe { pg_sys::ExplainPropertyUInteger(label.as_ptr(), c"kB".as_ptr(), value, self.output.as_ptr()) }
     }
 

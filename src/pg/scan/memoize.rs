@@ -1,6 +1,8 @@
-//! Puts PostgreSQL's Memoize on top of a correlated subquery, so that it runs once for each different outer value.
+//! Puts PostgreSQL's Memoize on top of a correlated subquery, so that the subquery runs once for each distinct outer
+//! value.
 //!
-//! Memoize forgets everything when a parameter other than its keys changes, so the keys decide only how well it works.
+//! Memoize empties its cache when a parameter other than its keys changes. So the choice of keys affects only the hit
+//! rate.
 
 use std::ptr;
 
@@ -12,11 +14,12 @@ use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::walk::parameters_in;
 use crate::pg::rewrite::carrier::{self, KeyCache};
 
-/// For a block that `join_keys_into_window` has given keys. However often a key repeats, its rows are ranked once.
+/// Caches a block that `join_keys_into_window` has given keys, so that the rows of a key that repeats are ranked once.
 pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> Option<()> {
     let query = root.query()?;
     let cache = carrier::find_key_cache(query)?;
-    // A new run of a CTE may give other rows. The values that cause one must be no keys, so that they empty the cache.
+    // A correlated CTE may give other rows when it runs again. The parameters that make it do so must not be cache
+    // keys, so that a change in one empties the cache. They come from the queries outside the CTE's owner.
     let mut outer_queries: Vec<_> = root.enclosing_queries().collect();
     if let Some(owner) = outer_queries.iter().position(|&outer| has_correlated_cte(outer)) {
         outer_queries.truncate(owner + 1);
@@ -40,6 +43,7 @@ pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> O
     })
 }
 
+/// Whether one of the query's CTEs reads a column of an enclosing query.
 fn has_correlated_cte(root: Node<PlannerInfo>) -> bool {
     // SAFETY: the list is NIL or holds the query's CTEs, which the planner leaves as they were written.
     let reads = |query: Node<Query>, level| unsafe { pg_sys::contain_vars_of_level(query.cteList.cast(), level) };

@@ -1,4 +1,4 @@
-//! The custom scan nodes, and the glue between them and the executor, written once.
+//! The custom scan nodes. This module adapts a [`ScanNode`] to the callbacks of PostgreSQL's CustomScan interface.
 
 mod child;
 mod explain;
@@ -70,6 +70,7 @@ pub trait ScanNode: Sized + 'static {
     fn shutdown(&mut self) {}
 }
 
+/// The executor's CustomScanState, extended by our own state and the callback that drops it.
 #[repr(C)]
 struct State<T> {
     base: CustomScanState,
@@ -115,7 +116,7 @@ impl<T: ScanNode> Methods<T> {
     /// `state` came from [`Self::create`]. The executor never re-enters a node, so the borrow is the only one.
     #[inline]
     unsafe fn with<R>(state: *mut CustomScanState, call: impl FnOnce(&mut T) -> R) -> Option<R> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `create` allocated a whole `State<T>`, and no other borrow of its node exists.
         boundary(|| unsafe { (*state.cast::<State<T>>()).node.as_deref_mut() }.map(call))
     }
 
@@ -170,23 +171,23 @@ impl<T: ScanNode> Methods<T> {
     }
 
     unsafe extern "C-unwind" fn next(state: *mut CustomScanState) -> *mut TupleTableSlot {
-        // SAFETY: the executor passes the state that it got from `create`. No frame of ours up to the boundary in `with`
-        // holds a value with a destructor.
+        // SAFETY: the executor passes the state that it got from `create`. No frame of ours up to the boundary in
+        // `with` holds a value with a destructor.
         unsafe { Self::with(state, |node| node.next()) }.unwrap_or(ptr::null_mut())
     }
 
     unsafe extern "C-unwind" fn rescan(state: *mut CustomScanState) {
-        // SAFETY: as in `next`.
+        // SAFETY: the executor passes the state that it got from `create`.
         unsafe { Self::with(state, T::rescan) };
     }
 
     unsafe extern "C-unwind" fn end(state: *mut CustomScanState) {
-        // SAFETY: as in `next`.
+        // SAFETY: the executor passes the state that it got from `create`.
         unsafe { Self::with(state, T::end) };
     }
 
     unsafe extern "C-unwind" fn shutdown(state: *mut CustomScanState) {
-        // SAFETY: as in `next`.
+        // SAFETY: the executor passes the state that it got from `create`.
         unsafe { Self::with(state, T::shutdown) };
     }
 
@@ -204,7 +205,8 @@ impl<T: ScanNode> Methods<T> {
     }
 
     unsafe extern "C-unwind" fn share(state: *mut CustomScanState, _: *mut ParallelContext, shared: *mut c_void) {
-        // SAFETY: as in `next`. The segment has the bytes that `shared_bytes` asked for, and no worker runs yet.
+        // SAFETY: the state came from `create`. The segment has the bytes that `shared_bytes` asked for, and no worker
+        // runs yet.
         unsafe {
             ptr::write_bytes(shared.cast::<u8>(), 0, T::SHARED_BYTES);
             Self::with(state, |node| node.attach_shared(shared));
@@ -216,7 +218,7 @@ impl<T: ScanNode> Methods<T> {
         _: *mut pg_sys::shm_toc,
         shared: *mut c_void,
     ) {
-        // SAFETY: as in `next`.
+        // SAFETY: the state came from `create`, and `shared` is what `share` initialized in the leader.
         unsafe { Self::with(state, |node| node.attach_shared(shared)) };
     }
 }

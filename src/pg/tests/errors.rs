@@ -22,7 +22,7 @@ mod tests {
     /// Runs `sql` in a subtransaction, and tells whether it succeeded.
     fn try_sql(sql: &str) -> bool {
         let sql = c_string(sql);
-        // SAFETY: the closure holds nothing, and a rollback closes the connection.
+        // SAFETY: the closure has nothing to drop, and a rollback closes the connection.
         unsafe { attempt(|| (SPI_connect(), SPI_execute(sql, false, 0), SPI_finish())) }.is_some()
     }
 
@@ -81,7 +81,7 @@ mod tests {
         let dropped = Cell::new(false);
         let sqlstate = sqlstate_of(|| {
             let _witness = Witness(&dropped);
-            // SAFETY: the argument is a C string, and the closure holds nothing.
+            // SAFETY: the argument is a C string, and the closure has nothing to drop.
             unsafe { protect(|| pg_strtoint32(c"seven".as_ptr())) };
         });
         assert_eq!((sqlstate.as_deref(), dropped.get()), (Some("22P02"), true));

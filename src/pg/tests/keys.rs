@@ -62,7 +62,7 @@ mod tests {
     /// # Safety
     /// Both values are of the key's type.
     unsafe fn holds(operator: Oid, key: &Key, left: Datum, right: Datum) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: both values are of the type that the operator takes.
         unsafe { pg_sys::OidFunctionCall2Coll(pg_sys::get_opcode(operator), key.collation, left, right) }.value() != 0
     }
 
@@ -73,7 +73,7 @@ mod tests {
         let (hashed, sorted) = (HashedKey::new(key, layout.columns[0]), [SortedKey::new(key, layout.columns[0])]);
         let (mut value, mut null) = (Datum::null(), true);
         let fields = Fields { values: &raw mut value, nulls: &raw mut null };
-        // SAFETY: the caller's promise, and `fields` is a row of one column.
+        // SAFETY: the values have the key's type, and `fields` is a row of one column.
         unsafe {
             let scratch = Scratch::new(pg_sys::CreateStandaloneExprContext());
             let hash = || {

@@ -35,7 +35,8 @@ const CLOCK_FUNCTIONS: &[&str] = &[
     "timestamptz_mi_interval",
 ];
 
-/// A moment this near the year 2000 is millennia away from the ends of its type's range.
+/// Three thousand years. A date this close to PostgreSQL's epoch, the year 2000, is far from both ends of its type's
+/// range.
 const NEAR_DAYS: u64 = 3000 * 365;
 
 /// Whether an expression such as `2000 + 1` or `now() - interval '1 day'` succeeds whenever a plan may run.
@@ -43,7 +44,7 @@ pub fn always_succeeds(expression: Node) -> bool {
     if is_immutable_constant(expression) { evaluated(expression).is_some() } else { is_near_the_present(expression) }
 }
 
-/// Whether the expression has one outcome for ever, so that trying it once tells.
+/// Whether the expression always has the same outcome, so that evaluating it once proves that it cannot fail.
 fn is_immutable_constant(expression: Node) -> bool {
     descendants([expression]).all(|(node, _)| match Invocation::of(node) {
         Some(call) => {
@@ -55,8 +56,8 @@ fn is_immutable_constant(expression: Node) -> bool {
     })
 }
 
-/// Whether the expression is the clock moved by constants, and each step of it is far from overflowing. Another day or
-/// time zone shifts each step by too little to change that.
+/// Whether the expression is the current time moved by constants, with every intermediate result far from overflowing.
+/// Running it on another day or in another time zone shifts those results by too little to change that.
 fn is_near_the_present(expression: Node) -> bool {
     let Some(call) = Invocation::of(expression) else {
         return expression.tag() == NodeTag::T_SQLValueFunction && ValueType::of(expression).is_moment();
@@ -76,7 +77,7 @@ fn is_near_the_present(expression: Node) -> bool {
 /// The value of an expression that reads no row and no parameter, or `None` if it raises an error.
 fn evaluated(expression: Node) -> Option<Node<Const>> {
     let result = ValueType::of(expression);
-    // SAFETY: planning the expression makes it executable, the result is a Const, and the closure holds nothing.
+    // SAFETY: planning the expression makes it executable, the result is a Const, and the closure has nothing to drop.
     unsafe {
         let evaluate =
             || evaluate_expr(expression_planner(expression.as_ptr()), result.oid, result.modifier, result.collation);

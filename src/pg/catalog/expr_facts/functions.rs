@@ -12,6 +12,7 @@ use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::{Node, list_of, members, rust_string};
 use crate::pg::ffi::walk::children;
 
+/// `SQLlanguageId`
 const SQL_LANGUAGE: Oid = Oid::from_u32(14);
 
 pub struct Function {
@@ -46,7 +47,7 @@ impl Function {
         lsyscache::func_strict(self.oid)
     }
 
-    /// Whether PostgreSQL may put its body in place of a call.
+    /// Whether it is a SQL function, whose body `inline_function` may put in place of a call.
     pub fn may_be_inlined(&self) -> bool {
         // SAFETY: the catalog row is read before it is released.
         unsafe {
@@ -101,7 +102,7 @@ const PLAIN_TEXT_FUNCTIONS: &[&str] = &[
     "textcat",
     "upper",
 ];
-/// As cheap, but they can raise.
+/// Functions that take about as long as a comparison, but can raise an error.
 const CHEAP_FUNCTIONS: &[&str] = &[
     "bpchar",
     "concat",
@@ -115,7 +116,7 @@ const CHEAP_FUNCTIONS: &[&str] = &[
     "varchar",
 ];
 const LIKE_FUNCTIONS: &[&str] = &["textlike", "textnlike", "texticlike", "texticnlike", "bpcharlike", "bpcharnlike"];
-/// Valid for dates and for timestamps.
+/// The units that `extract` accepts for both dates and timestamps.
 const CALENDAR_UNITS: &[&str] = &["year", "quarter", "month", "week", "day"];
 
 pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
@@ -137,8 +138,8 @@ pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
     always | Facts::CAN_RAISE | Facts::COSTLY.when(!is_cheap)
 }
 
-/// The leakproof functions that are comparisons, and casts that widen or that truncate silently. Leakproof alone is no
-/// proof: it allows an error that does not depend on the arguments, as `md5` raises under FIPS.
+/// Whether it is a leakproof comparison, or a leakproof cast that widens or truncates silently. Those never fail. Being
+/// leakproof is not enough: it allows an error that does not depend on the arguments, as `md5` raises under FIPS.
 fn is_total_and_leakproof(function: &Function) -> bool {
     let name = function.built_in_name();
     let compares = ["eq", "ne", "lt", "le", "gt", "ge"]
@@ -149,7 +150,7 @@ fn is_total_and_leakproof(function: &Function) -> bool {
     (compares || casts) && function.is_leakproof()
 }
 
-/// The functions that succeed on every value of these arguments, short of a result too large to store.
+/// Whether the call succeeds on every value of its arguments, short of a result too large to store.
 fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
     let name = call.function.built_in_name();
     let words: Vec<_> = name.split('_').collect();
@@ -157,7 +158,8 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
     let integer = |index: usize| call.arguments.get(index).copied().and_then(integer_constant);
     match (words.as_slice(), call.arguments.as_slice()) {
         _ if is_total_and_leakproof(&call.function) => true,
-        // Between two types, a value that the other type cannot hold compares as beyond its range.
+        // In a cross-type comparison, a value that the other type cannot hold compares as beyond its range, without an
+        // error.
         (
             ["numeric" | "enum" | "date" | "timestamp" | "timestamptz", "eq" | "ne" | "lt" | "le" | "gt" | "ge", ..],
             _,
@@ -180,7 +182,8 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
         // Only zero and -1 are divisors that can fail, and only a negative length fails a substring.
         (["int4div" | "int4mod" | "int8div" | "int8mod" | "int84div"], _) => integer(1).is_some_and(|n| n > 0),
         (["substr" | "substring"], [_, _, _]) => types.iter().all(is_text) && integer(2).is_some_and(|n| n >= 0),
-        // Every moment has these fields. `date_trunc` is not here: it can fall off the start of the range.
+        // Every date and timestamp has these fields. `date_trunc` is not here, since its result can be below the type's
+        // range.
         (["extract"] | ["date", "part"], &[unit, _]) => {
             let is_known =
                 |unit: Vec<u8>| CALENDAR_UNITS.iter().any(|known| unit.eq_ignore_ascii_case(known.as_bytes()));
@@ -210,8 +213,8 @@ fn is_never_zero(value: Node) -> bool {
     }
 }
 
-/// A numeric overflows at 131,072 digits. A few operations and aggregates on integers, short literals and columns of a
-/// declared precision cannot get there.
+/// Whether a numeric value cannot come near the limit of 131,072 digits: it is computed in a few steps from integers,
+/// short literals and columns of a declared precision.
 fn is_far_from_overflow(value: Node) -> bool {
     const STEPS: &[&str] = &[
         "numeric",

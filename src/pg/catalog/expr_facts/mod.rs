@@ -53,7 +53,7 @@ impl Invocation {
                 node.cast::<ScalarArrayOpExpr>().map(|call| (implementation(call.opno), call.inputcollid, false))?
             }
             NodeTag::T_OpExpr | NodeTag::T_DistinctExpr | NodeTag::T_NullIfExpr => {
-                // SAFETY: the three are one struct.
+                // SAFETY: DistinctExpr and NullIfExpr are typedefs of OpExpr.
                 let call = unsafe { Node::from_ptr(node.as_ptr::<OpExpr>()) }?;
                 (implementation(call.opno), call.inputcollid, call.opretset)
             }
@@ -63,7 +63,7 @@ impl Invocation {
     }
 }
 
-/// Those of the node itself, whatever lies below it.
+/// The facts of the node itself, without those of its arguments.
 fn facts_of_node(node: Node) -> Facts {
     if let Some(call) = Invocation::of(node) {
         let result = ValueType::of(node);
@@ -132,8 +132,8 @@ fn always_prints(cast: Node) -> bool {
         && children(cast).into_iter().all(|value| ValueType::of(value).is_equalimage())
 }
 
-/// For nodes whose functions we do not look up ourselves. It misses default arguments, which a walk of the node's
-/// children, or the lifting of its subquery, then finds.
+/// The volatility of a node whose functions are not looked up here. `contain_volatile_functions` misses default
+/// arguments. The walk of the node's children, or the lifting of its subquery, finds those.
 fn volatility(node: Node) -> Facts {
     // SAFETY: the node is a well-formed expression or query.
     Facts::VOLATILE.when(unsafe { pg_sys::contain_volatile_functions(node.as_ptr()) })

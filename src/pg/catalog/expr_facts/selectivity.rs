@@ -7,8 +7,8 @@ use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::{children, descendants};
 
-/// Whether a condition is *blind*: `selfuncs.c` gives it a default selectivity, because it tests an expression, compares
-/// several columns, or is a range whose end is a parameter.
+/// Whether a condition is *blind*: `selfuncs.c` gives it a default selectivity, because it tests an expression,
+/// compares several columns, or is a range whose end is a parameter.
 pub fn is_blind(condition: Node) -> bool {
     let reads_column = |operand: &Node| descendants([*operand]).any(|(node, _)| node.is::<Var>());
     let tests = descendants([condition]).map(|(node, _)| node).filter_map(Node::cast::<BoolExpr>);

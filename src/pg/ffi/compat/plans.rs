@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Plan};
 
 use crate::pg::ffi::node::Node;
 
-/// From 18 on, a plan counts the disabled nodes in it apart from its cost. This is what they add before.
+/// The `disable_cost` of the plan's disabled nodes. Up to 17 it is part of the total cost, and from 18 on it is not.
 pub fn disabled_cost(_plan: Node<Plan>) -> f64 {
     #[cfg(feature = "pg18")]
     return f64::from(_plan.disabled_nodes) * 1e10;

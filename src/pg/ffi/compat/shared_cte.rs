@@ -1,4 +1,4 @@
-//! Version differences that SharedCteScan meets.
+//! Version differences that affect SharedCteScan.
 
 use std::ffi::c_int;
 #[cfg(any(feature = "pg17", feature = "pg18"))]
@@ -6,7 +6,7 @@ use std::io::{IoSlice, IoSliceMut};
 
 use pgrx::pg_sys::{File, MinimalTuple, TupleTableSlot, WaitEventIO, off_t};
 
-/// From 18 on, a projection returns nothing, and must be given no place for a null flag.
+/// Whether a projection's `evalfunc` takes a pointer to a null flag. From 18 on it must be given NULL.
 pub const PROJECTION_HAS_VALUE: bool = cfg!(not(feature = "pg18"));
 
 /// `ExecCopySlotMinimalTuple`, into the current memory context.
@@ -15,7 +15,7 @@ pub const PROJECTION_HAS_VALUE: bool = cfg!(not(feature = "pg18"));
 /// A raw call, out of which an error jumps. `slot` holds a row.
 #[inline]
 pub unsafe fn copy_minimal_tuple(slot: *mut TupleTableSlot) -> Option<MinimalTuple> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `slot` holds a row, so its operations table is set.
     unsafe {
         let copy = (*(*slot).tts_ops).copy_minimal_tuple?;
         #[cfg(not(feature = "pg18"))]
@@ -48,7 +48,8 @@ unsafe extern "C-unwind" {
 /// A raw call. The file is open, and the slice is shorter than 2GB.
 pub unsafe fn read_file(file: File, position: u64, bytes: &mut [u8]) -> isize {
     let (position, event) = (position as off_t, WaitEventIO::WAIT_EVENT_BUFFILE_READ);
-    // SAFETY: the caller's promise. An IoSliceMut is laid out as an iovec.
+    // SAFETY: the file is open, and the server writes at most `bytes.len()` bytes. An IoSliceMut is laid out as an
+    // iovec.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
         return FileRead(file, bytes.as_mut_ptr(), bytes.len() as Length, position, event) as isize;
@@ -63,7 +64,7 @@ pub unsafe fn read_file(file: File, position: u64, bytes: &mut [u8]) -> isize {
 /// As for [`read_file`].
 pub unsafe fn write_file(file: File, position: u64, bytes: &[u8]) -> isize {
     let (position, event) = (position as off_t, WaitEventIO::WAIT_EVENT_BUFFILE_WRITE);
-    // SAFETY: the caller's promise. An IoSlice is laid out as an iovec.
+    // SAFETY: the file is open, and the server only reads the slice. An IoSlice is laid out as an iovec.
     unsafe {
         #[cfg(any(feature = "pg15", feature = "pg16"))]
         return FileWrite(file, bytes.as_ptr(), bytes.len() as Length, position, event) as isize;

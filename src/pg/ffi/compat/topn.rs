@@ -1,10 +1,10 @@
-//! Version differences that PartitionTopN meets.
+//! Version differences that affect PartitionTopN.
 
 use pgrx::pg_sys::{self, List, Path, WindowAggPath};
 
 use crate::pg::ffi::node::Node;
 
-/// The conditions at which the window stops early, as a list of expressions.
+/// The window's run conditions, as a list of expressions. In 17 they moved from the WindowClause to the path.
 pub fn run_conditions(window: Node<WindowAggPath>) -> *mut List {
     #[cfg(any(feature = "pg15", feature = "pg16"))]
     return window.clause().map_or(std::ptr::null_mut(), |clause| clause.runCondition);
@@ -20,7 +20,7 @@ pub fn inherit_disabled_nodes(_path: &mut Path, _input: &Path) {
     }
 }
 
-/// From 18 on, a btree jumps by itself to where a condition on a later column can hold.
+/// Whether a btree has skip scan (from 18 on), and so jumps by itself to where a condition on a later column can hold.
 pub const BTREE_SKIPS: bool = cfg!(feature = "pg18");
 
 /// The planner's estimate of an array expression's length.

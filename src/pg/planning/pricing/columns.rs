@@ -6,10 +6,10 @@ use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::{children, range_entry, subplan};
 
-/// The most plan nodes that a column is followed through.
+/// The most plan nodes that a column is followed through. Beyond that it is priced without statistics.
 const LONGEST_TRACE: usize = 50;
 
-/// As the last VACUUM or ANALYZE found it.
+/// A table's size in `pg_class`, as the last VACUUM or ANALYZE found it.
 #[derive(Clone, Copy, Default)]
 pub struct TableSize {
     pub rows: f64,
@@ -22,7 +22,7 @@ pub struct TableSize {
 /// # Safety
 /// `row` is null, or a row from the system cache with these fields, which this releases.
 unsafe fn read_cached<T, R>(row: pg_sys::HeapTuple, read: impl FnOnce(&T) -> R) -> Option<R> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the row is not null here, starts with a `T`, and is not read after its release.
     (!row.is_null()).then(|| unsafe {
         let result = read(&*pg_sys::heap_tuple_get_struct::<T>(row));
         pg_sys::ReleaseSysCache(row);
@@ -56,13 +56,13 @@ pub fn output(plan: Node<Plan>, position: AttrNumber) -> Option<Node> {
 pub struct TableColumn {
     table: Oid,
     number: AttrNumber,
-    /// Whether it stands for the table's partitions or children too.
+    /// Whether the column covers the table's partitions or children too (`stainherit`).
     is_inherited: bool,
     of_type: Oid,
 }
 
 impl TableColumn {
-    /// The column that an expression of `plan` is, however many nodes have passed it on.
+    /// The table column that `value`, an expression of `plan`, refers to, through any number of nodes that pass it on.
     pub fn behind(statement: Node<PlannedStmt>, mut plan: Node<Plan>, mut value: Node) -> Option<Self> {
         for _ in 0..LONGEST_TRACE {
             let column = unlabelled(value).cast::<Var>()?;
@@ -88,7 +88,7 @@ impl TableColumn {
         size_of_table(self.table).rows
     }
 
-    /// The shares of the rows that the most common values have, the largest first.
+    /// The frequencies of the most common values, in descending order.
     pub fn common_frequencies(&self) -> Vec<f64> {
         let (row, mut slot) = (self.statistics_row(), pg_sys::AttStatsSlot::default());
         let (kind, parts) = (pg_sys::STATISTIC_KIND_MCV as i32, pg_sys::ATTSTATSSLOT_NUMBERS as i32);
@@ -101,7 +101,7 @@ impl TableColumn {
                 shares
             })
         };
-        // SAFETY: as above.
+        // SAFETY: the row is null, or comes from the cache of pg_statistic.
         unsafe { read_cached(row, read) }.flatten().unwrap_or_default()
     }
 
@@ -110,10 +110,11 @@ impl TableColumn {
         Some(if distinct < 0.0 { -distinct * self.table_rows() } else { distinct }).filter(|&it| it > 0.0)
     }
 
-    /// A value's average size as it is stored, with what lies in the TOAST table.
+    /// The average stored size of a value, including what is in the TOAST table.
     pub fn stored_bytes(&self) -> Option<f64> {
         let (width, has_samples) = self.statistics(|row| (f64::from(row.stawidth), row.stakind1 != 0))?;
-        // The statistics count an external value as its pointer, and keep no sample of a long value.
+        // `stawidth` counts an external value as its pointer, and ANALYZE keeps no sample of a long value. So a column
+        // without samples, or of type jsonb, is assumed to own the whole TOAST table.
         if has_samples && self.of_type != pg_sys::JSONBOID {
             return Some(width);
         }
@@ -126,7 +127,7 @@ impl TableColumn {
         unsafe { read_cached(self.statistics_row(), read) }
     }
 
-    /// Null, or a row to release.
+    /// The column's row in the syscache of pg_statistic, or null. The caller must release it.
     fn statistics_row(&self) -> pg_sys::HeapTuple {
         let cache = SysCacheIdentifier::STATRELATTINH as i32;
         // SAFETY: these are the cache's three keys.

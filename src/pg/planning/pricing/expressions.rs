@@ -1,6 +1,7 @@
 //! What a plan node's expressions cost beyond the planner's figure, which is one operator for nearly any function.
 //!
-//! Matching a pattern or fetching a toasted value takes a hundred times that, so a plan that does it twice has lost.
+//! Matching a pattern or fetching a toasted value can take a hundred times as long, so a plan that does it twice must
+//! not look as cheap as one that does it once.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -14,15 +15,18 @@ use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::walk::{children, descendants, parameters_in};
 
-/// For text without statistics.
+/// The size of a value without statistics. It is also the default of `get_typavgwidth`.
 const GUESSED_BYTES: f64 = 32.0;
-/// A value of this size as it is stored is likely to be compressed or external.
+/// A value whose stored size is this large is likely to be compressed or external.
 const TOASTED_BYTES: f64 = 500.0;
-/// In operators, like the figures below.
+/// The cost of detoasting one byte, in multiples of `cpu_operator_cost`.
 const DETOASTING_BYTE: f64 = 0.3;
+/// The cost of a cast through text, in the form that [`function_cost`] returns.
 const CAST_THROUGH_TEXT: (f64, f64) = (5.0, 0.5);
 
-/// What a call costs, and what each byte of its first argument does.
+/// The extra cost of a call and of each byte of its first variable-length argument, in multiples of
+/// `cpu_operator_cost`. These are rough magnitudes, which need only show when one plan repeats costly work that another
+/// does once.
 fn function_cost(name: &str) -> (f64, f64) {
     match name {
         _ if name.contains("regex") => (40.0, 1.5),
@@ -38,12 +42,13 @@ fn function_cost(name: &str) -> (f64, f64) {
 
 #[derive(Default)]
 pub struct Found {
-    /// For a whole run of the node.
+    /// The extra cost of the expressions, over a whole run of the node.
     pub surcharge: f64,
     pub subplans: Vec<Node<SubPlan>>,
 }
 
-/// `step` is the node's outline so far. The work of all `processes` counts, since workers may not be free.
+/// Prices the node's expressions, and lists the SubPlans that they call. `step` is the node's outline so far. The rows
+/// of all `processes` count, since parallel workers may not be available.
 pub fn examine(statement: Node<PlannedStmt>, plan: Node<Plan>, step: &Step, processes: f64) -> Found {
     let returned = processes * plan.plan_rows;
     let read = match (step.kind, step.inputs.as_slice()) {
@@ -53,7 +58,8 @@ pub fn examine(statement: Node<PlannedStmt>, plan: Node<Plan>, step: &Step, proc
         (_, [input]) => processes * input.estimate.rows,
         _ => returned,
     };
-    // The first condition meets every row. A later one is taken to be what removes most of them.
+    // The first condition is tested on every row. A later one is assumed to be the selective one, with
+    // `DEFAULT_EQ_SEL`.
     let met = std::iter::once(read).chain(std::iter::repeat(read.min(returned / pg_sys::DEFAULT_EQ_SEL)));
     let conditions = plan.conditions().into_iter().zip(met);
     let join_conditions = plan.join_conditions().into_iter().map(|condition| (condition, returned));
@@ -70,7 +76,7 @@ pub fn examine(statement: Node<PlannedStmt>, plan: Node<Plan>, step: &Step, proc
     found
 }
 
-/// The node's InitPlans that run only if an earlier one leaves the value of an output undecided.
+/// The node's InitPlans that may never run, since only a later branch of a CASE, COALESCE, AND or OR reads them.
 pub fn conditional_init_plans(plan: Node<Plan>) -> Vec<Node<SubPlan>> {
     let mut calls = plan.init_plans();
     let outputs = plan.outputs().into_iter().filter(|_| calls.len() > 1).filter_map(|target| target.value());
@@ -78,7 +84,7 @@ pub fn conditional_init_plans(plan: Node<Plan>) -> Vec<Node<SubPlan>> {
         |node: &Node| matches!(node.tag(), NodeTag::T_CaseExpr | NodeTag::T_CoalesceExpr | NodeTag::T_BoolExpr);
     let mut later = HashSet::new();
     for choice in descendants(outputs).map(|(node, _)| node).filter(is_choice) {
-        // Parameters are numbered as they are written.
+        // The planner numbers the parameters in the order of the query text, so the lowest is the first branch's.
         let read: BTreeSet<_> = parameters_in(choice).into_iter().map(|parameter| parameter.paramid).collect();
         later.extend(read.into_iter().skip(1));
     }
@@ -87,7 +93,7 @@ pub fn conditional_init_plans(plan: Node<Plan>) -> Vec<Node<SubPlan>> {
     calls
 }
 
-/// What one evaluation of the node itself takes.
+/// The extra cost of evaluating `node` once, without its arguments, in multiples of `cpu_operator_cost`.
 fn operators_for(statement: Node<PlannedStmt>, plan: Node<Plan>, node: Node) -> f64 {
     use NodeTag::{T_CoerceViaIO, T_FuncExpr, T_OpExpr, T_ScalarArrayOpExpr, T_SubscriptingRef};
     if !matches!(node.tag(), T_FuncExpr | T_OpExpr | T_ScalarArrayOpExpr | T_SubscriptingRef | T_CoerceViaIO) {

@@ -13,9 +13,9 @@ use crate::pg::ffi::walk::children;
 use crate::pg::ffi::{guc, plan_tree};
 use crate::pg::scan::shared_cte::COLLAPSED_ROWS;
 
-/// For a run condition whose limit is no constant.
+/// The guess for a run condition whose limit is not a constant. PartitionTopN's paths assume the same.
 const GUESSED_BOUND: f64 = 10.0;
-/// For partition keys without statistics.
+/// The guess for the rows in a partition whose keys have no statistics.
 const GUESSED_PARTITION_ROWS: f64 = 10.0;
 
 /// The kind of any node but a scan.
@@ -67,6 +67,7 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
     }
 }
 
+/// Describes the topmost WindowAgg, if it has a run condition.
 fn ranking(statement: Node<PlannedStmt>, window: Node<WindowAgg>) -> Option<Kind> {
     let operands = window.run_conditions().into_iter().map(children).next().filter(|_| window.topWindow)?;
     let function = operands.iter().find_map(|operand| operand.cast::<WindowFunc>())?;
@@ -86,7 +87,7 @@ fn ranking(statement: Node<PlannedStmt>, window: Node<WindowAgg>) -> Option<Kind
     })
 }
 
-/// Whether the node is a join on several columns that is expected to return next to nothing.
+/// Whether the node joins on several columns, and the product of their selectivities has left next to no rows.
 pub fn is_collapsed_join(plan: Node<Plan>) -> bool {
     let merged = || plan.cast::<pg_sys::MergeJoin>().map(|join| join.mergeclauses);
     let keys = plan.cast::<pg_sys::HashJoin>().map(|join| join.hashclauses).or_else(merged);

@@ -21,14 +21,18 @@ use crate::pg::ffi::plan_tree::{all_nodes, children, scanned_table, subplan, sub
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::report::setback::Setback;
 
+/// The limit on the recursion over a plan, at the default `max_stack_depth`.
 const DEEPEST_PLAN: usize = 400;
-/// A stored row's header and length.
+/// The bytes that a tuplestore adds to each row: its header and its length.
 const ROW_OVERHEAD_BYTES: f64 = 24.0;
-/// Copying rows into memory, as a share of the price of writing them to disk.
+/// The cost of storing a CTE in memory, as a share of that of writing it to disk. It is a judgement: at zero, sharing a
+/// subquery would look free, and at one, no cheaper than spilling.
 const IN_MEMORY_SHARE: f64 = 0.25;
-/// The share of a page's price that a second scan of a table saves by finding it cached.
+/// The share of `seq_page_cost` that a second scan of a table saves by finding the pages cached. It is a judgement: at
+/// zero, a plan that reads a table twice is charged for I/O that it does not do, and at one, for no page access at all.
 const CACHED_PAGE_SAVING: f64 = 0.5;
-/// JIT takes about a millisecond for each plan node, and ten if it optimizes.
+/// The cost of JIT compilation for each plan node, without and with optimization. These stand for the order of one and
+/// of ten milliseconds.
 const COMPILING_NODE: f64 = 200.0;
 const OPTIMIZING_NODE: f64 = 2500.0;
 
@@ -79,15 +83,19 @@ impl Place {
 
 struct Outliner {
     statement: Node<PlannedStmt>,
-    /// The rows of each CTE so far, by its plan's id.
+    /// The rows of each CTE that has been outlined, by `plan_id`.
     ctes: HashMap<usize, Rows>,
+    /// The subplans that have been outlined, and the tables that a Seq Scan has read.
     called: HashSet<usize>,
     scanned: HashSet<Oid>,
     sources: skew::ParameterSources,
+    /// The number of nodes so far, for the cost of JIT.
     steps: f64,
 }
 
 impl Outliner {
+    /// Outlines a node and everything below it. Its InitPlans come first, so that a CTE's rows are known to its
+    /// readers.
     fn step(&mut self, plan: Node<Plan>, place: Place) -> Result<Step, Setback> {
         check_interrupts();
         if place.depth > depth_limit(DEEPEST_PLAN) {
@@ -123,7 +131,7 @@ impl Outliner {
         Ok(step)
     }
 
-    /// `None` for one that has been outlined already.
+    /// Outlines a subplan. `None` if that has been done already.
     fn subplan(
         &mut self,
         call: Node<SubPlan>,
@@ -148,7 +156,8 @@ impl Outliner {
         Ok(Some(Subplan { role, stops_at_first: call.subLinkType == SubLinkType::EXISTS_SUBLINK, plan: step }))
     }
 
-    /// The planner charges nothing for reading a CTE from disk, and charges each scan of a table as if it were the first.
+    /// Corrects a scan's cost. The planner charges nothing for reading a CTE from disk, and charges each scan of a
+    /// table as if it were the first.
     fn scan_surcharge(&mut self, plan: Node<Plan>, kind: Kind) -> f64 {
         if let (Kind::CteScan { cte, .. }, true) = (kind, plan.is::<pg_sys::CteScan>()) {
             return subplan(self.statement, cte)
@@ -163,7 +172,8 @@ impl Outliner {
     }
 }
 
-/// The price of the pages that a CTE's rows fill, and whether those exceed `work_mem`.
+/// The cost of the pages that a CTE's rows fill, and whether they exceed `work_mem`. Columns pruned to NULL take no
+/// space.
 fn stored_pages(producer: Node<Plan>) -> (f64, bool) {
     let constants = producer.outputs().into_iter().filter_map(|entry| entry.value()?.cast::<Const>());
     let pruned = constants.filter(|constant| constant.constisnull);

@@ -13,8 +13,8 @@ use crate::pg::ffi::walk::{descendants, parameters_in};
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::scan::shared_cte::is_shared_cte_scan;
 
-/// `None` unless the node is a leaf of the outline. `ctes` has the rows of each CTE by its plan's id, and `processes`
-/// share a parallel scan.
+/// The kind of a scan, or `None` for any other node. `ctes` has the rows of each CTE by `plan_id`, and `processes` is
+/// how many share a parallel scan.
 pub fn kind(
     statement: Node<PlannedStmt>,
     plan: Node<Plan>,
@@ -26,7 +26,8 @@ pub fn kind(
         let cte = reader.ctePlanId as usize;
         let unknown = Rows { likely: plan.plan_rows, fewest: plan.plan_rows, most: UNKNOWN_ROWS, shortfall: 1.0 };
         let mut source = ctes.get(&cte).copied().unwrap_or(unknown);
-        // In our plans the planner has been told of the shortfall, and has charged the reader for those rows.
+        // In our plans, the reader's estimate has been corrected already, and must not be scaled again. `cost_ctescan`
+        // charges `cpu_tuple_cost` twice for each row, which tells how many rows the planner assumed.
         let believed = reader.scan.plan.total_cost / (2.0 * guc::cpu_tuple_cost());
         source.shortfall = source.shortfall.min(source.likely / believed).max(1.0);
         let access = if is_lookup { Access::Keyed } else { access(plan) };
@@ -48,7 +49,8 @@ pub fn kind(
     let selection = match plan.input() {
         _ if !is_narrowed => selection(plan, source / if plan.parallel_aware { processes } else { 1.0 }),
         Some(bitmap) => selection(plan, bitmap.plan_rows),
-        // An index scan keeps no estimate of its entries. It pays for a page for each, at most.
+        // An IndexScan node does not record how many entries it expects to read. Assume that its cost is one random
+        // page for each.
         None => Selection {
             rejects: f64::from(!plan.qual.is_null()),
             ..selection(plan, source.min(plan.total_cost / guc::random_page_cost()))
@@ -72,6 +74,7 @@ fn columns_in(expression: Node) -> impl Iterator<Item = i16> {
     descendants([expression]).filter_map(|(node, _)| node.cast::<Var>()).map(|column| column.varattno)
 }
 
+/// For a scan that reads all rows: whether its filter has statistics, and tests only one column.
 fn access(scan: Node<Plan>) -> Access {
     let tested: Vec<_> = scan.conditions().into_iter().flat_map(columns_in).collect();
     let is_described =

@@ -1,7 +1,7 @@
-//! CostSettings hot keys under an index loop or a correlated subquery.
+//! Prices skewed keys under an index nested loop or a correlated subquery.
 //!
-//! The planner charges each probe for an average key. But where one key is common on both sides, many probes each read
-//! all of its entries, and a hash join would have read them once.
+//! The planner charges each probe for an average key. But if one key is common on both sides, many probes each read all
+//! of its entries, where a hash join would have read them once.
 
 use std::collections::HashMap;
 
@@ -13,13 +13,15 @@ use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells, members};
 use crate::pg::ffi::plan_tree::{nodes_from, scanned_table};
 
-/// Reading an index entry and its row takes about as long as this many rows of a sequential scan.
+/// Reading an index entry and its row, in rows of a sequential scan. A higher value keeps stock's plan for more skewed
+/// joins.
 const ROWS_PER_ENTRY: f64 = 5.0;
 
 /// For each parameter of a nested loop or a SubPlan, by its number: the table column that it comes from, and the node
 /// whose rows have it.
 pub type ParameterSources = HashMap<i32, (TableColumn, Node<Plan>)>;
 
+/// The sources of the parameters that `plan` sets, if it is a nested loop.
 pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSources {
     let source = |parameter: Node<NestLoopParam>| {
         // SAFETY: the field is the outer side's column.
@@ -31,7 +33,7 @@ pub fn sources_of(statement: Node<PlannedStmt>, plan: Node<Plan>) -> ParameterSo
     parameters.filter_map(source).collect()
 }
 
-/// `call` stands in an expression of `plan`.
+/// The sources of the parameters of `call`, a SubPlan in an expression of `plan`.
 pub fn arguments_of(statement: Node<PlannedStmt>, plan: Node<Plan>, call: Node<SubPlan>) -> ParameterSources {
     // SAFETY: the fields list the parameters' numbers and their values, in the same order.
     let arguments = unsafe { cells(call.parParam).iter().map(|cell| cell.int_value).zip(members(call.args)) };
@@ -40,21 +42,22 @@ pub fn arguments_of(statement: Node<PlannedStmt>, plan: Node<Plan>, call: Node<S
         .collect()
 }
 
-/// Removes the parameters that are keys of `plan`, if it is a Memoize: below it, each of their values is probed for once.
-/// Any other parameter empties the cache when it changes.
+/// If `plan` is a Memoize, removes its cache keys from `sources` and returns them. Below it, each value of a key is
+/// probed for once, so skew does not matter. Any other parameter empties the cache when it changes.
 pub fn take_cached(plan: Node<Plan>, sources: &mut ParameterSources) -> ParameterSources {
     let Some(cache) = plan.cast::<Memoize>() else { return ParameterSources::new() };
     // SAFETY: a set may be null, and no parameter's id is negative.
     sources.extract_if(|&number, _| unsafe { pg_sys::bms_is_member(number, cache.keyparamids) }).collect()
 }
 
-/// What an average probe adds if the common values of its key are those of the parameter too.
+/// The extra cost of an average probe of `scan`, if the most common values of its key are also those of the parameter.
 pub fn cost(statement: Node<PlannedStmt>, scan: Node<Plan>, sources: &ParameterSources) -> Option<f64> {
     let [condition] = scan.index_conditions()[..] else { return None };
     let [key, value] = condition.cast::<OpExpr>()?.arguments()[..] else { return None };
     let (source, outer) = sources.get(&unlabelled(value).cast::<Param>()?.paramid)?;
     let key = TableColumn::behind(statement, scan, key)?;
-    // Where copies of a CTE are joined, the value may come from a small table that the first copy has multiplied.
+    // In a self-join, the parameter may come from a small table whose rows an earlier scan of this table has
+    // multiplied. Its values are then as skewed as the key's own.
     let table = scanned_table(statement, scan);
     let is_self_join = nodes_from(vec![*outer]).any(|node| node != *outer && scanned_table(statement, node) == table);
     let source = if is_self_join && source.common_frequencies().is_empty() { &key } else { source };

@@ -1,4 +1,4 @@
-//! A bound together with its expressions: its value at plan time and at run time, and its text.
+//! A bound with its expressions: its value at plan time and at run time, and its text for EXPLAIN.
 
 use pgrx::pg_sys::{self, Const, Datum, ExprContext, Oid, OpExpr, WindowFunc};
 
@@ -11,10 +11,11 @@ use crate::pg::scan::child::Expression;
 use crate::pg::scan::explain::Explain;
 use crate::pg::scan::tuple::datum::Scratch;
 
-/// What the planner assumes of a value that it cannot see. People ask for few rows of each group.
+/// The guess for a bound that is not a constant. Top-N queries usually ask for few rows. If the guess is far too low,
+/// the node passes rows through.
 const ASSUMED_VALUE: f64 = 10.0;
 
-/// The limits that `conditions` set on the window function.
+/// The upper limits that a window's run conditions put on the function that `is_ranking` accepts.
 pub fn of_run_conditions(conditions: &[Node], is_ranking: impl Fn(Node<WindowFunc>) -> bool) -> Bound<Node> {
     Bound::Least(conditions.iter().filter_map(|condition| upper_limit(condition.cast()?, &is_ranking)).collect())
 }
@@ -50,7 +51,7 @@ pub fn depth(bound: &Bound<Node>) -> usize {
     }
 }
 
-/// The bound's value, or a guess at it. `None` if it cuts nothing.
+/// The bound's value, with a guess for each part that is not a constant. `None` if it is unlimited.
 pub fn estimate(bound: &Bound<Node>) -> Option<u64> {
     bound.evaluate(&mut |value| {
         let Some(constant) = value.cast::<Const>() else { return Some(ASSUMED_VALUE) };
@@ -59,12 +60,12 @@ pub fn estimate(bound: &Bound<Node>) -> Option<u64> {
     })
 }
 
-/// A number, or an array's largest. A type that is neither counts as infinite, which cuts nothing.
+/// The value as a float, or for an array its largest element. Any other type gives infinity, and so no limit.
 ///
 /// # Safety
 /// `value` is a live value of the type.
 unsafe fn number(value: Datum, type_id: Oid) -> Option<f64> {
-    // SAFETY: the caller's promise. Each arm reads the type that it names.
+    // SAFETY: `value` is a live datum of the type, and each arm reads the type that it names.
     unsafe {
         Some(match pg_sys::getBaseType(type_id) {
             pg_sys::INT2OID => f64::from(value.value() as i16),
@@ -99,13 +100,15 @@ impl CompiledBound {
         Self { compiled: written.map(&mut |value| (Expression::compile(node, *value), type_of(value))), written }
     }
 
-    /// Stock evaluates a bound only once there is a row, so this must not be called sooner.
+    /// The largest rank to keep. Call it only once there is a row: the expressions may raise an error, and stock's plan
+    /// would not evaluate them for an empty input.
     ///
     /// # Safety
-    /// `context` is the node's. Its scan slot holds a row, since the planner makes any part of the bound that equals
-    /// an output column read that column.
+    /// `context` is the node's, and its scan slot holds a row. setrefs.c turns any part of the bound that equals an
+    /// output column into a reference to that slot.
     pub unsafe fn evaluate(&self, context: *mut ExprContext) -> Option<u64> {
-        // SAFETY: the caller's promise, and the closures hold nothing.
+        // SAFETY: the scan slot holds a row, each value has its expression's type, and neither closure has anything to
+        // drop.
         self.compiled.evaluate(&mut |&(expression, type_id)| unsafe {
             let value = protect(|| expression.evaluate(context))?;
             Scratch::new(context).call(|| number(value, type_id))

@@ -1,4 +1,4 @@
-//! What the planner tells the executor. It travels as JSON, so that it survives copying and reaches workers.
+//! What the planner tells the executor, in `custom_private`.
 
 use pgrx::pg_sys::{List, Oid};
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use crate::optimizer::decision::{Bound, RankFunction};
 use crate::pg::ffi::private_data;
 use crate::pg::scan::tuple::key_spec::Key;
 
+/// Which part of the input a node sees. The terms are those of partial aggregation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// Sees every row.
@@ -22,7 +23,7 @@ pub enum Phase {
 pub enum Method {
     Hash(HashSpec),
     Index(IndexSpec),
-    /// Over sorted rows, of which it returns exactly those within the bound.
+    /// Reads sorted rows, and returns exactly those within the bound.
     Sorted,
 }
 
@@ -31,7 +32,7 @@ pub struct HashSpec {
     pub forecast: Forecast,
     /// Whether a rescan that changes only the bound may return the same rows again.
     pub replay: bool,
-    /// Whether to keep only keys and addresses, if the child allows it. Never with `replay` or with weights.
+    /// Whether to keep only keys and TIDs, if the child allows it. Never with `replay` or with weights.
     pub refetch: bool,
     /// Whether the input is ordered by the partition keys, and the output must be. Never with `refetch`.
     pub streams: bool,
@@ -42,10 +43,11 @@ pub struct HashSpec {
 pub struct IndexColumn {
     /// Its position in the index, from 1.
     pub number: i16,
-    /// With the order in which the scan meets its values.
+    /// The key, with the order in which the scan meets its values.
     pub key: Key,
+    /// Whether the scan meets larger values first.
     pub descending: bool,
-    /// True of a value that the scan meets after the operator's right operand.
+    /// The operator for which `column op value` holds if the scan meets the column's value after `value`.
     pub later_operator: Oid,
     /// The type that the index's operators take.
     pub input_type: Oid,
@@ -62,7 +64,7 @@ pub struct KeyList {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IndexSpec {
     pub index: Oid,
-    /// In the index's order, without one that has a key list.
+    /// The columns of the partition keys, in index order. The one that `list` fixes is left out.
     pub columns: Vec<IndexColumn>,
     pub list: Option<KeyList>,
     /// See [`crate::algo::topn::skipper::Walk::scouts`].
@@ -83,6 +85,7 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Whether the child's last column is a weight already.
     pub fn reads_weight(&self) -> bool {
         self.weighted && self.phase == Phase::Final
     }

@@ -1,8 +1,7 @@
 //! `Custom Scan (SharedCteScan)`: reads a stored CTE, and looks rows up by key where a CTE Scan would start over.
 //!
 //! The node's child is an ordinary CTE Scan, so PostgreSQL's tuplestore stays the one store that all readers share.
-//! The child applies the conditions that are the same for every probe. The node keeps a private index of the rows
-//! that pass, filled only as far as probes have needed, and spilled to disk when it outgrows its memory.
+//! [`plan`] builds the paths, the estimates and the plan node, and [`exec`] explains the algorithm.
 
 mod exec;
 mod plan;

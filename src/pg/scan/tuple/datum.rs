@@ -9,18 +9,18 @@ use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::raw::{pg_detoast_datum_packed, slot_getsomeattrs_int};
 use crate::pg::scan::child::{in_row_memory, reset_row_memory};
 
-/// Memory that is freed before the next row is read.
+/// An expression context's per-tuple memory, which is reset before each row is read.
 #[derive(Clone, Copy)]
 pub struct Scratch(*mut ExprContext);
 
 impl Scratch {
     /// # Safety
-    /// `context` outlives the value, and nothing else keeps data in its per-row memory from one row to the next.
+    /// `context` outlives the value, and nothing else keeps data in its per-tuple memory from one row to the next.
     pub unsafe fn new(context: *mut ExprContext) -> Self {
         Self(context)
     }
 
-    /// Makes a raw server call that may allocate or raise.
+    /// Makes a protected raw call that allocates in this memory.
     ///
     /// # Safety
     /// As for [`protect`].
@@ -34,7 +34,7 @@ impl Scratch {
     /// Nothing allocated here is used again.
     #[inline]
     pub unsafe fn reset(self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the context is live, as `new` requires, and nothing in its per-tuple memory is used again.
         unsafe {
             if !(*(*self.0).ecxt_per_tuple_memory).isReset {
                 reset_row_memory(self.0);
@@ -48,11 +48,11 @@ impl Scratch {
     /// `value` is a live variable-length value.
     #[cold]
     pub unsafe fn detoast(self, value: *mut varlena) -> *mut varlena {
-        // SAFETY: the caller's promise, and the closure holds nothing.
+        // SAFETY: `value` is a live varlena, and the closure has nothing to drop.
         unsafe { self.call(|| pg_detoast_datum_packed(value)) }
     }
 
-    /// What follows the value's header.
+    /// The data of a varlena, without its header. It is detoasted if necessary.
     ///
     /// # Safety
     /// As for [`Self::detoast`]. The slice lives as long as both the value and this row's memory.
@@ -70,13 +70,13 @@ impl Scratch {
     }
 }
 
-/// Makes the slot's first `columns` values readable.
+/// `slot_getsomeattrs`: makes the slot's first `columns` values readable.
 ///
 /// # Safety
 /// A raw call, as in [`crate::pg::scan::child`]. The slot holds a row with that many columns.
 #[inline]
 pub unsafe fn deform(slot: *mut TupleTableSlot, columns: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the slot holds a row with at least that many columns.
     unsafe {
         if ((*slot).tts_nvalid as usize) < columns {
             slot_getsomeattrs_int(slot, columns as c_int);
@@ -91,7 +91,7 @@ pub unsafe fn deform(slot: *mut TupleTableSlot, columns: usize) {
 pub unsafe fn array_elements<'a>(array: Datum) -> (pg_sys::Oid, &'a mut [Datum]) {
     let (mut length, mut by_value, mut alignment) = (0, false, 0);
     let (mut values, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
-    // SAFETY: the caller's promise. The server allocates `count` values and flags.
+    // SAFETY: `array` is a live array, and `deconstruct_array` allocates `count` values and null flags.
     unsafe {
         let array = pg_sys::pg_detoast_datum(array.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
         let element = (*array).elemtype;

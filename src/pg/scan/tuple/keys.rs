@@ -1,7 +1,7 @@
-//! Hashes and compares key values: in Rust for the built-in operators that are common, else through the server.
+//! Hashes and compares key values: in Rust for common built-in operators, and otherwise through the function manager.
 //!
-//! A shortcut is chosen by the function behind the clause's own operator, so another operator class on the same type
-//! takes the general path.
+//! A fast path is chosen by the function behind the clause's own operator, and not by the type. So another operator
+//! class on the same type takes the general path.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -18,7 +18,7 @@ use crate::pg::ffi::raw::PrepareSortSupportFromOrderingOp;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shortcut {
-    /// A signed integer in the low bits of the datum, below this many others.
+    /// A signed integer in the low bits of the datum. The field is the number of unused high bits.
     Integer(u32),
     Uuid,
     Bytes,
@@ -58,7 +58,7 @@ impl Shortcut {
     /// Both values are live, and of the type that the shortcut was found for.
     #[inline(always)]
     unsafe fn compare(self, left: Datum, right: Datum, scratch: Scratch) -> Ordering {
-        // SAFETY: the caller's promise.
+        // SAFETY: both values are live, and each arm reads the type that it was chosen for.
         unsafe {
             match self {
                 Self::Integer(unused) => integer(left, unused).cmp(&integer(right, unused)),
@@ -81,11 +81,11 @@ fn integer(value: Datum, unused_bits: u32) -> i64 {
 /// `value` points to 16 bytes.
 #[inline]
 unsafe fn uuid(value: Datum) -> u128 {
-    // SAFETY: the caller's promise.
+    // SAFETY: `value` points to 16 bytes, and a byte array needs no alignment.
     u128::from_be_bytes(unsafe { *value.cast_mut_ptr::<[u8; 16]>() })
 }
 
-/// A strict function with its call frame, in the query's memory.
+/// A strict function with a reusable `FunctionCallInfo`, in the query's memory.
 #[derive(Clone, Copy)]
 struct Function(FunctionCallInfo);
 
@@ -108,7 +108,8 @@ impl Function {
     /// # Safety
     /// The arguments are live, and of the number and the types that the function takes.
     unsafe fn call<const N: usize>(self, arguments: [Datum; N], scratch: Scratch) -> usize {
-        // SAFETY: the caller's promise, and the closure holds nothing to drop.
+        // SAFETY: `prepare` made room for these arguments, they have the function's types, and the closure has nothing
+        // to drop.
         unsafe {
             let frame = arguments.map(|value| pg_sys::NullableDatum { value, isnull: false });
             (*self.0).args.as_mut_slice(N).copy_from_slice(&frame);
@@ -151,7 +152,7 @@ impl HashedKey {
     /// `fields` is a row of the child, deformed as far as this key.
     #[inline(always)]
     pub unsafe fn hash(&self, fields: Fields, hasher: &mut impl Hasher, scratch: Scratch) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the key's column is deformed, and its value has the type that `equality` was chosen for.
         unsafe {
             let Some(value) = fields.get(self.column.source) else { return hasher.write_i64(i64::MIN) };
             match self.equality {
@@ -168,7 +169,8 @@ impl HashedKey {
     /// As for [`Self::hash`], and `stored` has the layout that this key's column belongs to.
     #[inline(always)]
     pub unsafe fn matches(&self, fields: Fields, stored: &[u64], scratch: Scratch) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: both values are live and of the key's type: one is deformed, and the other is in a row of the
+        // column's layout.
         unsafe {
             match (fields.get(self.column.source), self.column.read(stored), self.equality) {
                 (Some(a), Some(b), Equality::Shortcut(shortcut)) => shortcut.compare(a, b, scratch).is_eq(),
@@ -179,7 +181,7 @@ impl HashedKey {
     }
 }
 
-/// A key with its direction and its place for NULLs.
+/// A key with a sort order: a direction, and a place for NULLs.
 pub struct SortedKey {
     pub column: Column,
     shortcut: Option<Shortcut>,
@@ -205,6 +207,8 @@ impl SortedKey {
         Self { column, shortcut, support, descending, nulls_first: key.nulls_first }
     }
 
+    /// Mirrors `ApplySortComparator`.
+    ///
     /// # Safety
     /// Both values are live, and of the key's type.
     #[inline(always)]
@@ -214,7 +218,7 @@ impl SortedKey {
             return if self.nulls_first { order.reverse() } else { order };
         };
         let support = self.support;
-        // SAFETY: the caller's promise, and the closure holds nothing.
+        // SAFETY: both values are live and of the key's type, and the closure has nothing to drop.
         let order = unsafe {
             match self.shortcut {
                 Some(shortcut) => shortcut.compare(left, right, scratch),
@@ -240,7 +244,7 @@ fn is_greater_than(operator: Oid) -> bool {
 #[inline(always)]
 pub unsafe fn compare_row(keys: &[SortedKey], fields: Fields, stored: &[u64], scratch: Scratch) -> Ordering {
     for key in keys {
-        // SAFETY: the caller's promise.
+        // SAFETY: the key's column is deformed in `fields`, and `stored` has that column's layout.
         let order = unsafe { key.compare(fields.get(key.column.source), key.column.read(stored), scratch) };
         if order.is_ne() {
             return order;

@@ -1,7 +1,8 @@
-//! The stored form of a row: a word or half a word for each column and for every 32 null flags, then the values that
-//! are passed by reference.
+//! The stored form of a row, which gives each column a fixed position so that a key is read without deforming.
 //!
-//! Such a column holds an offset from the start of the row, so a row can be moved or written to disk as it is.
+//! A row is an array of 64-bit words. The fixed part has a word or half a word for each column, and half a word for
+//! every 32 null flags. The values that are passed by reference follow. The fixed part has their offsets from the start
+//! of the row, so a row can be moved or written to disk as it is.
 
 use std::ffi::CStr;
 
@@ -12,7 +13,7 @@ use super::datum::Scratch;
 
 const WORD: usize = size_of::<u64>();
 
-/// A row as the executor holds it: a value and a null flag for each column.
+/// Pointers to a row's datums and null flags, as in a slot's `tts_values` and `tts_isnull`.
 #[derive(Clone, Copy)]
 pub struct Fields {
     pub values: *mut Datum,
@@ -20,14 +21,14 @@ pub struct Fields {
 }
 
 impl Fields {
-    /// Before the first row.
+    /// A placeholder until there is a row. It must not be read.
     pub const NONE: Self = Self { values: std::ptr::null_mut(), nulls: std::ptr::null_mut() };
 
     /// # Safety
     /// `slot` is live.
     #[inline]
     pub unsafe fn of(slot: *mut TupleTableSlot) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is live.
         unsafe { Self { values: (*slot).tts_values, nulls: (*slot).tts_isnull } }
     }
 
@@ -35,7 +36,7 @@ impl Fields {
     /// The column exists and has been deformed.
     #[inline]
     pub unsafe fn get(self, column: usize) -> Option<Datum> {
-        // SAFETY: the caller's promise.
+        // SAFETY: both arrays reach this column, and deforming has set it.
         unsafe { (!*self.nulls.add(column)).then(|| *self.values.add(column)) }
     }
 
@@ -43,7 +44,7 @@ impl Fields {
     /// The column exists.
     #[inline]
     pub unsafe fn set(self, column: usize, value: Option<Datum>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: both arrays reach this column.
         unsafe {
             *self.nulls.add(column) = value.is_none();
             *self.values.add(column) = value.unwrap_or(Datum::null());
@@ -51,23 +52,24 @@ impl Fields {
     }
 }
 
-/// Some bits of one word of a row.
+/// A bit field in one word of a stored row.
 #[derive(Clone, Copy, Default)]
 struct Bits {
     word: usize,
-    /// How many bits of the word lie above them, and how many in all are not theirs.
+    /// The number of the word's bits that are more significant than the field.
     above: u32,
+    /// The number of the word's bits outside the field: 64 minus its width.
     others: u32,
 }
 
 impl Bits {
-    /// Sign-extended, as the server makes a narrow datum.
+    /// The field's value, sign-extended as `Int32GetDatum` and its like do.
     #[inline]
     fn get(self, row: &[u64]) -> i64 {
         (row[self.word] << self.above) as i64 >> self.others
     }
 
-    /// The bits must be zero.
+    /// Stores `value` in the field, which must be zero.
     #[inline]
     fn set(self, row: &mut [u64], value: u64) {
         row[self.word] |= value << self.others >> self.above;
@@ -76,17 +78,17 @@ impl Bits {
 
 #[derive(Clone, Copy, Default)]
 pub struct Column {
-    /// Its position in the child's rows.
+    /// The column's position in the child's rows.
     pub source: usize,
     value: Bits,
     null: Bits,
-    /// As in `pg_type`: -1 for a variable length, and -2 for a C string.
+    /// `typlen`: -1 for a varlena, and -2 for a C string.
     pub length: i16,
     pub by_value: bool,
 }
 
 impl Column {
-    /// One that is not part of a layout.
+    /// A column that belongs to no layout, and only describes the type.
     pub fn of_type(type_id: pg_sys::Oid) -> Self {
         let mut column = Self::default();
         // SAFETY: both outputs are writable.
@@ -94,7 +96,7 @@ impl Column {
         column
     }
 
-    /// A value passed by reference points into `row`.
+    /// The column's value in a stored row, or `None` for NULL. A value that is passed by reference points into `row`.
     #[inline]
     pub fn read(&self, row: &[u64]) -> Option<Datum> {
         let start = if self.by_value { 0 } else { row.as_ptr() as usize };
@@ -102,7 +104,7 @@ impl Column {
     }
 }
 
-/// A value that the measured row passes by reference, and where in the stored row it goes.
+/// A by-reference value of the row that was last measured, and its offset in the stored row.
 struct Piece {
     field: Bits,
     offset: usize,
@@ -114,7 +116,7 @@ pub struct Layout {
     by_reference: Vec<Column>,
     fixed_words: usize,
     pieces: Vec<Piece>,
-    /// Whether a pointer to a value on disk is stored as it is, as in a sort.
+    /// Whether an on-disk TOAST pointer is stored as it is, as in a sort, rather than detoasted.
     keeps_pointers: bool,
 }
 
@@ -122,6 +124,7 @@ impl Layout {
     /// Takes each column's position in the child's rows, and its type. A row starts with `spare_words` of zeroes.
     pub fn new(sources: &[(usize, pg_sys::Oid)], spare_words: usize) -> Self {
         let (mut fixed_words, mut free_half) = (spare_words, None);
+        // Allots a whole word, or half of one. The other half is kept for the next request of that size.
         let mut place = |whole: bool| {
             if let Some(word) = free_half.take_if(|_| !whole) {
                 return Bits { word, above: 32, others: 32 };
@@ -144,7 +147,7 @@ impl Layout {
         Self { fixed_words, columns, pieces, by_reference, keeps_pointers: true }
     }
 
-    /// Its rows hold every value themselves.
+    /// A layout whose rows hold no TOAST pointers.
     pub fn self_contained(self) -> Self {
         Self { keeps_pointers: false, ..self }
     }
@@ -154,7 +157,7 @@ impl Layout {
         self.columns.iter().map(|column| column.source + 1).max().unwrap_or(0)
     }
 
-    /// The words that the row needs.
+    /// The size of the row's stored form, in words. It also prepares [`Self::write`].
     ///
     /// # Safety
     /// `fields` is a row of the child, deformed as far as [`Self::reach`].
@@ -163,7 +166,7 @@ impl Layout {
         self.pieces.clear();
         let mut end = self.fixed_words * WORD;
         for column in &self.by_reference {
-            // SAFETY: the caller's promise, and each value has the length that its type says.
+            // SAFETY: the column is deformed, and each value has the length that its type says.
             unsafe {
                 let Some(value) = fields.get(column.source) else { continue };
                 let mut start = value.cast_mut_ptr::<varlena>();
@@ -202,7 +205,7 @@ impl Layout {
     pub unsafe fn write(&self, fields: Fields, row: &mut [u64]) {
         row[..self.fixed_words].fill(0);
         for column in &self.columns {
-            // SAFETY: the caller's promise.
+            // SAFETY: `fields` was deformed for `measure`, and is still live.
             match unsafe { fields.get(column.source) } {
                 None => column.null.set(row, 1),
                 Some(value) if column.by_value => column.value.set(row, value.value() as u64),
@@ -211,7 +214,7 @@ impl Layout {
         }
         for piece in &self.pieces {
             piece.field.set(row, piece.offset as u64);
-            // SAFETY: the value is live, by the caller's promise.
+            // SAFETY: the piece points into the measured row, or into a detoasted copy in that row's memory.
             as_bytes(row)[piece.offset..][..piece.bytes.len()].copy_from_slice(unsafe { &*piece.bytes });
         }
     }
@@ -223,7 +226,7 @@ impl Layout {
     #[inline]
     pub unsafe fn read(&self, row: &[u64], output: Fields) {
         for (position, column) in self.columns.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `output` has a place for each of the layout's columns.
             unsafe { output.set(position, column.read(row)) };
         }
     }

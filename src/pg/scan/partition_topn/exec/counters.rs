@@ -44,10 +44,11 @@ impl Counters {
 
 type Shared = [AtomicU64; PEAK + 1];
 
-/// The workers' counters. In a worker, what it has added to them. In the leader, what it has collected.
+/// Passes the workers' counters to the leader, through shared memory.
 #[derive(Default)]
 pub struct WorkerCounters {
     shared: Option<NonNull<Shared>>,
+    /// In a worker, what it has published so far. In the leader, what it has collected.
     exchanged: Counters,
 }
 
@@ -61,11 +62,11 @@ impl WorkerCounters {
     }
 
     fn shared(&self) -> Option<&Shared> {
-        // SAFETY: the promise made to `attach`.
+        // SAFETY: the memory stays mapped until `detach`, which clears the pointer.
         self.shared.map(|shared| unsafe { shared.as_ref() })
     }
 
-    /// In a worker, adds what is new in its own `totals`.
+    /// In a worker, adds to the shared counters what `totals` has gained since the last call.
     pub fn publish(&mut self, totals: Counters) {
         let Some(shared) = self.shared().filter(|_| is_worker()) else { return };
         for (i, counter) in shared.iter().enumerate().take(PEAK) {
@@ -75,6 +76,7 @@ impl WorkerCounters {
         self.exchanged = totals;
     }
 
+    /// Lets go of the shared memory. The leader first collects what the workers have published.
     pub fn detach(&mut self) {
         if let Some(shared) = self.shared().filter(|_| !is_worker()) {
             self.exchanged = self.exchanged.plus(Counters(shared.each_ref().map(|counter| counter.swap(0, Relaxed))));
@@ -88,6 +90,6 @@ impl WorkerCounters {
 }
 
 fn is_worker() -> bool {
-    // SAFETY: a plain read of the backend's global.
+    // SAFETY: the global is set once, when a worker starts.
     unsafe { pgrx::pg_sys::ParallelWorkerNumber >= 0 }
 }

@@ -1,4 +1,4 @@
-//! The hash strategy's rows: from the child, and then from the files that they were spilled to.
+//! The input of the hash strategy: first the child's rows, and then each batch that was spilled.
 
 use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hasher};
@@ -22,35 +22,37 @@ pub enum Row<'a> {
     Stored(&'a [u64]),
 }
 
-/// Its methods make raw calls, so their callers must hold nothing with a destructor.
+/// Presents the current row to [`crate::algo::topn::Pruner`], whether it comes from the child or from the queue.
 pub struct HashInput {
     child: Child,
     scratch: Scratch,
-    /// Of stored rows: the output's columns, or if `addresses`, a row's address and then its keys.
+    /// The layout of a stored row: the output's columns, or if rows are fetched again, the TID and then the keys.
     pub layout: Layout,
-    /// The slot that has the address of the child's current row.
+    /// If rows are fetched again, the child's scan slot, which has the TID of the current row.
     addresses: Option<*mut TupleTableSlot>,
     partition: Vec<HashedKey>,
     order: Vec<SortedKey>,
     key_columns: Vec<Column>,
-    /// How many of the child's columns cover the keys and the weight, and how many cover the layout.
+    /// How many of the child's columns to deform for the keys and the weight, and how many to store a row.
     key_reach: usize,
     row_reach: usize,
     weight_source: Option<usize>,
 
-    /// The current row is the child's, or if the slot is null, the queue's. Then `fields` has only its keys.
+    /// The child's slot, or null if the current row is the queue's. In that case `fields` has only the keys.
     slot: *mut TupleTableSlot,
     fields: Fields,
     weight: u64,
     queued_hash: u64,
-    /// Whether the next call of `advance` stays on the child's row, and whether the child has no more.
+    /// Whether `peek` has read a row that `advance` has yet to return.
     held: bool,
+    /// Whether the child has reported its end, after which it must not be called again.
     ended: bool,
 
     queue: Queue,
     files: TempFileOwner,
+    /// The batch that rows come from. `None` while they come from the child.
     reading: Option<Batch>,
-    /// A queued row's keys, in the places where the child would have them.
+    /// The arrays behind `fields` for a queued row. Each key is at the position that it has in the child's rows.
     values: Vec<Datum>,
     nulls: Vec<bool>,
 }
@@ -59,8 +61,9 @@ impl HashInput {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     ///
     /// # Safety
-    /// [`Self::peek`] and the methods of [`Input`] and [`Candidate`] make raw calls, although they are safe to call by their
-    /// signatures. The value's owner must call them only where an error may `longjmp`: see [`crate::pg::scan::child`].
+    /// [`Self::peek`] and the methods of [`Input`] and [`Candidate`] make raw calls, although they are safe to call by
+    /// their signatures. The value's owner must call them only where an error may `longjmp`: see
+    /// [`crate::pg::scan::child`].
     pub unsafe fn new(
         spec: &Spec,
         child: Child,
@@ -100,7 +103,7 @@ impl HashInput {
             held: false,
             ended: false,
             queue: Queue::default(),
-            // SAFETY: the node is starting.
+            // SAFETY: the node is starting, so the query's resource owner and memory context are current.
             files: unsafe { TempFileOwner::current() },
             reading: None,
             values: vec![Datum::null(); key_reach],
@@ -133,7 +136,7 @@ impl HashInput {
         if std::mem::take(&mut self.held) {
             return true;
         }
-        // SAFETY: the calls are raw, as the type's comment says, and the slot has the columns that the plan gave it.
+        // SAFETY: the caller of `new` allows an error to jump, and the slot has the columns that the plan gave it.
         unsafe {
             let slot = if self.ended { None } else { self.child.next() };
             let Some(slot) = slot else {
@@ -158,6 +161,7 @@ impl HashInput {
         unsafe { store(&self.layout, self.addresses, self.slot, row) };
     }
 
+    /// Makes the queue's next row the current one.
     #[inline]
     fn dequeue(&mut self) {
         (self.weight, self.queued_hash) = self.queue.advance();
@@ -173,16 +177,18 @@ impl HashInput {
     #[inline(always)]
     fn begin_row(&self) {
         check_interrupts();
-        // SAFETY: the last row is done with, or has been copied.
+        // SAFETY: the previous row has been copied or dropped, so nothing points into the per-tuple memory.
         unsafe { self.scratch.reset() };
     }
 }
 
+/// Writes the child's row to `row`, with its TID in the first word if `addresses` is given.
+///
 /// # Safety
 /// The slot holds the row that `layout` last measured.
 #[inline]
 unsafe fn store(layout: &Layout, addresses: Option<*mut TupleTableSlot>, slot: *mut TupleTableSlot, row: &mut [u64]) {
-    // SAFETY: the caller's promise. Addresses are kept only for a scan of a table.
+    // SAFETY: the row has just been measured. `addresses` is given only for a scan of a table.
     unsafe {
         layout.write(Fields::of(slot), row);
         if let Some(scanned) = addresses {
@@ -200,7 +206,7 @@ impl Candidate for HashInput {
 
     #[inline(always)]
     fn compare(&mut self, stored: &[u64]) -> Ordering {
-        // SAFETY: as in `same_partition`.
+        // SAFETY: `advance` deformed the keys, and the table stores only what `write` wrote.
         unsafe { compare_row(&self.order, self.fields, stored, self.scratch) }
     }
 

@@ -1,4 +1,4 @@
-//! Runs the hash strategy. [`crate::algo::topn`] has the algorithm.
+//! Runs the hash strategy. [`crate::algo::topn::Pruner`] has the algorithm, and this adds rescans and refetching.
 
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
@@ -20,7 +20,7 @@ use crate::pg::settings;
 enum State {
     /// The child is at its start.
     Fresh,
-    /// Only the bound may have changed since the last scan, whose rows are all in the table.
+    /// A rescan has left the child's parameters unchanged, and the table still holds all of the previous output.
     Replayable,
     Running,
     Done,
@@ -37,7 +37,7 @@ pub struct HashScan {
     streams: bool,
     state: State,
     pruner: Option<Pruner<Batch>>,
-    /// Those of earlier scans.
+    /// The totals of earlier scans. The pruner has those of the current one.
     counters: Counters,
 }
 
@@ -78,7 +78,8 @@ impl HashScan {
         slot
     }
 
-    /// Frees the table, unless a rescan may want its rows again. A statement may have many nodes, and run on for long.
+    /// Frees the table at the end of a scan, unless a rescan can reuse it. The statement may run on for long after this
+    /// node.
     #[cold]
     fn finish(&mut self) {
         self.state = State::Done;
@@ -89,9 +90,10 @@ impl HashScan {
         self.replay && self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some()
     }
 
+    /// The next row from the pruner, or from the refetcher if the table holds only TIDs.
     fn emit(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
-        // SAFETY: the calls are raw, as `next` says. The output has the layout's columns unless rows are fetched again,
-        // and then any weight. Each row lasts until the next call.
+        // SAFETY: this runs only below `next`, which allows an error to jump. The output has the layout's columns
+        // unless rows are fetched again, and then any weight. Each row lasts until the next call.
         unsafe {
             loop {
                 check_interrupts();
@@ -121,6 +123,8 @@ impl HashScan {
         }
     }
 
+    /// Begins a scan: evaluates the bound at the first row, and reuses the table or makes a new one. False if there is
+    /// no row.
     #[cold]
     fn start(&mut self, output: &Output) -> bool {
         let mut bound = None;
@@ -205,9 +209,11 @@ impl HashScan {
     }
 }
 
+/// The bound, or `None` if it is unlimited or above `winnow.partition_topn_max_rank`.
+///
 /// # Safety
 /// As for [`Output::bound`].
 unsafe fn hashed_bound(output: &Output) -> Option<usize> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the output holds a row.
     unsafe { output.bound() }.filter(|bound| *bound <= settings::max_rank()).map(|bound| bound as usize)
 }

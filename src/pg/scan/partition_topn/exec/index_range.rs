@@ -1,8 +1,8 @@
-//! Points a stock index scan at one range of its index after another.
+//! Restarts an ordinary btree scan at one range of its index after another.
 //!
-//! The scan reads its keys from an array of ours: its own keys and the probe's, in column order. A btree fixes the
-//! number of keys when the scan opens, so a probe with any keys repeats its last one to fill the array. Visibility,
-//! filters, row policies and predicate locks all stay the scan's own.
+//! The child's scan key array is replaced by one of ours, which holds the child's own keys and those of the range, in
+//! column order. A btree fixes the number of keys in `btbeginscan`, so a range with fewer keys repeats its last one to
+//! fill the array. Visibility, filters, row security and predicate locks all remain the child's work.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -18,9 +18,9 @@ use crate::pg::scan::tuple::datum::{Scratch, array_elements};
 use crate::pg::scan::tuple::keys::SortedKey;
 use crate::pg::scan::tuple::row::Column;
 
-/// The keys that a probe may put on one partition column.
+/// The scan keys that a range may put on one partition column. Their arguments are filled in from the anchor row.
 struct ColumnKeys {
-    /// Its place in the anchor.
+    /// Where the anchor row has this column.
     stored: Column,
     equal: ScanKeyData,
     after: ScanKeyData,
@@ -60,6 +60,7 @@ impl ColumnKeys {
         }
     }
 
+    /// The key for `test`, or if there is no test, for equality with the anchor.
     fn key(&self, test: Option<Test>, anchor: &[u64]) -> Option<ScanKeyData> {
         let number = self.equal.sk_attno;
         let compare = |key| match self.stored.read(anchor) {
@@ -78,22 +79,26 @@ impl ColumnKeys {
 
 pub struct Prober {
     child: Child,
-    /// Fields of the scan. Only an index-only scan keeps a page of the visibility map.
+    /// Pointers to the child's `ScanDesc`, `NumScanKeys` and `VMBuffer` fields. The last is null unless it is an
+    /// index-only scan.
     descriptor: *mut IndexScanDesc,
     count: *mut c_int,
     map_page: *mut pg_sys::Buffer,
-    /// The scan's own keys, whose values it computes on each rescan, and the array that it reads instead.
+    /// The child's original keys, whose run-time values `ExecReScan` still updates, and the array that it now reads
+    /// instead.
     own: *const [ScanKeyData],
     active: *mut [ScanKeyData],
     columns: Vec<ColumnKeys>,
-    /// Sorts a key list, which is kept in the memory beside it.
+    /// The order of the key list, if there is one, and the memory that holds its elements.
     list: Option<(SortedKey, Scratch)>,
+    /// The distinct elements of the key list, in scan order.
     elements: *const [Datum],
+    /// A buffer in which `seek` assembles the keys.
     building: Vec<ScanKeyData>,
 }
 
 impl Prober {
-    /// Call it while the node starts. `stored` gives each of the spec's columns its place in an anchor.
+    /// Call it while the node starts. `stored` says where an anchor row has each of the spec's columns.
     pub fn new(child: Child, spec: &IndexSpec, stored: &[Column]) -> Self {
         let state = child.state();
         // SAFETY: the tag tells the type. The scan has not been opened, and keeps these fields as long as the query.
@@ -138,14 +143,16 @@ impl Prober {
         }
     }
 
-    /// Has the scan compute its own keys. Returns the length of the key list, or 1 if there is none.
+    /// Rescans the child, which evaluates its run-time keys. Returns the number of distinct values in the key list, or
+    /// 1 if there is no list.
     pub fn start(&mut self) -> usize {
-        // SAFETY: the scan is not running. It copies the array on a rescan, which frees what the old keys point to.
+        // SAFETY: the scan is not running, so nothing reads the array. The old keys must go, because the rescan frees
+        // what they point to before it copies the array.
         unsafe { (*self.active).fill(null_test(1, 0)) };
         self.child.rescan_now();
         let Some((order, memory)) = &self.list else { return 1 };
         // SAFETY: the scan's keys are current, and the planner left just one array among them. The last list is done
-        // with, and the closure holds nothing.
+        // with, and the closure has nothing to drop.
         unsafe {
             memory.reset();
             let array = (*self.own).iter().find(|key| is_array(key) && key.sk_flags as u32 & pg_sys::SK_ISNULL == 0);
@@ -168,8 +175,10 @@ impl Prober {
         }
     }
 
+    /// Positions the scan at the start of a range.
+    ///
     /// # Safety
-    /// `anchor` holds the columns that the probe compares with, and does not change while the scan is advanced.
+    /// `anchor` holds the columns that the range compares with, and does not change while the scan is advanced.
     pub unsafe fn seek(&mut self, probe: Probe, anchor: &[u64]) {
         // SAFETY: `start` has made the scan's keys and the list current, and the scan is between rows.
         let (own, elements, active) = unsafe { (&*self.own, &*self.elements, &mut *self.active) };
@@ -202,9 +211,11 @@ impl Prober {
         }
     }
 
-    /// Closes the scan if it was opened for another number of keys. It opens again when it is asked for a row.
+    /// Closes the scan if it was opened with another number of keys. `IndexNext` opens it again when it is asked for a
+    /// row.
     fn set_count(&mut self, count: c_int) {
-        // SAFETY: the fields are the scan's, which is between rows. Opening forgets the map's page without unpinning it.
+        // SAFETY: the fields belong to the child, which is between rows. The visibility map page is released here,
+        // because `IndexOnlyNext` resets that field without unpinning it when it opens a scan.
         unsafe {
             if self.count.replace(count) == count || (*self.descriptor).is_null() {
                 return;

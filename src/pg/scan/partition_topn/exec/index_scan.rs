@@ -30,9 +30,9 @@ struct Rows {
     child: Child,
     scratch: Scratch,
     prober: Prober,
-    /// How many of the child's columns cover the keys.
+    /// How many of the child's columns to deform for the keys.
     reach: usize,
-    /// The layout of the keys alone, and two rows in it.
+    /// The layout of `remembered` and `anchor`, which hold only keys. [`OrderedIndex`] says what each row is for.
     keys: Layout,
     remembered: Vec<u64>,
     anchor: Vec<u64>,
@@ -48,7 +48,7 @@ impl IndexScan {
         let peers_matter = spec.function != RankFunction::RowNumber;
         let order = spec.order.iter().copied().filter(|_| peers_matter);
         let all: Vec<Key> = index.columns.iter().map(|column| column.key).chain(order).collect();
-        // A btree compares a probe's values while it has a page locked, which is no time to read a TOAST table.
+        // A btree compares scan keys while it holds a page lock, so they must not need a read of a TOAST table.
         let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>(), 0).self_contained();
         let mut partition: Vec<_> =
             all.iter().zip(&keys.columns).map(|(key, column)| SortedKey::new(key, *column)).collect();
@@ -93,7 +93,8 @@ impl IndexScan {
     }
 }
 
-/// The skipper looks at a row only after `advance` has returned true, and at saved keys only after saving them.
+/// The child as an [`OrderedIndex`]. This trusts the skipper to look at a row only after `advance` has returned true,
+/// and at saved keys only after it has saved them.
 struct Cursor<'a> {
     rows: &'a mut Rows,
     output: &'a Output,
@@ -103,7 +104,7 @@ impl Cursor<'_> {
     /// The current row, deformed as far as the keys.
     #[inline]
     fn fields(&self) -> Fields {
-        // SAFETY: there is a current row, and the call is raw, as `IndexScan::next` says.
+        // SAFETY: there is a current row, and this runs only below `next`, which allows an error to jump.
         unsafe {
             deform(self.rows.slot, self.rows.reach);
             Fields::of(self.rows.slot)
@@ -127,7 +128,8 @@ impl OrderedIndex for Cursor<'_> {
     #[inline]
     fn advance(&mut self) -> bool {
         check_interrupts();
-        // SAFETY: the last row is done with. The calls are raw, as `IndexScan::next` says.
+        // SAFETY: nothing points into the previous row's memory. This runs only below `next`, which allows an error to
+        // jump.
         unsafe {
             self.rows.scratch.reset();
             let Some(slot) = self.rows.child.next() else { return false };

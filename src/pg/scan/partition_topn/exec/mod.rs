@@ -3,7 +3,8 @@
 //! For `row_number() OVER (PARTITION BY g ORDER BY v) <= k`, PostgreSQL sorts every row in order to keep `k` of each
 //! partition. This node runs below that Sort, and drops the rows that cannot rank within `k`, the *bound*. The Sort,
 //! the WindowAgg or Unique, and the filter on the rank all stay in the plan and decide the answer. So the node must
-//! return every row that ranks, and may return any others. It does so whenever memory is short or dropping does not pay.
+//! return every row that ranks, and may return any others. It does so whenever memory is short or dropping does not
+//! pay.
 //!
 //! The bound is an expression. Each scan evaluates it at its first row, since PostgreSQL would not evaluate it for an
 //! empty input. The planner chooses one of three strategies:
@@ -13,9 +14,9 @@
 //!   returned when the input ends. If the table fills up first, the node looks at how much it has been dropping, and
 //!   then returns the table and starts a new one, spills the rows that do not fit to batch files, or passes those rows
 //!   through. Input that is ordered by the partition keys is returned one partition at a time.
-//! - **Index** ([`index_scan`]) has a btree scan as its child, on the partition keys and then the order keys. It returns
-//!   the first `k` rows of a partition, and then restarts the scan with the extra scan key `g > current`. Where
-//!   partitions prove small it steps over rows instead, because a descent costs more than a few steps.
+//! - **Index** ([`index_scan`]) has a btree scan as its child, on the partition keys and then the order keys. It
+//! returns   the first `k` rows of a partition, and then restarts the scan with the extra scan key `g > current`. Where
+//! partitions prove small it steps over rows instead, because a descent costs more than a few steps.
 //! - **Sorted** ([`sorted_scan`]) runs above the Sort, and returns exactly the rows that rank. It is added where an
 //!   expression above the window could raise an error on a surplus row.
 //!

@@ -1,7 +1,7 @@
 //! The node's output row, and the bound that is evaluated over it.
 //!
-//! The executor's projection is not used: output columns are the child's, by position. A projection would match them
-//! by their expressions, and so merge two calls of one volatile function.
+//! The node does not use `ExecProject`. Its output columns are the child's, by position. A projection would match
+//! columns by their expressions, and so merge two calls of one volatile function.
 
 use pgrx::pg_sys::{self, CustomScanState, ExprContext, TupleTableSlot};
 
@@ -14,7 +14,7 @@ use crate::pg::scan::tuple::row::Fields;
 pub struct Output {
     slot: *mut TupleTableSlot,
     context: *mut ExprContext,
-    /// Where the child's rows have each column, and how many of theirs that covers.
+    /// The position of each output column in the child's rows, and how many of the child's columns to deform for them.
     sources: Vec<usize>,
     reach: usize,
     pub bound: CompiledBound,
@@ -38,7 +38,7 @@ impl Output {
     /// A raw call, as in [`crate::pg::scan::child`]. The slot holds a row like the child's.
     #[inline]
     pub unsafe fn copy_from(&self, row: *mut TupleTableSlot) {
-        // SAFETY: the caller's promise, and the output has a place for each source.
+        // SAFETY: `row` is deformed as far as the last source, and the output has a column for each source.
         unsafe {
             deform(row, self.reach);
             let (from, to) = (Fields::of(row), self.fields());
@@ -46,7 +46,7 @@ impl Output {
         }
     }
 
-    /// Sets the last field.
+    /// Sets the weight, which is the last column.
     #[inline]
     pub fn set_weight(&self, weight: u64) {
         // SAFETY: the slot is live, and has a place for each column of its descriptor.
@@ -57,11 +57,14 @@ impl Output {
         }
     }
 
+    /// Marks the output slot as filled, and returns it.
+    ///
     /// # Safety
     /// Every field has been set.
     #[inline]
     pub unsafe fn finish(&self) -> *mut TupleTableSlot {
-        // SAFETY: the slot is virtual, so clearing frees only a copy that a parent had it make of the last row.
+        // SAFETY: the slot is virtual, so clearing frees only a copy that a parent made by materializing the previous
+        // row.
         unsafe {
             clear_slot(self.slot);
             mark_filled(self.slot);
@@ -69,10 +72,12 @@ impl Output {
         self.slot
     }
 
+    /// Evaluates the bound.
+    ///
     /// # Safety
     /// The output holds a row.
     pub unsafe fn bound(&self) -> Option<u64> {
-        // SAFETY: the caller's promise, and the context is the node's.
+        // SAFETY: the context is the node's, and its scan slot is set to the output, which holds a row.
         unsafe {
             (*self.context).ecxt_scantuple = self.slot;
             self.bound.evaluate(self.context)

@@ -1,4 +1,5 @@
-//! Copies of input rows, waiting their turn in memory or in a file.
+//! A queue of copied input rows. It lets the hash strategy read ahead, and its records are also the format of a batch
+//! file.
 //!
 //! A record is a word with its length and the row's weight, a word with its hash, and then the stored row.
 
@@ -7,10 +8,12 @@ use crate::pg::ffi::temp_file::TempFile;
 use crate::pg::scan::tuple::row::as_bytes;
 
 const HEADER_WORDS: usize = 2;
-/// Enough for the processor to overlap its cache misses, and little beside the table.
+/// How far to read ahead: enough rows for the processor to overlap their cache misses, but at most about 16 kB, since
+/// the queue does not count toward the memory limit.
 const MOST_ROWS: usize = 32;
 const MOST_WORDS: usize = 2048;
 
+/// A file of spilled records, and the number that remain to be read.
 pub struct Batch {
     pub file: TempFile,
     pub rows: u64,

@@ -1,6 +1,6 @@
-//! Fetches kept rows from their table again, so that the hash table need only hold their keys and addresses.
+//! Fetches the kept rows from their table again, so that the hash table need only hold their keys and TIDs.
 //!
-//! Addresses are collected and sorted first, so the table is read in its own order, as by a bitmap scan.
+//! The TIDs are collected and sorted first, so the table is read in physical order, as by a bitmap heap scan.
 
 use pgrx::itemptr::{item_pointer_to_u64, u64_to_item_pointer};
 use pgrx::pg_sys::{self, ItemPointerData, NodeTag, ProjectionInfo, Relation, ScanState, Snapshot, TupleTableSlot};
@@ -8,35 +8,39 @@ use pgrx::pg_sys::{self, ItemPointerData, NodeTag, ProjectionInfo, Relation, Sca
 use crate::algo::{LONGEST_SORT, allocation};
 use crate::pg::scan::child::{Child, apply_projection};
 
-/// The addresses take this part of the node's memory.
+/// The TIDs get an eighth of the node's memory. More would allow longer sorted batches, and leave less for the hash
+/// table.
 pub const MEMORY_DIVISOR: usize = 8;
 
 pub struct Refetch {
     table: Relation,
     snapshot: Snapshot,
     slot: *mut TupleTableSlot,
-    /// The scan's own, if it has one. It must, if the table has a dropped column or one that was added with a default.
+    /// The child's projection, or null. A scan projects if its table has a dropped column, or one that was added with a
+    /// default.
     projection: *mut ProjectionInfo,
-    /// Holds the table's row that the scan's current one comes from.
+    /// The child's scan slot, which has the TID of its current row.
     pub scanned: *mut TupleTableSlot,
     addresses: Vec<u64>,
     capacity: usize,
-    /// Whether `addresses` is sorted, last first, and being emptied.
+    /// Whether `addresses` has been sorted in descending order, and is being emptied from its end.
     fetching: bool,
-    /// The most bytes that it has held.
+    /// The largest size of `addresses`, in bytes.
     pub peak_memory: usize,
 }
 
+/// The row's TID as a number that sorts in physical order.
+///
 /// # Safety
 /// The slot holds a row of a table.
 #[inline]
 pub unsafe fn address(slot: *mut TupleTableSlot) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the slot is live, and a table scan has set its TID.
     item_pointer_to_u64(unsafe { (*slot).tts_tid })
 }
 
 impl Refetch {
-    /// `None` unless the child is a sequential scan of an ordinary table. Call it while the node starts.
+    /// `None` unless the child is a Seq Scan of a heap table, outside EvalPlanQual. Call it while the node starts.
     pub fn new(child: Child, memory: usize) -> Option<Self> {
         // SAFETY: the tag tells the type. The executor drops the slots in its table when the query ends.
         unsafe {
@@ -61,7 +65,7 @@ impl Refetch {
         (self.addresses, self.fetching) = (Vec::new(), false);
     }
 
-    /// Call it only after [`Self::next`] has returned `None`.
+    /// Adds a TID, and starts fetching if the batch is full. Call it only after [`Self::next`] has returned `None`.
     pub fn push(&mut self, address: u64) {
         let count = self.addresses.len();
         if count == self.addresses.capacity() {
@@ -74,7 +78,7 @@ impl Refetch {
         }
     }
 
-    /// Begins to fetch what has been collected, and returns whether that is anything.
+    /// Starts to fetch the collected TIDs. Returns false if there are none.
     pub fn start(&mut self) -> bool {
         self.addresses.sort_unstable_by(|a, b| b.cmp(a));
         self.fetching = !self.addresses.is_empty();
@@ -88,7 +92,8 @@ impl Refetch {
         self.fetching = !self.addresses.is_empty();
         let mut pointer = ItemPointerData::default();
         u64_to_item_pointer(address, &mut pointer);
-        // SAFETY: the caller's promise. The snapshot that saw the row keeps it in place.
+        // SAFETY: this is `table_tuple_fetch_row_version`, on a TID that the same snapshot saw, and that VACUUM so
+        // leaves alone.
         let found = unsafe {
             (*(*self.table).rd_tableam).tuple_fetch_row_version?(self.table, &raw mut pointer, self.snapshot, self.slot)
         };

@@ -1,7 +1,7 @@
 //! Runs the sorted strategy: ranks rows that arrive in the window's order, and returns only those within the bound.
 //!
-//! Each row is compared with a copy of the last one that was kept. If rows have weights, that one takes on the weights
-//! of those that are dropped after it, and so is returned only once the next is found.
+//! Each row is compared with a copy of the last one that was kept, the *held* row. If rows have weights, the held row
+//! absorbs those of the rows that are dropped after it, and so is returned only once the next row to keep is found.
 
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
@@ -18,7 +18,7 @@ use crate::pg::scan::tuple::key_spec::Key;
 use crate::pg::scan::tuple::keys::{SortedKey, compare_row};
 use crate::pg::scan::tuple::row::{Fields, Layout};
 
-/// A weight is an `integer`. Past this, a partition keeps a row more to carry the rest.
+/// A weight is an `integer`. If a sum would exceed this, the partition keeps one more row to carry the rest.
 const LARGEST_WEIGHT: u64 = i32::MAX as u64;
 
 enum State {
@@ -35,11 +35,11 @@ pub struct SortedScan {
     partition: Vec<SortedKey>,
     order: Vec<SortedKey>,
     weight_source: Option<usize>,
-    /// How many of the child's columns cover the layout and the weight.
+    /// How many of the child's columns to deform for the layout and the weight.
     reach: usize,
     state: State,
     held: Vec<u64>,
-    /// The row that was held before.
+    /// The previously held row, whose weight is now final.
     released: Vec<u64>,
     counters: Counters,
 }
@@ -69,7 +69,7 @@ impl SortedScan {
     /// # Safety
     /// A raw call, as in [`crate::pg::scan::child`].
     pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
-        // SAFETY: the calls are raw, as said above. The output has the layout's columns, and then any weight.
+        // SAFETY: the caller allows an error to jump. The output has the layout's columns, and then any weight.
         unsafe {
             if self.weight_source.is_none() {
                 self.hold_next(output);
@@ -137,7 +137,7 @@ impl SortedScan {
     /// `fields` is the child's current row, deformed as far as the layout reaches.
     unsafe fn hold(&mut self, fields: Fields) {
         std::mem::swap(&mut self.held, &mut self.released);
-        // SAFETY: the caller's promise.
+        // SAFETY: `fields` is deformed as far as the layout, and stays live from measuring to writing.
         unsafe {
             resize(&mut self.held, self.layout.measure(fields, self.scratch));
             self.layout.write(fields, &mut self.held);

@@ -7,8 +7,10 @@ use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::private_data;
 use crate::pg::scan::partition_topn::spec::Spec;
 
+/// Fills in `scan`. The child goes in `lefttree`, and `custom_private` lists the child's column behind each output
+/// column.
 pub fn build(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, scan: Node<CustomScan>) {
-    // SAFETY: `Request::path` packed the list.
+    // SAFETY: `Request::path` packed the list, with these two attachments.
     let (spec, [values, window_expressions]) = unsafe { Spec::unpack(path.custom_private) };
     if spec.weighted {
         // SAFETY: the attachment is the list of `UpperPaths::expressions`.
@@ -41,7 +43,8 @@ pub fn build(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>,
     });
 }
 
-/// Lets a sequential scan of plain columns return whole rows, which it need not take apart. Returns those columns.
+/// Gives a Seq Scan of plain columns the physical target list, as `use_physical_tlist` does, so that rows which are
+/// dropped are never deformed in full. Returns the attribute numbers of the original columns.
 fn stop_projecting(root: Node<PlannerInfo>, child: Node<Plan>) -> Option<Vec<pg_sys::AttrNumber>> {
     let table = child.cast::<SeqScan>()?.scan.scanrelid;
     let column = |entry: Node<TargetEntry>| {

@@ -17,13 +17,14 @@ use crate::pg::scan::partition_topn::spec::{HashSpec, Method, Phase};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
-/// If workers should keep less of the input than this, a final phase has little to save. It would still leave the
-/// whole sort to the leader should the estimate be wrong.
+/// A final phase is offered only if the workers are expected to keep at least this share of the input. Below that it
+/// has little to save, and if the estimate is wrong it leaves the whole sort to the leader.
 const FINAL_PHASE_SHARE: f64 = 0.02;
 
+/// Smaller inputs are left to the Sort, since setting up the node would take longer than it can save.
 const FEWEST_ROWS: f64 = 30.0;
 
-/// The error is the reason for offering none.
+/// The hash strategy's paths, or the reason for offering none.
 pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     let input = request.cheapest_input;
     let (shape, _) = request.shape(input.rows);
@@ -33,7 +34,8 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     }
     let mut streamed: Vec<_> =
         request.input.paths().into_iter().filter_map(|path| stream(request, path, shape)).collect();
-    // Reading all of an input that is in order anyway would only put off the first row.
+    // If the cheapest input is ordered by the partition keys, stock's plan starts fast. Hashing all of it would delay
+    // the first row.
     if partition_order(request, input).is_some() {
         return if streamed.is_empty() {
             Err("the partitions are too small to gain from one by one".into())
@@ -52,7 +54,7 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
     Ok(cuts)
 }
 
-/// A final phase over rows that some tables of the input have not cut, if that is possible and pays.
+/// A final phase above an Append in which some tables have no matching index, if hashing is possible and pays.
 pub fn finish(request: &Request, input: Node<Path>) -> Option<Node<Path>> {
     let (shape, _) = request.shape(input.rows);
     check_possible(request).and_then(|()| check_worthwhile(request, input, shape)).ok()?;
@@ -69,7 +71,7 @@ fn check_possible(request: &Request) -> Result<(), String> {
     Ok(())
 }
 
-/// An operator can be declared with HASHES and yet belong to no hash operator class.
+/// Checks the hash functions too: an operator can be declared with HASHES and yet belong to no hash operator class.
 fn is_hashable(key: &PlannedKey) -> bool {
     key.clause.hashable && lsyscache::get_op_hash_functions(key.clause.eqop).is_some()
 }
@@ -102,7 +104,7 @@ fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
     let whole = Storage { row_bytes: input.target().width.into(), table_pages: None };
     let scan = input.cast::<ProjectionPath>().and_then(|projection| projection.input()).unwrap_or(input);
     let outputs = input.target().columns();
-    // PostgreSQL puts a NULL in the place of a column that nothing reads.
+    // `remove_unused_subquery_outputs` puts a NULL constant in the place of a column that nothing reads.
     let is_plain =
         |output: &Node| output.is::<Const>() || output.cast::<Var>().is_some_and(|column| column.varattno > 0);
     let scans_table = scan.pathtype == pg_sys::NodeTag::T_SeqScan && outputs.iter().all(is_plain);
@@ -121,7 +123,7 @@ fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
     if work(request, shape, keys) < work(request, shape, whole) { keys } else { whole }
 }
 
-/// Another access method need not be able to fetch a row by its address.
+/// Whether the table is a heap. Another access method need not be able to fetch a row by its TID.
 fn is_heap(request: &Request, scan: Node<Path>) -> bool {
     // SAFETY: a scan's parent is its table, which the planner has locked.
     unsafe {
@@ -130,6 +132,7 @@ fn is_heap(request: &Request, scan: Node<Path>) -> bool {
     }
 }
 
+/// The hash strategy's own cost, without that of its input.
 fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
     shape.hash_cost(request.partition.len(), storage, guc::hash_memory_limit() as f64, settings::costs())
 }
@@ -142,6 +145,7 @@ fn may_replay(request: &Request) -> bool {
     has_parameters && request.root.is_correlated() && !request.decision.has_volatile_input
 }
 
+/// Whether the first order key is compared through a collation other than "C".
 fn is_collated(request: &Request) -> bool {
     let collation = request.order.first().map(|key| key.key.collation);
     collation.is_some_and(|collation| ![pg_sys::InvalidOid, pg_sys::C_COLLATION_OID].contains(&collation))
@@ -155,7 +159,8 @@ fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, s
     let forecast = Forecast { rows: shape.rows, partitions: shape.partitions, is_collated: is_collated(request) };
     let storage = storage(request, child, shape);
     let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
-    // Under the input's own relation, the planner would test that relation's one-time filters a second time.
+    // The parent is the upper relation. Under the input's, `create_scan_plan` would test its pseudoconstant quals
+    // again.
     let path = request.path(request.output, child, phase, Method::Hash(spec));
     let work = match streams {
         true => {
@@ -194,6 +199,7 @@ fn stream(request: &Request, input: Node<Path>, shape: Shape) -> Option<Cut> {
     })
 }
 
+/// The input's cheapest partial path, if it has the same columns as the others and workers can evaluate the bound.
 fn partial_input(request: &Request) -> Option<Node<Path>> {
     let partial = *request.input.partial_paths().first()?;
     let (own, wanted) = (|| partial.target().labelled_columns(), || request.target.labelled_columns());
@@ -202,6 +208,7 @@ fn partial_input(request: &Request) -> Option<Node<Path>> {
     (request.input.consider_parallel && same_columns && request.bound_is_parallel_safe()).then_some(partial)
 }
 
+/// Paths in which each worker cuts its own rows, below a Gather Merge or below a Gather and a final phase.
 fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut> {
     let each = whole.sample(input.rows);
     if !FORCE.get() && check_worthwhile(request, input, each).is_err() {

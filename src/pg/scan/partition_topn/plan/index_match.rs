@@ -18,7 +18,7 @@ use crate::pg::ffi::raw::{create_index_path, create_index_paths};
 use crate::pg::scan::partition_topn::spec::{IndexColumn, KeyList};
 use crate::pg::scan::tuple::key_spec::Key;
 
-/// The keys without those that are constant or repeat an earlier one, which an index need not have.
+/// The keys that an index must have: all but those that are constant or repeat an earlier one.
 pub struct EssentialKeys {
     pub partition: Vec<Key>,
     pub order: Vec<Key>,
@@ -28,7 +28,7 @@ impl EssentialKeys {
     pub fn of(request: &Request) -> Self {
         let (root, mut seen) = (request.root, HashSet::new());
         let mut essential = |keys: &[PlannedKey]| {
-            // A constant gets no path key, and keys that are known to be equal share a class.
+            // A constant gets no pathkey, and keys that are known to be equal share an EquivalenceClass.
             let adds_order = |key: &&PlannedKey| {
                 PathKeys::for_clauses(root, &[key.clause]).first().is_some_and(|order| seen.insert(order.pk_eclass))
             };
@@ -38,12 +38,13 @@ impl EssentialKeys {
     }
 }
 
+/// An index scan that returns each partition's rows together and in order.
 pub struct IndexMatch {
     pub index: Node<IndexOptInfo>,
     pub scan: Node<IndexPath>,
-    /// Without one that has a key list.
+    /// The index columns that hold the partition keys, in index order. The one that `list` fixes is left out.
     pub columns: Vec<IndexColumn>,
-    /// With its array.
+    /// The IN or = ANY condition on the first partition key, and the expression that gives its array.
     pub list: Option<(KeyList, Node)>,
     /// The conditions that the scan tests on each row, and not in the index.
     pub filters: Vec<Node<RestrictInfo>>,
@@ -119,6 +120,7 @@ impl Column {
             && self.nulls_first == key.nulls_first
     }
 
+    /// Whether an index clause fixes the column to one value, by `=` or `IS NULL`.
     fn is_pinned(self, clauses: &[Node<IndexClause>]) -> bool {
         let own = clauses.iter().filter(|clause| clause.indexcol as usize == self.position);
         own.flat_map(|clause| conditions(*clause)).any(|condition| {
@@ -127,6 +129,7 @@ impl Column {
         })
     }
 
+    /// The clause as a key list, with its array, if it is an `= ANY` on this column whose elements the index can sort.
     fn key_list(self, clause: Node<IndexClause>, key: Key) -> Option<(KeyList, Node)> {
         let [condition] = conditions(clause)[..] else { return None };
         let list = condition.cast::<ScalarArrayOpExpr>()?;
@@ -138,12 +141,14 @@ impl Column {
     }
 }
 
+/// The conditions that the index evaluates for a clause.
 fn conditions(clause: Node<IndexClause>) -> Vec<Node> {
     // SAFETY: an index clause lists RestrictInfos.
     unsafe { members::<RestrictInfo>(clause.indexquals) }.filter_map(|condition| condition.condition()).collect()
 }
 
-/// Finds the partition keys in any order, and then the order keys. Columns pinned to one value may lie between.
+/// Matches the index's columns to the partition keys, in any order, and then to the order keys. Columns that are pinned
+/// to one value may lie between. Returns the columns of the partition keys, each with its key in the scan's direction.
 fn align(
     columns: impl Iterator<Item = Column>,
     keys: &EssentialKeys,
@@ -170,7 +175,8 @@ fn align(
     (partition.is_empty() && order.is_empty()).then_some(found)
 }
 
-/// The conditions that the planner can use in the index, and whether the index alone can answer the query.
+/// The index clauses that the planner finds, and whether an index-only scan is possible. The functions that decide both
+/// are static in indxpath.c, so this runs `create_index_paths` on a copy of the table that has only this index.
 fn usable_clauses(
     root: Node<PlannerInfo>,
     table: Node<RelOptInfo>,
@@ -181,7 +187,7 @@ fn usable_clauses(
         (table.indexlist, table.pathlist, table.joininfo) = (indexes, ptr::null_mut(), ptr::null_mut());
         (table.has_eclass_joins, table.consider_parallel) = (false, false);
     });
-    // SAFETY: the copy is the same table with one index and no paths, and the closure holds nothing.
+    // SAFETY: the copy is the same table with one index and no paths, and the closure has nothing to drop.
     unsafe { protect(|| create_index_paths(root.as_ptr(), table.as_ptr())) };
     let scans = table.paths().into_iter().filter_map(Node::cast::<IndexPath>);
     // SAFETY: an index path lists index clauses.
@@ -206,7 +212,8 @@ pub fn find(
     if !keys.partition.iter().chain(&keys.order).all(|key| columns.iter().any(|column| column.groups(key, outputs))) {
         return Vec::new();
     }
-    // One-time filters would put a Result between the node and its scan. The planner puts them above the node.
+    // Pseudoconstant quals are left out, as they would put a gating Result between the node and its scan. The planner
+    // still tests them above the node.
     // SAFETY: the index lists RestrictInfos.
     let restrictions =
         unsafe { members::<RestrictInfo>(index.indrestrictinfo) }.filter(|clause| !clause.pseudoconstant);
@@ -222,6 +229,7 @@ pub fn find(
         .collect()
 }
 
+/// Builds the index path, with the clauses that stay valid when the scan is restarted for each partition.
 fn build(
     root: Node<PlannerInfo>,
     index: Node<IndexOptInfo>,
@@ -233,14 +241,14 @@ fn build(
     let listed = partition
         .first()
         .and_then(|(column, key)| clauses.iter().find_map(|clause| Some((*clause, column.key_list(*clause, *key)?))));
-    // A btree would start any other list, or a row comparison, from its beginning after each jump. They become filters.
+    // After each restart, a btree would begin any other array or a row comparison anew. So those become filters.
     let is_simple = |condition: &Node| condition.is::<OpExpr>() || condition.is::<NullTest>();
     let is_kept = |clause: &Node<IndexClause>| {
         listed.is_some_and(|(list, _)| list == *clause) || conditions(*clause).iter().all(is_simple)
     };
     let clauses: Vec<_> = clauses.iter().copied().filter(is_kept).collect();
     let (root, kept, none) = (root.as_ptr(), list_of(clauses.iter().copied()), ptr::null_mut());
-    // SAFETY: the clauses are this index's, in column order, and the closure holds nothing.
+    // SAFETY: the clauses are this index's, in column order, and the closure has nothing to drop.
     let scan = unsafe {
         let order = pg_sys::build_index_pathkeys(root, index.as_ptr(), direction);
         let order = pg_sys::truncate_useless_pathkeys(root, index.rel, order);

@@ -23,12 +23,13 @@ use crate::pg::scan::partition_topn::spec::{IndexSpec, Method, Phase};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
-/// A part of the input that has no parts, and the input's columns as it computes them.
+/// A table without children, and the input's target translated to its columns.
 struct Leaf {
     rel: Node<RelOptInfo>,
     target: Node<PathTarget>,
 }
 
+/// The index strategy's path, if at least one of the input's tables has a matching index.
 pub fn cut(request: &Request) -> Option<Cut> {
     let (root, input) = (request.root, request.input);
     // SAFETY: the target is well formed.
@@ -51,6 +52,7 @@ pub fn cut(request: &Request) -> Option<Cut> {
     Some(Cut { name: "index".into(), path })
 }
 
+/// Collects the tables below `parent` that have not been pruned.
 fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) -> Option<()> {
     check_recursion();
     if !root.entry(parent.rel.relid)?.inh {
@@ -73,6 +75,8 @@ fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) ->
     Some(())
 }
 
+/// An Append or MergeAppend of the tables. `skipped` has the index strategy's path for each leaf that has one, and any
+/// other leaf is read whole.
 fn append(request: &Request, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) -> Option<Node<Path>> {
     let (root, input, none) = (request.root.as_ptr(), request.input.as_ptr(), ptr::null_mut());
     let whole = |leaf: &Leaf| {
@@ -211,13 +215,14 @@ fn has_index_for(table: Node<RelOptInfo>, filter: Node<RestrictInfo>) -> bool {
     leading.any(|number| read.iter().any(|column| i32::from(column.varattno) == number))
 }
 
-/// How much of the work of reading the input falls on one of its tables.
+/// The share of the cost of reading the input that falls on one of its tables.
 fn share_of_input(request: &Request, leaf: &Leaf) -> f64 {
     let cost = |rel: Node<RelOptInfo>| rel.cheapest_path().map_or(0.0, |path| path.total_cost);
     if leaf.rel == request.input { 1.0 } else { (cost(leaf.rel) / cost(request.input).max(1.0)).min(1.0) }
 }
 
-/// The planner's count of groups does not know that a key list selects whole partitions.
+/// The estimate for one table. `estimate_num_groups` does not know that a key list selects whole partitions, so the
+/// list's length caps their number.
 fn shape(request: &Request, leaf: &Leaf, found: &IndexMatch, rows: f64) -> Shape {
     let (shape, _) = request.shape_of(leaf.target, rows);
     let Some((_, array)) = found.list else { return shape };
@@ -226,7 +231,7 @@ fn shape(request: &Request, leaf: &Leaf, found: &IndexMatch, rows: f64) -> Shape
     Shape { partitions: shape.partitions.min(others * compat::array_length(request.root, array).max(1.0)), ..shape }
 }
 
-/// Of the filters that read a partition key, and so may reject whole partitions.
+/// The selectivity of the filters that read a partition key, and so may reject whole partitions.
 fn partition_filter_selectivity(request: &Request, found: &IndexMatch, outputs: &[Node]) -> f64 {
     let variables = |expression: Node| {
         // SAFETY: the expression is well formed.
@@ -238,6 +243,6 @@ fn partition_filter_selectivity(request: &Request, found: &IndexMatch, outputs: 
         filter.condition().into_iter().flat_map(variables).any(|variable| keys.contains(&variable.varattno))
     };
     let (root, filters) = (request.root.as_ptr(), list_of(found.filters.iter().copied().filter(reads_key)));
-    // SAFETY: the filters are the table's own, and the closure holds nothing.
+    // SAFETY: the filters are the table's own, and the closure has nothing to drop.
     unsafe { protect(|| clauselist_selectivity(root, filters, 0, pg_sys::JoinType::JOIN_INNER, ptr::null_mut())) }
 }

@@ -1,4 +1,4 @@
-//! Offers the planner the paths that a rule has allowed, and keeps row estimates above them honest.
+//! Offers the planner the paths that a rule has allowed, and corrects the row estimates above them.
 
 use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
 
@@ -14,12 +14,13 @@ use crate::pg::scan::partition_topn::spec::{Method, Phase};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
-/// One way of cutting the input.
+/// A path that returns the input without most of the rows past the bound. `winnow.explain` shows the name.
 pub struct Cut {
     pub name: String,
     pub path: Node<Path>,
 }
 
+/// Called for `UPPERREL_WINDOW`, or if `distinct_on`, for `UPPERREL_DISTINCT`, once stock's paths are in `output`.
 pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptInfo>, output: Node<RelOptInfo>) {
     let Some(carried) = root.query().and_then(|query| find_topn(query, distinct_on)) else { return };
     let (block, clause) = (carried.decision.block, carried.decision.clause);
@@ -31,7 +32,8 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
         Ok(())
     });
     if let (Err(reason), true) = (&offered, is_required) {
-        // The planner hook takes this for a rewrite that cannot be planned, and goes on without it.
+        // A table that is cut below its join needs the node for a correct answer. The planner hook catches this error,
+        // and goes on without that rewrite.
         let message = format!("cannot cut a table below its join: {reason}");
         pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_FEATURE_NOT_SUPPORTED, message);
     }
@@ -57,11 +59,13 @@ fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
     }
 }
 
+/// Puts stock's upper paths on top of each cut, and adds the result to the output relation.
 fn offer(request: &Request, cuts: Vec<Cut>) {
     let Request { root, output, decision, chain, .. } = request;
     let stock_cost = request.stock_cost();
     let input_rows = request.cheapest_input.rows;
     let (shape, known) = request.shape(input_rows);
+    // `cut_ratio` reads this.
     output.edit(|output| output.tuples = input_rows);
     if FORCE.get() || decision.hazards.is_input_cut {
         output.edit(|output| output.pathlist = std::ptr::null_mut());
@@ -70,7 +74,7 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
         let path = if decision.hazards.needs_exact_cut { exactly(request, path) } else { path };
         let top = chain.rebuild(*root, *output, path, request.weighted());
         if top.is::<WindowAggPath>() {
-            // Too few rows would be the more dangerous guess.
+            // Without statistics, assume that nothing is dropped: an underestimate misleads the joins above more.
             top.edit(|top| top.rows = if known { shape.kept_with_unforeseen_ties().round() } else { input_rows });
         }
         note_topn(decision.block, decision.clause, || {
@@ -81,7 +85,8 @@ fn offer(request: &Request, cuts: Vec<Cut>) {
     }
 }
 
-/// Sorts what a cut has kept, as the windows above would, and drops the rows that it has let through past the bound.
+/// Sorts what a cut has kept, as the windows above would, and adds the sorted strategy to drop every row past the
+/// bound.
 fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
     let keys: Vec<_> = request.partition.iter().chain(&request.order).map(|key| key.clause).collect();
     let (own_order, window_order) =
@@ -96,7 +101,8 @@ fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
     path
 }
 
-/// The rows that a cut leaves are mostly those that pass the filter on the rank, so that filter must not count twice.
+/// Raises the row estimate of a subquery whose windows are cut. The planner applies the selectivity of the filter on
+/// the rank to rows from which the cut has already removed most of those that fail it.
 pub fn correct_subquery_rows(_root: Node<PlannerInfo>, rel: Node<RelOptInfo>) {
     let Some(growth) = rel.subquery_root().and_then(cut_ratio) else { return };
     let corrected = |rows: f64, unfiltered: f64| (rows * growth).min(unfiltered).max(rows).round();

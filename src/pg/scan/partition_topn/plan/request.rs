@@ -24,17 +24,19 @@ use crate::pg::scan::partition_topn::{PATH_METHODS, bound};
 use crate::pg::scan::tuple::key_spec::Key;
 use crate::pg::settings;
 
-/// `SELFLAG_USED_DEFAULT`
+/// `SELFLAG_USED_DEFAULT`, which `estimate_num_groups` sets if it lacked statistics.
 const GUESSED: u32 = 1;
-/// A spec travels as JSON, whose reader accepts 128 levels. Each level of a bound takes two.
+/// A spec is stored as JSON, and serde_json reads at most 128 levels. Each level of a bound takes two.
 const DEEPEST_BOUND: usize = 50;
 
+/// A key as the query has it, and as the executor gets it.
 #[derive(Clone, Copy)]
 pub struct PlannedKey {
     pub clause: Node<SortGroupClause>,
     pub key: Key,
 }
 
+/// All that is needed to build the paths for one top-N decision.
 pub struct Request {
     pub root: Node<PlannerInfo>,
     pub input: Node<RelOptInfo>,
@@ -46,14 +48,15 @@ pub struct Request {
     pub target: Node<PathTarget>,
     pub partition: Vec<PlannedKey>,
     pub order: Vec<PlannedKey>,
+    /// Each value is a position in `values`.
     bound: Bound<usize>,
     pub values: Vec<Node>,
-    /// The bound's value, or a guess.
+    /// The bound's value, or a guess if it is not a constant.
     pub ranks: u64,
 }
 
 impl Request {
-    /// The error is the reason for offering no path.
+    /// Fails with the reason for offering no path.
     pub fn new(
         root: Node<PlannerInfo>,
         input: Node<RelOptInfo>,
@@ -91,23 +94,25 @@ impl Request {
         self.output.paths().iter().map(|path| path.total_cost).fold(f64::INFINITY, f64::min)
     }
 
+    /// Whether rows must carry weights, because a window counts whole partitions.
     pub fn weighted(&self) -> bool {
         !self.decision.counting_windows.is_empty()
     }
 
-    /// How many different values `keys` have among `rows`, and whether statistics stand behind that.
+    /// `estimate_num_groups` for `keys` among `rows` rows, and whether statistics stand behind the result.
     pub fn groups(&self, keys: impl IntoIterator<Item = Node>, rows: f64) -> (f64, bool) {
         let mut info = pg_sys::EstimationInfo::default();
         let (root, keys, flags) = (self.root.as_ptr(), list_of(keys), &raw mut info);
-        // SAFETY: the keys are expressions of this query, and the closure holds nothing.
+        // SAFETY: the keys are expressions of this query, and the closure has nothing to drop.
         let groups = unsafe { protect(|| estimate_num_groups(root, keys, rows, ptr::null_mut(), flags)) };
         (groups, info.flags & GUESSED == 0)
     }
 
-    /// The shape of `rows` of the input, and whether statistics stand behind it.
+    /// The estimate for `rows` rows of the input, and whether statistics stand behind it.
     ///
-    /// The planner gives `date_trunc('month', at)` as many values as `at`. Where that would rule the cut out, it counts
-    /// as an expression without statistics instead. If that is wrong, the node soon lets rows through.
+    /// The planner gives `date_trunc('month', at)` as many distinct values as `at`. Where that would rule the cut out,
+    /// a computed key gets at most `DEFAULT_NUM_DISTINCT` values instead. If that guess is wrong, the node soon passes
+    /// rows through.
     pub fn shape(&self, rows: f64) -> (Shape, bool) {
         let (shape, known) = self.shape_of(self.target, rows);
         let columns = self.target.columns();
@@ -121,7 +126,8 @@ impl Request {
         (Shape { partitions: partitions.min(shape.partitions), ..shape }, false)
     }
 
-    /// As [`Self::shape`], for the one table of the input that has this target.
+    /// The planner's own estimate for `rows` rows of a table whose columns are `target`, and whether statistics stand
+    /// behind it.
     pub fn shape_of(&self, target: Node<PathTarget>, rows: f64) -> (Shape, bool) {
         let columns = target.columns();
         let expression = |key: &PlannedKey| columns[key.key.column];
@@ -297,7 +303,8 @@ fn find_key(target: Node<PathTarget>, clause: Node<SortGroupClause>) -> Option<P
         collation: unsafe { pg_sys::exprCollation(expression.as_ptr()) },
         nulls_first: clause.nulls_first,
     };
-    // Preparing to compare such a key raises an error, which a Sort puts off until it runs.
+    // A collatable key may have no collation. Preparing to compare it raises an error, which a Sort would raise only if
+    // it runs.
     // SAFETY: the expression is well formed.
     let lacks_collation = key.collation == pg_sys::InvalidOid
         && unsafe { pg_sys::type_is_collatable(pg_sys::exprType(expression.as_ptr())) };

@@ -1,4 +1,4 @@
-//! The stock paths that stand above the cut, rebuilt over a smaller input.
+//! Rebuilds stock's WindowAgg or Unique paths, with their sorts, on top of a cut input.
 
 use std::ptr;
 
@@ -11,14 +11,16 @@ use crate::pg::ffi::node::{Node, Tagged, members};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::planner_fields::path_from_ptr;
 
-/// Private copies, since `add_path` frees the paths that it replaces.
+/// Copies of stock's paths. The originals are not safe to keep, since `add_path` frees those that ours dominate.
 pub enum Chain {
-    /// From the lowest up, each with its own share of the costs.
+    /// The windows from the lowest up. Each has only its own costs, without those of its input.
     Windows(Vec<Node<WindowAggPath>>),
     Unique(Node<UpperUniquePath>),
 }
 
 impl Chain {
+    /// Copies the first such path of `output`. `None` if there is none, or if anything but a sort stands between two
+    /// windows.
     pub fn find(output: Node<RelOptInfo>, distinct_on: bool) -> Option<Self> {
         fn first<T: Tagged>(output: Node<RelOptInfo>) -> Option<Node<T>> {
             output.paths().into_iter().find_map(Node::cast)
@@ -69,6 +71,7 @@ impl Chain {
         lists.flat_map(|list| unsafe { members(list) })
     }
 
+    /// Stacks the paths on `cut`, as `create_one_window_path` does. A window's costs shrink with its number of rows.
     pub fn rebuild(
         &self,
         root: Node<PlannerInfo>,

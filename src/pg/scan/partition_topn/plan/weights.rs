@@ -8,7 +8,8 @@ use pgrx::pg_sys::{self, CoalesceExpr, EquivalenceClass, EquivalenceMember, Path
 
 use crate::pg::ffi::node::{Node, list_of, members};
 
-/// `COALESCE(1)`. Constant folding is over, so no expression of the query can equal it.
+/// The marker, `COALESCE(1)`. Constant folding removes that form from the query, so no expression of the query equals
+/// it.
 fn marker() -> Node {
     // SAFETY: the arguments describe an int4 that is not NULL.
     let one = unsafe { pg_sys::makeConst(pg_sys::INT4OID, -1, pg_sys::InvalidOid, 4, 1.into(), false, true) };
@@ -38,7 +39,8 @@ pub fn window_functions(expressions: impl IntoIterator<Item = Node>) -> Vec<Node
     found.filter_map(Node::cast).collect()
 }
 
-/// Changes every copy of the counts, since the planner matches them by structure. `copies` are those in the paths.
+/// Turns each whole-partition `count` into `sum(marker)`. setrefs.c matches expressions by structure, so every copy
+/// must change: those in the target list, in equivalence classes, and in `copies`, the expressions of the window paths.
 pub fn sum_weights(root: Node<PlannerInfo>, copies: Vec<Node>) {
     let Some(carried) = root.query().and_then(|query| crate::pg::rewrite::carrier::find_topn(query, false)) else {
         return;

@@ -1,7 +1,7 @@
-//! The index's temporary files.
+//! The keyed index's temporary files.
 //!
-//! These have no buffer. A lookup reads a few hundred bytes at a random place, and copying a whole block for that, as
-//! a BufFile does, takes several times as long.
+//! They are unbuffered virtual file descriptors. A lookup reads a few hundred bytes at a random position, and a BufFile
+//! would copy a whole block for that.
 
 use std::io::{self, ErrorKind};
 
@@ -20,7 +20,7 @@ impl Storage for TempFileOwner {
     type File = IndexFile;
 
     fn create(&mut self) -> IndexFile {
-        // SAFETY: the closure holds nothing.
+        // SAFETY: the closure has nothing to drop.
         let file = unsafe {
             self.own(|| {
                 PrepareTempTablespaces();
@@ -41,7 +41,7 @@ impl File for IndexFile {
     }
 
     fn write_at(&mut self, position: u64, bytes: &[u8]) {
-        // SAFETY: as above.
+        // SAFETY: the file is open, and the counters are the backend's own.
         unsafe {
             pg_sys::pgBufferUsage.temp_blks_written += blocks(bytes);
             transfer("write", bytes.len(), |done| write_file(self.0, position + done as u64, &bytes[done..]));
@@ -59,15 +59,15 @@ fn blocks(bytes: &[u8]) -> i64 {
 }
 
 /// Repeats `call`, which is told how many bytes are done, until all are. Every long loop of the index comes through
-/// here, and so can be cancelled.
+/// here, so this is where it checks for interrupts.
 ///
 /// # Safety
-/// `call` is fit for [`protect`].
+/// `call` has nothing to drop at its raw calls.
 unsafe fn transfer(verb: &str, length: usize, mut call: impl FnMut(usize) -> isize) {
     let mut done = 0;
     while done < length {
         check_interrupts();
-        // SAFETY: the caller's promise.
+        // SAFETY: neither `call` nor the closure around it has anything to drop.
         match unsafe { protect(|| call(done)) } {
             count @ 1.. => done += count as usize,
             0 => fail(verb, ErrorKind::UnexpectedEof.into()),

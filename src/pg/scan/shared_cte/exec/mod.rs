@@ -1,8 +1,24 @@
-//! Runs a SharedCteScan. Each scan of the node is one probe.
+//! The executor of SharedCteScan.
 //!
-//! The first probes just read the child, as a CTE Scan would. Later ones return their matches from the index, and
-//! then go on reading the child where the last probe stopped, indexing each row on the way. So matches come in the
-//! producer's order, and the producer never runs further than it would have under a CTE Scan.
+//! A CTE Scan can only read its tuplestore from the start. Under a nested loop or in a correlated subquery it so reads
+//! the whole CTE for each outer row, to find those with `key = outer value`. This node answers such a rescan, a
+//! *probe*, from a private hash index. Its child is an ordinary CTE Scan, which applies the conditions that are the
+//! same for every probe.
+//!
+//! The index is built lazily, because neither the number of probes nor the need for all of the CTE's rows is known:
+//!
+//! 1. The first `plain_probes` probes just scan the child. The planner sets their number so that together they cost
+//!    about as much as building the index.
+//! 2. A later probe hashes its key, and returns the rows that the index has under that hash.
+//! 3. If the child is not exhausted, the probe then reads on from where the last one stopped. It adds each row to the
+//!    index, and returns those with its hash.
+//!
+//! So matches come in the CTE's own order, and the CTE's query never runs further than it would under a CTE Scan. That
+//! matters if it is infinite, or raises an error on a later row. The index holds only hashes, so every row is rechecked
+//! against the key equalities and the remaining conditions. A row or a probe with a NULL key matches nothing.
+//!
+//! When a parameter of the child changes, its rows may change, so the index is emptied and the node returns to step 1.
+//! The index stays within the hash memory limit by spilling to disk: see [`crate::algo::keyed_index`].
 
 mod file;
 mod rows;
@@ -39,7 +55,7 @@ enum Probe {
 #[derive(Clone, Copy, PartialEq)]
 enum Input {
     Unread,
-    /// By a plain scan, so it must start over.
+    /// A plain probe has moved the child, which must be rescanned before its next use.
     Scanned,
     /// The index has every row before the child's position.
     PartlyIndexed,
@@ -66,7 +82,8 @@ pub struct SharedCteScan {
     plain_probes: u32,
     plain_probes_left: u32,
     input: Input,
-    /// Until the child has given a row, a CTE Scan would not evaluate the probe's key, which may raise an error.
+    /// Whether the child has returned a row. Until it has, the probe's key is not evaluated: that may raise an error,
+    /// and a CTE Scan would not reach it.
     input_has_rows: bool,
     probe: Probe,
     probe_has_hit: bool,
@@ -76,7 +93,8 @@ pub struct SharedCteScan {
 impl SharedCteScan {
     fn start(node: Node<CustomScanState>, flags: c_int) -> Option<Self> {
         let scan = plan_of(node)?;
-        // SAFETY: `create_plan::fill` made the plan. The node is starting, under the query's owner and in its memory.
+        // SAFETY: `create_plan::fill` packed the list. The node is starting, so the query's resource owner and memory
+        // are current.
         let (settings, index) = unsafe {
             let (settings, []): (PlanSpec, _) = private_data::unpack(scan.custom_private)?;
             (settings, Index::new(TempFileOwner::current(), guc::hash_memory_limit()))
@@ -108,10 +126,10 @@ impl SharedCteScan {
     /// Moves the probe on by one row or one state. Returns whether the current row may match.
     ///
     /// # Safety
-    /// This and the three functions below make raw calls: see [`child`].
+    /// This and the three functions below make raw calls: see [`child`]. The context's scan tuple is the scan slot.
     #[inline]
     unsafe fn step(&mut self) -> bool {
-        // SAFETY: the caller's promise. The index holds only rows that were flattened from the child.
+        // SAFETY: an error may jump, and the index holds only rows that were flattened from the child.
         unsafe {
             match self.probe {
                 Probe::NotStarted => self.probe = self.start_probe(),
@@ -135,6 +153,7 @@ impl SharedCteScan {
         false
     }
 
+    /// Decides between a plain scan and the index, and returns the probe's first state.
     unsafe fn start_probe(&mut self) -> Probe {
         self.counters.probes += 1;
         self.probe_has_hit = false;
@@ -149,7 +168,7 @@ impl SharedCteScan {
         if self.input != Input::FullyIndexed {
             self.input = Input::PartlyIndexed;
         }
-        // SAFETY: the caller's promise. The probe's key reads no row.
+        // SAFETY: an error may jump, and the probe's key reads only outer values.
         unsafe {
             if !self.input_has_rows && self.input == Input::PartlyIndexed {
                 self.index_next_row();
@@ -165,7 +184,7 @@ impl SharedCteScan {
     /// Makes the child's next row the current one, and returns the child's slot.
     #[inline]
     unsafe fn read_child(&mut self) -> Option<*mut TupleTableSlot> {
-        // SAFETY: the caller's promise. The child's columns are the scan slot's.
+        // SAFETY: an error may jump, and the child's columns are the scan slot's.
         unsafe {
             let slot = self.child.next()?;
             self.row.show(slot);
@@ -177,7 +196,7 @@ impl SharedCteScan {
     /// Reads a row and indexes it. Returns its hash, unless there is no row or its key is NULL.
     #[inline]
     unsafe fn index_next_row(&mut self) -> Option<u32> {
-        // SAFETY: the caller's promise. The context's scan tuple is the current row.
+        // SAFETY: an error may jump, and the context's scan tuple is the row that was just read.
         unsafe {
             let Some(slot) = self.read_child() else {
                 self.input = Input::FullyIndexed;
@@ -212,7 +231,7 @@ impl ScanNode for SharedCteScan {
 
     #[inline]
     unsafe fn next(&mut self) -> *mut TupleTableSlot {
-        // SAFETY: no frame from here to the boundary holds a destructor. The last row is no longer needed.
+        // SAFETY: no frame from here to the boundary has anything to drop, and the previous row is no longer needed.
         unsafe {
             (*self.context).ecxt_scantuple = self.row.slot;
             child::reset_row_memory(self.context);
@@ -235,7 +254,8 @@ impl ScanNode for SharedCteScan {
 
     fn rescan(&mut self) {
         self.probe = Probe::NotStarted;
-        // The producer or the filter reads a value that has changed. The child restarts itself when next read.
+        // The CTE or the child's filter reads a parameter that has changed. The child restarts itself when it is next
+        // read.
         if self.child.parameters_changed() {
             self.index.clear();
             self.input = Input::Unread;

@@ -23,7 +23,7 @@ struct KeyColumn {
     collation: Oid,
 }
 
-/// One side of all the keys: that of the row, or that of the probe.
+/// Hashes one side of the key equalities: the operands that read the CTE's row, or those that read outer values.
 #[derive(Default)]
 pub struct KeyHasher(Vec<KeyColumn>);
 
@@ -50,7 +50,8 @@ impl KeyHasher {
     #[inline]
     pub unsafe fn hash(&mut self, context: *mut ExprContext) -> Option<u32> {
         self.0.iter_mut().try_fold(0, |earlier, column| {
-            // SAFETY: the caller's promise. The function hashes values of the expression's type.
+            // SAFETY: the context holds the expression's inputs, and the function hashes values of the expression's
+            // type.
             unsafe {
                 let value = column.value.evaluate(context)?;
                 let function = &raw mut column.hash_function;
@@ -61,13 +62,13 @@ impl KeyHasher {
     }
 }
 
-/// The row in `slot` as bytes, in the context's per-row memory.
+/// The row in `slot` as the bytes of a minimal tuple, in the context's per-tuple memory.
 ///
 /// # Safety
 /// A raw call. `slot` holds a row, and the bytes are not used after that memory is reset.
 #[inline]
 pub unsafe fn flatten<'a>(slot: *mut TupleTableSlot, context: *mut ExprContext) -> &'a [u8] {
-    // SAFETY: the caller's promise. A minimal tuple starts with its own length.
+    // SAFETY: the slot holds a row, the context is live, and a minimal tuple starts with its own length.
     unsafe {
         in_row_memory(context, || copy_minimal_tuple(slot))
             .map_or(&[], |tuple| std::slice::from_raw_parts(tuple.cast(), (*tuple).t_len as usize))
@@ -77,8 +78,9 @@ pub unsafe fn flatten<'a>(slot: *mut TupleTableSlot, context: *mut ExprContext) 
 /// The node's scan slot, which its conditions and its projection read.
 pub struct CurrentRow {
     pub slot: *mut TupleTableSlot,
-    /// Takes apart the bytes in `aligned`.
+    /// A minimal tuple slot, which deforms the row in `aligned`.
     stored: *mut TupleTableSlot,
+    /// A copy of a row from the index, which does not align its rows.
     aligned: Vec<u64>,
 }
 
@@ -96,13 +98,14 @@ impl CurrentRow {
         Self { slot, stored, aligned: Vec::new() }
     }
 
-    /// Shows the columns of `source`, for as long as that keeps its row.
+    /// Copies the datums of `source` to the scan slot. They are valid as long as `source` keeps its row.
     ///
     /// # Safety
     /// A raw call. `source` holds a row of the scan slot's type.
     #[inline]
     pub unsafe fn show(&mut self, source: *mut TupleTableSlot) {
-        // SAFETY: the caller's promise. The scan slot is virtual.
+        // SAFETY: both slots have the same columns, `source` is deformed before it is read, and the scan slot is
+        // virtual.
         unsafe {
             let count = (*(*self.slot).tts_tupleDescriptor).natts;
             if c_int::from((*source).tts_nvalid) < count {

@@ -1,7 +1,8 @@
-//! Corrects the size of a stored CTE whose estimate has collapsed in a join on several columns.
+//! Corrects the row estimate of a stored CTE that joins on several columns.
 //!
-//! PostgreSQL multiplies the selectivities of a join's equalities as if the columns were independent. But a relation
-//! has no more combinations of keys than rows. Readers that believe in one row drive nested loops over whole tables.
+//! PostgreSQL multiplies the selectivities of a join's equalities as if the columns were independent, and the estimate
+//! *collapses* to about one row. But a relation has no more combinations of keys than rows. A reader that is estimated
+//! at one row ends up driving nested loops over whole tables.
 
 use pgrx::pg_sys::{self, EquivalenceClass, Plan, PlannerInfo, RangeTblEntry, RelOptInfo};
 
@@ -10,10 +11,11 @@ use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::raw::set_cte_size_estimates;
 
-/// Larger estimates seldom lead to a loop, and are left as they are.
+/// The largest estimate that counts as collapsed. Larger ones seldom lead to a nested loop, and raising the limit would
+/// override more estimates that are right.
 pub const COLLAPSED_ROWS: f64 = 10.0;
 
-/// The number of rows that a producer stores.
+/// The number of rows that a CTE's query returns: the planner's estimate, unless that has collapsed.
 pub fn stored_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
     let is_plain_join = producer.query().is_some_and(|query| {
         query.limitCount.is_null() && query.havingQual.is_null() && !(query.hasAggs && query.groupClause.is_null())
@@ -29,7 +31,8 @@ pub fn stored_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
     joins.filter_map(|join| rows_with_sane_join(producer, &inputs, join, plan.plan_rows)).fold(plan.plan_rows, f64::max)
 }
 
-/// The producer's rows, if `join` is one of two relations on several columns, and each key finds its partners.
+/// The producer's rows if the keys of `join` find their partners. `None` unless it joins two relations on several
+/// columns.
 fn rows_with_sane_join(
     producer: Node<PlannerInfo>,
     inputs: &[Node<RelOptInfo>],
@@ -43,12 +46,12 @@ fn rows_with_sane_join(
         inputs.iter().partition(|rel| is_within(rel.relids, join.relids));
     let [left, right] = pair[..] else { return None };
     let keys = classes.filter(|class| !class.ec_has_const && is_within(join.relids, class.ec_relids)).count();
-    // Estimates stop at one row, which hides how much the other relations' filters remove.
+    // `clamp_row_est` stops at one row, which hides how much the other relations' filters remove.
     let hides_filters = rows <= 1.0 && others.iter().any(|rel| rel.rows < rel.tuples);
     if keys < 2 || hides_filters || join.rows < 1.0 {
         return None;
     }
-    // The keys have as many combinations as one side has rows. Which side is unknown.
+    // The keys have as many combinations as one side has rows. Which side is unknown, so take the geometric mean.
     let sane = left.rows * right.rows / (left.tuples * right.tuples).sqrt().max(1.0);
     Some((sane * (rows / join.rows).min(1.0)).round())
 }

@@ -1,4 +1,4 @@
-//! Describes a reader's conditions to [`lookup`], which gives each its role.
+//! Describes a reader's conditions to [`qual_order`], which makes each a filter, a key or a recheck.
 
 use pgrx::pg_sys::{self, NodeTag, Oid, OpExpr, ParamPathInfo, PlaceHolderVar, QualCost, RestrictInfo};
 
@@ -19,10 +19,10 @@ pub struct Clause {
     pub condition: Condition,
 }
 
-/// A reader's conditions in the order of evaluation. Those that read no row are tested above the scan.
+/// A reader's conditions with their roles, in the order of evaluation. Pseudoconstant ones are left to a gating Result.
 pub struct Conditions {
     clauses: Vec<(Clause, Role)>,
-    /// Whether one that came from a join can raise an error.
+    /// Whether a join clause that has moved into the scan can raise an error.
     pub join_can_raise: bool,
 }
 
@@ -37,8 +37,8 @@ impl Conditions {
         let join_can_raise = moved.iter().any(|clause| !clause.condition.is_harmless());
         clauses.append(&mut moved);
         let conditions: Vec<Condition> = clauses.iter().map(|clause| clause.condition).collect();
-        // The planner can merge a column with a volatile default argument into these, unseen by the rule.
-        // Under another kind of join, the outputs would be computed a different number of times too.
+        // The rule cannot see all volatility: the planner may have pulled up an expression with a volatile default
+        // argument. The outputs count for a join, since changing the join method changes how often they are computed.
         let outputs = reader.rel.outputs().filter(|_| join.is_some()).map(facts_of);
         let mut facts = conditions.iter().map(|condition| condition.facts).chain(outputs);
         if facts.any(|facts| facts.any(Facts::VOLATILE)) {
@@ -51,7 +51,7 @@ impl Conditions {
         self.clauses.iter().filter(move |(_, role)| *role == wanted).map(|(clause, _)| clause)
     }
 
-    /// All but the filters.
+    /// The conditions that the node tests on each row that it finds: all but the child's filters.
     pub fn rechecks(&self) -> impl Iterator<Item = &Clause> {
         self.clauses.iter().filter(|(_, role)| *role != Role::Filter).map(|(clause, _)| clause)
     }
@@ -68,7 +68,7 @@ pub fn evaluation_cost(reader: Reader, condition: Node<RestrictInfo>) -> f64 {
     cost.per_tuple
 }
 
-/// PostgreSQL evaluates by security level, from which cheap leakproof conditions are exempt, and then by cost.
+/// Mirrors `order_qual_clauses`: by security level, from which cheap leakproof conditions are exempt, and then by cost.
 fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec<Clause> {
     let cheap = 10.0 * guc::cpu_operator_cost();
     let rank = |info: Node<RestrictInfo>| {
@@ -91,6 +91,8 @@ fn describe(reader: Reader, info: Node<RestrictInfo>, costly: bool) -> Option<Cl
     Some(Clause { info, expression, row_is_left, condition: Condition { shape, facts } })
 }
 
+/// Accepts a hashable equality with only the CTE's row on one side, and no part of it on the other. Also returns
+/// whether the row is on the left.
 fn as_key(reader: Reader, equality: Node<OpExpr>) -> Option<(Shape, bool)> {
     let [left, right] = equality.arguments()[..] else { return None };
     let (of_left, of_right) = (Inputs::of(reader, left), Inputs::of(reader, right));
@@ -107,7 +109,7 @@ fn can_hash(equality: Node<OpExpr>, operand: Node) -> bool {
     unsafe {
         let kind = pg_sys::exprType(operand.as_ptr());
         let (declared, _) = lsyscache::op_input_types(equality.opno);
-        // An operator on any array, range or record hashes only if the parts do.
+        // An operator on `anyarray`, `anyrange` or `record` can hash only if the element or field types can.
         let parts_hash = pg_sys::get_typtype(declared) as u8 != pg_sys::TYPTYPE_PSEUDO
             || (*pg_sys::lookup_type_cache(kind, pg_sys::TYPECACHE_HASH_PROC as i32)).hash_proc != Oid::INVALID;
         pg_sys::op_hashjoinable(equality.opno, kind)
@@ -124,7 +126,7 @@ struct Inputs {
     row: bool,
     other_relation: bool,
     parameter: bool,
-    /// A subplan or a placeholder, whose inputs do not all show, and which must not be evaluated twice.
+    /// A SubPlan or a PlaceHolderVar. Its inputs are not all visible, and it must not be evaluated twice.
     opaque: bool,
 }
 
@@ -147,7 +149,8 @@ impl Inputs {
         inputs
     }
 
-    /// Whether it may differ between probes. If a parameter changes after all, the index starts over.
+    /// Whether the value may differ between probes. If a parameter that is taken for constant does change, the index is
+    /// rebuilt.
     fn varies(self, reader: Reader) -> bool {
         self.other_relation || reader.correlated && (self.parameter || self.opaque)
     }

@@ -11,7 +11,7 @@ use crate::pg::scan::shared_cte::spec::{PathSpec, PlanSpec};
 
 /// Splits the reader's conditions between `scan` and its child, which the planner has made with all of them.
 pub fn fill(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, scan: Node<CustomScan>) -> Option<()> {
-    // SAFETY: `keyed_path` made the path, for a base relation.
+    // SAFETY: `keyed_path` packed the list, and gave the path a base relation as its parent.
     let (settings, rel, join) = unsafe {
         let (settings, []): (PathSpec, _) = private_data::unpack(path.custom_private)?;
         (settings, Node::from_ptr(path.path.parent)?, Node::from_ptr(path.path.param_info))
@@ -20,7 +20,7 @@ pub fn fill(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, 
     let conditions = Conditions::of(reader, join)?;
     let rechecks = || conditions.rechecks().map(|clause| clause.expression);
 
-    // The planner puts the same gate above this node.
+    // Drop a gating Result for pseudoconstant quals. The planner puts the same one above this node.
     let child = if child.is::<pg_sys::Result>() { child.input()? } else { child };
     let outputs = child.outputs().into_iter().filter_map(|target| target.value());
     let columns = reader.columns_in(outputs.chain(rechecks()));

@@ -1,8 +1,9 @@
-//! Puts a keyed reader on the inner side of nested loops.
+//! Offers nested loops that have a SharedCteScan on their inner side.
 //!
-//! This happens join by join, where the number of outer rows is known, rather than through parameterized paths of
-//! the reader, whose cost would have to guess it. The planner takes a rescan of a filtered CTE for almost free, so
-//! no true price could compete with a plain nested loop. Such a loop is replaced instead, whenever it has won.
+//! The paths are built for each join, where the number of outer rows is known. A parameterized path of the reader would
+//! have to guess it. `cost_rescan` makes the rescan of a filtered CTE Scan almost free, so an honest cost could not
+//! beat a *plain loop*, one that scans the whole CTE for each outer row. Such a loop is replaced instead, whenever it
+//! has won.
 
 use std::ptr;
 
@@ -23,8 +24,8 @@ use crate::pg::ffi::raw::get_baserel_parampathinfo;
 use crate::pg::ffi::walk::{descendants, variables_in};
 use crate::pg::settings;
 
-/// The share of its reader's scan cost by which a safe join undercuts the loop that it replaces. Among join orders
-/// that look alike, those with fewer plain loops then win.
+/// A keyed loop costs less than the plain loop that it replaces by this share of the CTE Scan's cost. It is only a
+/// tie-break: among join orders of equal cost, the one with fewer plain loops wins.
 const SAFETY_DISCOUNT: f64 = 0.001;
 
 pub fn add_join_paths(join: JoinPair) {
@@ -36,9 +37,11 @@ pub fn add_join_paths(join: JoinPair) {
     }
 }
 
+/// Replaces the plain loops over `reader`. If its query runs repeatedly, also lets a keyed loop compete on cost.
 fn look_up_inner_reader(join: JoinPair, reader: Reader) -> Option<()> {
     let plain_loops = plain_loops(join);
-    // Within one run a hash join does the same work faster. But it may have to read the CTE again on every run.
+    // Within one run of the query a hash join is faster. But it may have to read the CTE again on every run, and the
+    // index lasts.
     let competes = (reader.repeated || settings::FORCE.get()) && loop_kind(join) == Some(join.kind);
     if plain_loops.is_empty() && !competes {
         return None;
@@ -55,8 +58,9 @@ fn look_up_inner_reader(join: JoinPair, reader: Reader) -> Option<()> {
     Some(())
 }
 
-/// A plain loop is just as quadratic with the misjudged reader on its outer side. It beats a hash join only when the
-/// other side has few rows, so probing for each of those costs little if the estimate was right.
+/// Replaces a plain loop that has a filtered reader on its outer side by a keyed loop with the sides swapped. The plain
+/// loop is quadratic if the reader is underestimated. It wins only if the other side has few rows, so one probe for
+/// each of those costs little if the estimate was right.
 fn turn_loop_around(join: JoinPair, reader: Reader) -> Option<()> {
     // Under a LIMIT the loop may never reach the end of the CTE, as a probe would.
     if reader.rel.rows >= reader.rel.tuples || join.root.tuple_fraction > 0.0 {
@@ -72,7 +76,7 @@ fn turn_loop_around(join: JoinPair, reader: Reader) -> Option<()> {
     if plain_loops.is_empty() {
         return None;
     }
-    // What the planner found out about matches holds for the other direction only.
+    // `inner_unique` and the semijoin factors were computed for the other direction.
     let semifactors = pg_sys::SemiAntiJoinFactors { outer_match_frac: 1.0, match_count: 1.0 };
     let mut extra = JoinPathExtraData { inner_unique: false, semifactors, ..*join.extra };
     // SAFETY: `extra` outlives the handle, and no path keeps a pointer to it.
@@ -108,7 +112,8 @@ impl Lookup {
         }
         let inner = keyed_path(self.reader, self.stock, &self.conditions, Some(self.parameters), outer.rows.max(1.0))?;
         let path = nested_loop(self.join, self.kind, outer, inner)?;
-        // A condition that stays at the join is tested last, and could no longer shield one that has moved.
+        // A condition that stays at the join is tested last, so it could no longer keep rows from a moved one that can
+        // raise.
         (!self.conditions.join_can_raise || path.cast::<NestPath>()?.jpath.joinrestrictinfo.is_null()).then_some(path)
     }
 
@@ -128,7 +133,8 @@ impl Lookup {
     }
 }
 
-/// Once a join's condition has moved into a scan, its estimate calls the stable functions that read no row.
+/// Whether estimating the moved conditions could raise an error that stock's planning does not. For a scan's
+/// conditions, `estimate_expression_value` calls the stable functions that read no column.
 fn estimate_could_raise(join: JoinPair) -> bool {
     let conditions = join.extra.conditions().into_iter().filter_map(|condition| condition.condition());
     descendants(conditions).any(|(node, _)| {
@@ -138,6 +144,7 @@ fn estimate_could_raise(join: JoinPair) -> bool {
     })
 }
 
+/// Caps the costs of `path` just below those of the `plain` loop that it replaces.
 fn undercut(path: Node<Path>, plain: Node<Path>, scan: Node<Path>) {
     path.edit(|path| {
         path.total_cost = path.total_cost.min(plain.total_cost - SAFETY_DISCOUNT * scan.total_cost).max(0.0);
@@ -150,7 +157,7 @@ fn loop_kind(join: JoinPair) -> Option<JoinType::Type> {
     match join.kind {
         JoinType::JOIN_INNER | JoinType::JOIN_LEFT | JoinType::JOIN_SEMI | JoinType::JOIN_ANTI => Some(join.kind),
         JoinType::JOIN_UNIQUE_OUTER => Some(JoinType::JOIN_INNER),
-        // SAFETY: this type stands for a semijoin, which has its description.
+        // SAFETY: this join type stands for a semijoin, so `sjinfo` is set.
         JoinType::JOIN_UNIQUE_INNER => unsafe {
             pg_sys::bms_is_subset((*join.extra.sjinfo).min_lefthand, join.outer.relids).then_some(JoinType::JOIN_SEMI)
         },
@@ -173,9 +180,10 @@ fn plain_loops(join: JoinPair) -> Vec<(Node<Path>, Node<Path>)> {
     join.rel.paths().into_iter().filter_map(as_plain_loop).collect()
 }
 
-/// The reader's parameterization by every outer relation whose join conditions can move into its scan.
+/// The reader's ParamPathInfo for the outer relations whose join clauses can move into its scan.
 fn parameters(join: JoinPair) -> Option<Node<ParamPathInfo>> {
-    // The reader's relation keeps the result, so it must not go to the short-lived context in which GEQO tries a join order.
+    // The reader's relation keeps the result, so it must not go to the short-lived context in which GEQO tries a join
+    // order.
     // SAFETY: the conditions and the relations belong to `root`, and the protected closure holds no destructor.
     in_context(join.root.planner_cxt, || unsafe {
         let mut needed: Relids = ptr::null_mut();
@@ -189,6 +197,7 @@ fn parameters(join: JoinPair) -> Option<Node<ParamPathInfo>> {
     })
 }
 
+/// Mirrors `try_nestloop_path`, without adding the path.
 fn nested_loop(join: JoinPair, kind: JoinType::Type, outer: Node<Path>, inner: Node<Path>) -> Option<Node<Path>> {
     let (root, rel, extra) = (join.root.as_ptr(), join.rel.as_ptr(), join.extra.as_ptr());
     let mut costs = JoinCostWorkspace::default();

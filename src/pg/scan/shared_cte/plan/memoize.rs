@@ -21,6 +21,7 @@ pub fn memoize_aggregate(root: Node<PlannerInfo>, output: Node<RelOptInfo>) {
     cache_keys(root).and_then(|keys| memoize(root, output, keys, true, Some));
 }
 
+/// The parameters to cache by, if the subquery aggregates one keyed reader into one row and takes no other outer value.
 fn cache_keys(root: Node<PlannerInfo>) -> Option<Vec<Node<Param>>> {
     let (outer, query) = (root.enclosing_query()?, root.query()?);
     let gives_one_row =
@@ -34,7 +35,7 @@ fn cache_keys(root: Node<PlannerInfo>) -> Option<Vec<Node<Param>>> {
         return None;
     }
     let reader = Reader::new(root, root.rel(only_relation as pg_sys::Index)?)?;
-    // A new run of the CTE may give other rows, and if its parameters are among the keys, the cache would not notice.
+    // A CTE that runs again may give other rows. If its parameters are among the keys, the cache would not notice.
     (reader.repeated && !reader.producer_may_run_again()).then_some(())?;
     let conditions = Conditions::of(reader, None)?;
     let keys: Vec<_> = conditions.with_role(Role::Key).flat_map(|key| parameters_in(key.expression)).collect();
@@ -43,6 +44,6 @@ fn cache_keys(root: Node<PlannerInfo>) -> Option<Vec<Node<Param>>> {
     let pays = !keys.is_empty()
         && passed.all(|value| keys.iter().any(|key| key.paramid == value.paramId))
         && rows_for_each_key(reader, &conditions).1 >= FEWEST_MATCHES;
-    // SAFETY: the query is well formed. By now it has its default arguments.
+    // SAFETY: the query is well formed. Preprocessing has added default arguments, so their volatility counts too.
     (pays && !unsafe { pg_sys::contain_volatile_functions(query.as_ptr()) }).then_some(keys)
 }

@@ -14,7 +14,8 @@ use crate::pg::scan::shared_cte::PATH_METHODS;
 use crate::pg::scan::shared_cte::spec::PathSpec;
 use crate::pg::settings;
 
-/// Corrects a marked reader's row estimate, and replaces its CTE Scan if enclosing queries give it keys.
+/// For a reader that a rule has marked: corrects its row estimate, and replaces its CTE Scan if outer values give it
+/// keys.
 pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
     let Some(decision) = carrier::find_shared_read(entry) else { return };
     cardinality::correct_reader(root, rel, entry);
@@ -24,7 +25,7 @@ pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<Ran
     if conditions.key_count() == 0 && !settings::FORCE.get() {
         return;
     }
-    // The node scans as the stock one does until an index has paid for itself, so costs have nothing to decide.
+    // The node scans like a CTE Scan until an index pays, so it replaces that path outright, at no higher cost.
     let Some(path) = keyed_path(reader, stock, &conditions, None, 1.0) else { return };
     path.edit(|path| path.total_cost = path.total_cost.min(stock.total_cost));
     rel.withdraw_path(stock);
@@ -32,7 +33,7 @@ pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<Ran
     unsafe { rel.offer_path(path) };
 }
 
-/// A path whose cost is that of an average probe, when each run of the reader's query makes `loops` of them.
+/// A SharedCteScan path. Its cost is that of an average probe, if each run of the reader's query makes `loops` probes.
 pub fn keyed_path(
     reader: Reader,
     stock: Node<Path>,
@@ -48,8 +49,9 @@ pub fn keyed_path(
 
     let filter_cost: f64 = conditions.with_role(Role::Filter).map(|filter| evaluation_cost(reader, filter.info)).sum();
     let recheck_cost: f64 = conditions.rechecks().map(|clause| evaluation_cost(reader, clause.info)).sum();
+    // As in `cost_ctescan`, each row costs `cpu_tuple_cost` twice.
     let scan_cost = rel.tuples * (2.0 * costs.tuple + filter_cost);
-    // The enclosing query has no plan yet. Suppose that it asks for each key once.
+    // The enclosing query has no plan yet, so the number of runs is unknown. Assume one for each distinct key.
     let probes = if reader.repeated { loops.max(indexed_rows / matches) } else { loops };
     let run_cost = (scan_cost + index.build_cost(costs)) / probes + index.probe_cost(matches, costs);
 

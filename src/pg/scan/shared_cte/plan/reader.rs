@@ -1,4 +1,5 @@
-//! A marked reader of a stored CTE, as the planner sees it.
+//! A *reader* is one reference to a stored CTE. This module decides whether a SharedCteScan can stand in for its CTE
+//! Scan.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -14,7 +15,7 @@ use crate::pg::ffi::walk::variables_in;
 use crate::pg::rewrite::carrier;
 use crate::pg::scan::shared_cte::NAME;
 
-/// A reader that a SharedCteScan may run.
+/// A reader that a rule has marked, and that a SharedCteScan may run.
 #[derive(Clone, Copy)]
 pub struct Reader {
     pub root: Node<PlannerInfo>,
@@ -26,7 +27,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Call it while the reader's query is being planned: only then do the enclosing ones list what they pass in.
+    /// Call it while the reader's query is being planned: only then is `plan_params` of the enclosing queries filled
+    /// in.
     pub fn new(root: Node<PlannerInfo>, rel: Node<RelOptInfo>) -> Option<Self> {
         if rel.rtekind != pg_sys::RTEKind::RTE_CTE || rel.relid == 0 {
             return None;
@@ -51,7 +53,8 @@ impl Reader {
         (rel.lateral_relids.is_null() && !reader.is_locked() && columns_are_plain()).then_some(reader)
     }
 
-    /// A row mark makes the executor swap the scan's row when it rechecks a concurrent update.
+    /// Whether the reader has a row mark. EvalPlanQual replaces the row of such a scan, which the index would not
+    /// follow.
     fn is_locked(self) -> bool {
         // SAFETY: the list holds row marks, and the set may be null.
         unsafe {
@@ -112,7 +115,7 @@ fn reruns_its_subquery(outer: Node<PlannerInfo>) -> bool {
     outer.passes_values() || outer.hasRecursion
 }
 
-/// The planner's state for the CTE that `entry` reads, and its finished plan.
+/// The PlannerInfo and the finished plan of the CTE that `entry` reads. Mirrors the search in `set_cte_pathlist`.
 pub fn producer_of(root: Node<PlannerInfo>, entry: Node<RangeTblEntry>) -> Option<(Node<PlannerInfo>, Node<Plan>)> {
     let owner = std::iter::once(root).chain(root.enclosing_queries()).nth(entry.ctelevelsup as usize)?;
     // SAFETY: CTEs and their readers have names. The plan ids, counted from 1, run parallel to the CTEs that have

@@ -14,20 +14,21 @@ use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::walk::{parameters_in, variables_in};
 use crate::pg::rewrite::carrier;
 
-/// The most expressions visited for one column. CTEs that each read the last one twice would double it at each link.
+/// The most expressions to visit for one column. Without a limit, a chain of CTEs that each read the previous one twice
+/// would take exponential time.
 const TRACE_STEPS: u32 = 100;
 
 /// What is known of a column's values.
 #[derive(Clone)]
 struct Summary {
-    /// The number of values apart from `constants`.
+    /// The number of distinct values, not counting `constants`.
     distinct: f64,
-    /// Values that the query spells out, each once.
+    /// The distinct literals that the column is known to take, as in the branches of a UNION.
     constants: Vec<Node<Const>>,
     null_fraction: f64,
     /// A copy of a `pg_statistic` row whose common values and histogram still apply.
     distribution: Option<HeapTuple>,
-    /// Whether the user may see every value in `distribution`.
+    /// `acl_ok`: whether the user may see every value in `distribution`.
     readable: bool,
 }
 
@@ -40,7 +41,7 @@ impl Summary {
         Self { distinct: self.distinct.min(rows.max(1.0)), ..self }
     }
 
-    /// The column of a union, from each branch's column and row count. Branches are taken to share their values.
+    /// The column of a union, from each branch's column and row count. The branches are assumed to overlap fully.
     fn union(branches: Vec<(Self, f64)>) -> Option<Self> {
         let branches = match <[_; 1]>::try_from(branches) {
             Ok([(only, _)]) => return Some(only),
@@ -61,7 +62,7 @@ impl Summary {
     }
 }
 
-/// Fills in `output` for a column of a marked reader. Returns false to leave the column to PostgreSQL.
+/// The `get_relation_stats_hook`, for a column of a marked reader. Returns false to leave the column to PostgreSQL.
 pub fn supply_statistics(
     root: Node<PlannerInfo>,
     entry: Node<RangeTblEntry>,
@@ -69,7 +70,7 @@ pub fn supply_statistics(
     output: Node<VariableStatData>,
 ) -> bool {
     unsafe extern "C-unwind" fn release(row: HeapTuple) {
-        // SAFETY: the planner passes the row below, once.
+        // SAFETY: the planner calls this once, with the row that `statistics_row` allocated.
         boundary(|| unsafe { pg_sys::heap_freetuple(row) });
     }
     let traced = || Tracer { steps_left: TRACE_STEPS }.stored_column(root, entry, column);
@@ -83,7 +84,8 @@ pub fn supply_statistics(
     true
 }
 
-/// A reader's filter that was also put into the producer would otherwise count twice.
+/// Raises a reader's row estimate if its filter was also pushed into the CTE, where its selectivity has already
+/// counted.
 pub fn discount_producer_filter(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, decision: &SharedReadDecision) {
     if decision.producer_filters == 0 || rel.rows <= 0.0 {
         return;
@@ -96,13 +98,14 @@ pub fn discount_producer_filter(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, 
                 .all(|column| decision.filtered_columns.contains(&(column.varattno as usize)))
     };
     let others = rel.restrictions().into_iter().filter(|condition| !is_counted(condition));
+    // The CTE holds the rows that pass any reader's filter. Assume that each filter contributes equally many.
     let share = rel.tuples / decision.producer_filters as f64 * selectivity(root, rel, others);
     let rows = rel.rows.max(share.round());
     rel.edit(|rel| rel.rows = rows);
     rel.paths().into_iter().for_each(|path| path.edit(|path| path.rows = rows));
 }
 
-/// Follows a column down through queries that have been planned.
+/// Follows a column down through planned queries, as `examine_simple_variable` does, and through set operations too.
 struct Tracer {
     steps_left: u32,
 }
@@ -211,7 +214,8 @@ fn is_only_key(query: Node<Query>, target: Node<TargetEntry>) -> bool {
     !query.hasTargetSRFs && (is_target(query.group_keys()) || is_target(query.distinct_keys()))
 }
 
-/// Conditions on the column itself remove whole values, and leave the rest more common than the table's figures say.
+/// Applies the conditions that read only `column`. They remove whole values, so the table's common values and histogram
+/// no longer apply.
 fn restricted(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, column: Node<Var>, summary: Summary) -> Summary {
     let mut conditions = rel.restrictions();
     conditions.retain(|condition| {
@@ -225,7 +229,7 @@ fn restricted(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, column: Node<Var>,
     Summary::of_distinct((summary.distinct + summary.constants.len() as f64) * kept)
 }
 
-/// PostgreSQL's own lookup, which also checks privileges and row security.
+/// The statistics of a table's column, from `examine_variable`, which also checks privileges and row security.
 fn table_column(root: Node<PlannerInfo>, column: Node<Var>) -> Option<Summary> {
     let mut found = VariableStatData::default();
     let mut is_guess = false;
@@ -243,7 +247,8 @@ fn table_column(root: Node<PlannerInfo>, column: Node<Var>) -> Option<Summary> {
     }
 }
 
-/// A `pg_statistic` row. Its count of values is absolute, since a fraction would refer to the table's rows.
+/// A `pg_statistic` row. Its `stadistinct` is positive, since a negative one is a fraction of the original table's
+/// rows.
 fn statistics_row(summary: &Summary) -> HeapTuple {
     let row = summary.distribution.unwrap_or_else(blank_row);
     // SAFETY: the row is our own copy.
@@ -272,6 +277,6 @@ fn blank_row() -> HeapTuple {
 /// # Safety
 /// `row` is a row of `pg_statistic`.
 unsafe fn fixed_fields(row: HeapTuple) -> *mut FormData_pg_statistic {
-    // SAFETY: the caller's promise.
+    // SAFETY: a row of `pg_statistic` starts with these fields.
     unsafe { pg_sys::heap_tuple_get_struct(row) }
 }
