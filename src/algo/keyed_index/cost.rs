@@ -16,14 +16,14 @@ const FEW_ROWS: f64 = 1000.0;
 const MOST_PLAIN_PROBES: u32 = 10;
 
 #[derive(Clone, Copy, Debug)]
-pub struct IndexShape {
+pub struct IndexEstimate {
     pub rows: f64,
     pub row_bytes: f64,
     pub keys: usize,
     pub memory_limit: f64,
 }
 
-impl IndexShape {
+impl IndexEstimate {
     fn bytes(&self) -> f64 {
         self.rows * (self.row_bytes + ROW_OVERHEAD_BYTES)
     }
@@ -64,11 +64,11 @@ mod tests {
     use super::*;
 
     const COSTS: CostSettings = CostSettings::DEFAULT;
-    const FITS: IndexShape = IndexShape { rows: 10_000.0, row_bytes: 40.0, keys: 1, memory_limit: 8e6 };
-    const SPILLS: IndexShape = IndexShape { memory_limit: 128e3, ..FITS };
+    const FITS: IndexEstimate = IndexEstimate { rows: 10_000.0, row_bytes: 40.0, keys: 1, memory_limit: 8e6 };
+    const SPILLS: IndexEstimate = IndexEstimate { memory_limit: 128e3, ..FITS };
 
     #[test]
-    fn spilling_makes_both_building_and_probing_dearer() {
+    fn spilling_makes_both_building_and_probing_cost_more() {
         assert!(SPILLS.build_cost(COSTS) > 2.0 * FITS.build_cost(COSTS));
         assert!(SPILLS.probe_cost(1.0, COSTS) > 2.0 * FITS.probe_cost(1.0, COSTS));
     }
@@ -81,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn an_index_is_put_off_for_longer_the_dearer_it_is_beside_a_scan() {
+    fn an_index_is_put_off_for_longer_the_more_it_costs_beside_a_scan() {
         assert_eq!(FITS.plain_probes(1.0, 10.0 * SCAN_COST, COSTS), 1);
         assert!(SPILLS.plain_probes(1.0, SCAN_COST, COSTS) > FITS.plain_probes(1.0, SCAN_COST, COSTS));
         assert_eq!(SPILLS.plain_probes(1.0, 0.0, COSTS), MOST_PLAIN_PROBES);

@@ -18,7 +18,7 @@ const LARGEST_ARENA: usize = 1 << 31;
 const SMALLEST_ARENA: usize = 1024;
 
 #[derive(Clone, Copy)]
-struct Chain {
+struct HashChain {
     hash: u32,
     first: Position,
     last: Position,
@@ -27,7 +27,7 @@ struct Chain {
 #[derive(Default)]
 pub struct MemoryIndex {
     arena: Vec<u8>,
-    chains: HashTable<Chain>,
+    chains: HashTable<HashChain>,
     rows: usize,
 }
 
@@ -92,7 +92,7 @@ impl MemoryIndex {
                 self.arena[previous..previous + 4].copy_from_slice(&position.to_ne_bytes());
             }
             Entry::Vacant(place) => {
-                place.insert(Chain { hash, first: position, last: position });
+                place.insert(HashChain { hash, first: position, last: position });
             }
         }
     }

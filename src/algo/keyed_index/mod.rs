@@ -17,7 +17,7 @@ mod tests;
 
 use filter::HashFilter;
 use memory::{MemoryIndex, Position};
-use run::{BLOCK_BYTES, Reader, Run, WRITER_BYTES};
+use run::{BLOCK_BYTES, BufferedReader, Run, WRITER_BYTES};
 
 /// How many runs of one level merge into a run of the next. More would rewrite rows less often, and leave more runs to
 /// visit.
@@ -28,7 +28,7 @@ const MERGED_BYTES_PER_VISIT: u64 = 1024;
 const FILTER_SHARE: usize = 8;
 
 /// The source of an index's files.
-pub trait Storage {
+pub trait FileSource {
     type File: File;
 
     fn create(&mut self) -> Self::File;
@@ -49,7 +49,7 @@ pub struct Usage {
     pub disk_bytes: u64,
 }
 
-struct Spilled<F> {
+struct SpilledRun<F> {
     run: Run<F>,
     /// How many rounds of merging the run has been through. A newer run never has a higher level than an older one.
     level: u32,
@@ -59,7 +59,7 @@ struct Spilled<F> {
 
 /// Where the current lookup continues.
 #[derive(Clone, Copy)]
-enum Cursor {
+enum LookupPosition {
     /// `reader` is set to the remaining matches in the run before `next_run`.
     Disk {
         hash: u32,
@@ -68,30 +68,30 @@ enum Cursor {
     Memory(Option<Position>),
 }
 
-pub struct KeyedIndex<S: Storage> {
-    storage: S,
+pub struct KeyedIndex<S: FileSource> {
+    files: S,
     memory_limit: usize,
     memory: MemoryIndex,
     /// Oldest first.
-    spilled: Vec<Spilled<S::File>>,
+    spilled: Vec<SpilledRun<S::File>>,
     filter: HashFilter,
-    cursor: Cursor,
-    reader: Reader,
+    cursor: LookupPosition,
+    reader: BufferedReader,
     row: Vec<u8>,
     peak: Usage,
 }
 
-impl<S: Storage> KeyedIndex<S> {
+impl<S: FileSource> KeyedIndex<S> {
     /// The index holds at most `memory_limit` bytes, unless a single row needs more.
-    pub fn new(storage: S, memory_limit: usize) -> Self {
+    pub fn new(files: S, memory_limit: usize) -> Self {
         Self {
-            storage,
+            files,
             memory_limit,
             memory: MemoryIndex::default(),
             spilled: Vec::new(),
             filter: HashFilter::default(),
-            cursor: Cursor::Memory(None),
-            reader: Reader::new(BLOCK_BYTES),
+            cursor: LookupPosition::Memory(None),
+            reader: BufferedReader::new(BLOCK_BYTES),
             row: Vec::new(),
             peak: Usage::default(),
         }
@@ -100,7 +100,7 @@ impl<S: Storage> KeyedIndex<S> {
     /// Adds a row of less than 2GB, and ends the current lookup.
     #[inline]
     pub fn insert(&mut self, hash: u32, row: &[u8]) {
-        self.cursor = Cursor::Memory(None);
+        self.cursor = LookupPosition::Memory(None);
         if !self.memory.has_room(row.len()) {
             self.make_room(row.len());
         }
@@ -112,10 +112,10 @@ impl<S: Storage> KeyedIndex<S> {
     pub fn seek(&mut self, hash: u32) {
         let hash = spread(hash);
         if self.spilled.is_empty() || !self.filter.may_contain(hash) {
-            self.cursor = Cursor::Memory(self.memory.first(hash));
+            self.cursor = LookupPosition::Memory(self.memory.first(hash));
         } else {
             self.merge_if_overdue();
-            self.cursor = Cursor::Disk { hash, next_run: 0 };
+            self.cursor = LookupPosition::Disk { hash, next_run: 0 };
         }
     }
 
@@ -125,7 +125,7 @@ impl<S: Storage> KeyedIndex<S> {
         if self.read_from_disk() {
             return Some(&self.row);
         }
-        let Cursor::Memory(position) = &mut self.cursor else { return None };
+        let LookupPosition::Memory(position) = &mut self.cursor else { return None };
         let (row, next) = self.memory.row((*position)?);
         *position = next;
         Some(row)
@@ -133,7 +133,7 @@ impl<S: Storage> KeyedIndex<S> {
 
     /// Forgets every row and closes the files. Dropping the index does not close them.
     pub fn clear(&mut self) {
-        self.cursor = Cursor::Memory(None);
+        self.cursor = LookupPosition::Memory(None);
         self.memory.clear();
         self.filter = HashFilter::default();
         self.spilled.drain(..).for_each(|spilled| spilled.run.close());
@@ -146,7 +146,7 @@ impl<S: Storage> KeyedIndex<S> {
     /// Reads the next match into `self.row`, or leaves the cursor in memory.
     #[inline]
     fn read_from_disk(&mut self) -> bool {
-        while let Cursor::Disk { hash, next_run } = self.cursor {
+        while let LookupPosition::Disk { hash, next_run } = self.cursor {
             if let Some(current) = self.spilled[..next_run].last_mut()
                 && current.run.read_row(&mut self.reader, &mut self.row)
             {
@@ -155,9 +155,9 @@ impl<S: Storage> KeyedIndex<S> {
             self.cursor = match self.spilled.get_mut(next_run) {
                 Some(next) => {
                     next.run.find(hash, &mut self.reader);
-                    Cursor::Disk { hash, next_run: next_run + 1 }
+                    LookupPosition::Disk { hash, next_run: next_run + 1 }
                 }
-                None => Cursor::Memory(self.memory.first(hash)),
+                None => LookupPosition::Memory(self.memory.first(hash)),
             };
         }
         false
@@ -194,8 +194,8 @@ impl<S: Storage> KeyedIndex<S> {
             self.filter = HashFilter::new(self.memory_limit / FILTER_SHARE);
         }
         self.memory.hashes().for_each(|hash| self.filter.add(hash));
-        let run = self.memory.write_run(self.storage.create());
-        self.spilled.push(Spilled { run, level: 0, spare_visits: 0 });
+        let run = self.memory.write_run(self.files.create());
+        self.spilled.push(SpilledRun { run, level: 0, spare_visits: 0 });
         self.note_usage(0);
         self.memory.clear();
         while let Some([oldest, .., newest]) = self.spilled.last_chunk::<FAN_IN>()
@@ -236,8 +236,8 @@ impl<S: Storage> KeyedIndex<S> {
         self.memory = MemoryIndex::default();
         let buffer_bytes = self.working_bytes();
         let mut inputs: Vec<_> = self.spilled.drain(first..).map(|spilled| spilled.run).collect();
-        let run = run::merge(&mut inputs, self.storage.create(), buffer_bytes);
-        self.spilled.push(Spilled { run, level, spare_visits: 0 });
+        let run = run::merge(&mut inputs, self.files.create(), buffer_bytes);
+        self.spilled.push(SpilledRun { run, level, spare_visits: 0 });
         self.note_usage(inputs.iter().map(Run::disk_bytes).sum());
         inputs.into_iter().for_each(Run::close);
     }

@@ -40,7 +40,7 @@ impl<F: File> Run<F> {
         let mut choices = 0..=(BLOCK_BYTES as u64 / 2 / BUCKET_BYTES).ilog2();
         let Some(coarsening) = choices.find(|&choice| entries(choice) * POSITION_BYTES <= limit as u64) else { return };
         let count = entries(coarsening) as usize;
-        let mut reader = Reader::new(BLOCK_BYTES);
+        let mut reader = BufferedReader::new(BLOCK_BYTES);
         reader.open(0..self.buckets * POSITION_BYTES);
         let starts = (0..self.buckets).map(|_| u64::from_ne_bytes(reader.read_array(&mut self.file)));
         let loaded = allocation::collect(count, starts.step_by(1 << coarsening).chain([self.groups.end]));
@@ -64,7 +64,7 @@ impl<F: File> Run<F> {
     }
 
     /// Sets `reader` to the rows with this hash, which may be none.
-    pub fn find(&mut self, hash: u32, reader: &mut Reader) {
+    pub fn find(&mut self, hash: u32, reader: &mut BufferedReader) {
         let bucket = self.bucket(hash);
         let file = &mut self.file;
         let groups = if let Some(&[start, end, ..]) = self.loaded.get((bucket >> self.coarsening) as usize..) {
@@ -86,7 +86,7 @@ impl<F: File> Run<F> {
     }
 
     /// Replaces `row` with the next of the rows that `reader` was set to, if there is one.
-    pub fn read_row(&mut self, reader: &mut Reader, row: &mut Vec<u8>) -> bool {
+    pub fn read_row(&mut self, reader: &mut BufferedReader, row: &mut Vec<u8>) -> bool {
         if reader.range.is_empty() {
             return false;
         }
@@ -99,7 +99,7 @@ impl<F: File> Run<F> {
 }
 
 /// Reads a range of a file through a buffer.
-pub struct Reader {
+pub struct BufferedReader {
     /// The part of the file that is still to be read. Its first bytes are `buffer[consumed..]`.
     range: Range<u64>,
     buffer: Vec<u8>,
@@ -107,7 +107,7 @@ pub struct Reader {
     buffer_bytes: usize,
 }
 
-impl Reader {
+impl BufferedReader {
     pub fn new(buffer_bytes: usize) -> Self {
         Self { range: 0..0, buffer: Vec::new(), consumed: 0, buffer_bytes }
     }
@@ -161,13 +161,13 @@ impl Reader {
 }
 
 /// Writes consecutive bytes through a buffer.
-struct Writer {
+struct BufferedWriter {
     buffer: Vec<u8>,
     /// Where the buffer's first byte goes.
     start: u64,
 }
 
-impl Writer {
+impl BufferedWriter {
     fn new(start: u64, buffer_bytes: usize) -> Self {
         Self { buffer: Vec::with_capacity(buffer_bytes), start }
     }
@@ -196,8 +196,8 @@ impl Writer {
 /// Writes a run to an empty file.
 pub struct RunWriter<F> {
     run: Run<F>,
-    directory: Writer,
-    groups: Writer,
+    directory: BufferedWriter,
+    groups: BufferedWriter,
     next_bucket: u64,
 }
 
@@ -208,8 +208,8 @@ impl<F: File> RunWriter<F> {
         let first_group = (buckets + 1) * POSITION_BYTES;
         Self {
             run: Run { file, buckets, groups: first_group..first_group, loaded: Vec::new(), coarsening: 0 },
-            directory: Writer::new(0, DIRECTORY_BUFFER_BYTES),
-            groups: Writer::new(first_group, BLOCK_BYTES),
+            directory: BufferedWriter::new(0, DIRECTORY_BUFFER_BYTES),
+            groups: BufferedWriter::new(first_group, BLOCK_BYTES),
             next_bucket: 0,
         }
     }
@@ -250,7 +250,7 @@ pub fn merge<F: File>(runs: &mut [Run<F>], output: F, memory_bytes: usize) -> Ru
     // Each input's next group, as its hash, the input's position and its size. Older rows of a hash come out first.
     let mut heads = BinaryHeap::with_capacity(runs.len());
     for (input, Run { file, groups, .. }) in runs.iter_mut().enumerate() {
-        let mut reader = Reader::new(buffer_bytes);
+        let mut reader = BufferedReader::new(buffer_bytes);
         reader.open(groups.clone());
         heads.extend(reader.read_group_header(file).map(|(hash, size)| Reverse((hash, input, size))));
         inputs.push((file, reader));

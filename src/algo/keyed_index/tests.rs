@@ -19,7 +19,7 @@ struct FakeDisk(Rc<Traffic>);
 
 struct FakeFile(Vec<u8>, Rc<Traffic>);
 
-impl Storage for FakeDisk {
+impl FileSource for FakeDisk {
     type File = FakeFile;
 
     fn create(&mut self) -> FakeFile {

@@ -17,9 +17,9 @@ const CHUNK_OVERHEAD: usize = 64;
 /// A block's chunk and the offset of its first word. The word before that is a header, with the size and a link to
 /// another block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Block(NonZeroU32);
+pub struct BlockId(NonZeroU32);
 
-impl Block {
+impl BlockId {
     fn at(chunk: usize, header: usize) -> Option<Self> {
         NonZeroU32::new((chunk << OFFSET_BITS | (header + 1)) as u32).map(Self)
     }
@@ -85,7 +85,7 @@ pub struct Arena {
     /// The chunk that small blocks are being cut from, and the words that remain in it.
     open: usize,
     unused: std::ops::Range<usize>,
-    free: [Option<Block>; SIZE_CLASSES],
+    free: [Option<BlockId>; SIZE_CLASSES],
 }
 
 impl Arena {
@@ -95,7 +95,7 @@ impl Arena {
 
     /// An unlinked block of at least `words`, with any contents.
     #[inline]
-    pub fn allocate(&mut self, words: usize, budget: &mut Budget) -> Option<Block> {
+    pub fn allocate(&mut self, words: usize, budget: &mut Budget) -> Option<BlockId> {
         if words > LARGEST_POOLED {
             let size = u32::try_from(words).ok()?;
             let chunk = self.add_chunk(words + 1, budget)?;
@@ -119,9 +119,9 @@ impl Arena {
         self.label(self.open, header, size)
     }
 
-    fn label(&mut self, chunk: usize, header: usize, size: usize) -> Option<Block> {
+    fn label(&mut self, chunk: usize, header: usize, size: usize) -> Option<BlockId> {
         self.chunks[chunk][header] = (size as u64) << 32;
-        Block::at(chunk, header)
+        BlockId::at(chunk, header)
     }
 
     #[cold]
@@ -138,7 +138,7 @@ impl Arena {
         Some(place)
     }
 
-    pub fn release(&mut self, block: Block, budget: &mut Budget) {
+    pub fn release(&mut self, block: BlockId, budget: &mut Budget) {
         let size = self.size(block);
         if size > LARGEST_POOLED {
             let (chunk, _) = block.place();
@@ -152,19 +152,19 @@ impl Arena {
     }
 
     #[inline]
-    pub fn size(&self, block: Block) -> usize {
+    pub fn size(&self, block: BlockId) -> usize {
         let (chunk, offset) = block.place();
         (self.chunks[chunk][offset - 1] >> 32) as usize
     }
 
     #[inline]
-    pub fn next(&self, block: Block) -> Option<Block> {
+    pub fn next(&self, block: BlockId) -> Option<BlockId> {
         let (chunk, offset) = block.place();
-        NonZeroU32::new(self.chunks[chunk][offset - 1] as u32).map(Block)
+        NonZeroU32::new(self.chunks[chunk][offset - 1] as u32).map(BlockId)
     }
 
     #[inline]
-    pub fn link(&mut self, block: Block, next: Option<Block>) {
+    pub fn link(&mut self, block: BlockId, next: Option<BlockId>) {
         let (chunk, offset) = block.place();
         let header = &mut self.chunks[chunk][offset - 1];
         *header = *header >> 32 << 32 | next.map_or(0, |next| u64::from(next.0.get()));
@@ -172,13 +172,13 @@ impl Arena {
 
     /// The block's words, and whatever follows them in its chunk.
     #[inline]
-    pub fn words(&self, block: Block) -> &[u64] {
+    pub fn words(&self, block: BlockId) -> &[u64] {
         let (chunk, offset) = block.place();
         &self.chunks[chunk][offset..]
     }
 
     #[inline]
-    pub fn words_mut(&mut self, block: Block) -> &mut [u64] {
+    pub fn words_mut(&mut self, block: BlockId) -> &mut [u64] {
         let (chunk, offset) = block.place();
         &mut self.chunks[chunk][offset..]
     }

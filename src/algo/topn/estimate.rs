@@ -1,13 +1,13 @@
 //! PartitionTopN's row estimates and cost formulas.
 
 use super::RankFunction;
-use super::governor::{COLLATED_COMPARISON, PLACING_ALLOWANCE, PLACING_LIMIT};
+use super::governor::{COLLATED_COMPARISON, INSERTION_ALLOWANCE, INSERTION_LIMIT};
 use super::table::PLACES_PER_COMPARISON;
 use crate::algo::cost_settings::CostSettings;
 
 /// The estimated input of one PartitionTopN node, in one process.
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+pub struct InputEstimate {
     pub function: RankFunction,
     pub bound: f64,
     pub rows: f64,
@@ -18,7 +18,7 @@ pub struct Shape {
 
 /// What the hash table holds of each row.
 #[derive(Clone, Copy, Debug)]
-pub struct Storage {
+pub struct RowStorage {
     pub row_bytes: f64,
     /// If it holds only keys and TIDs, the size of the table from which the kept rows are fetched again.
     pub table_pages: Option<f64>,
@@ -26,7 +26,7 @@ pub struct Storage {
 
 /// What the planner expects of a plain scan of an index.
 #[derive(Clone, Copy, Debug)]
-pub struct IndexScan {
+pub struct IndexScanCosts {
     /// The scan's startup cost, which is that of one descent from the root.
     pub descent_cost: f64,
     /// The scan's total cost without its startup cost.
@@ -64,7 +64,7 @@ const PARTITION_OVERHEAD: f64 = 28.0;
 /// cost of rejected entries. A higher value declines the index strategy under more filters.
 const ROWS_PER_VISIT: f64 = 8.0;
 
-impl IndexScan {
+impl IndexScanCosts {
     /// The cost of reading every entry that the filters reject, beside the `rows` that pass.
     pub fn cost_of_rejected_entries(&self, rows: f64, costs: CostSettings) -> f64 {
         let rejected = rows.max(1.0) * (self.entries_per_row - 1.0);
@@ -72,7 +72,7 @@ impl IndexScan {
     }
 }
 
-impl Shape {
+impl InputEstimate {
     /// The number of rows that rank within the bound.
     pub fn kept(&self) -> f64 {
         let per_partition = match self.function {
@@ -109,24 +109,25 @@ impl Shape {
 
     /// Whether, on rows in random order, the governor would find keeping partitions sorted too costly, and pass rows
     /// through.
-    pub fn is_too_dear_to_place(&self, is_collated: bool) -> bool {
+    pub fn is_insertion_too_costly(&self, is_collated: bool) -> bool {
         let comparisons = self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
         let each = comparisons * if is_collated { COLLATED_COMPARISON } else { 1.0 };
         // The n-th row of a partition is inserted with chance k / n, so the work per row falls. The logarithm sums it
         // up to the point where it is below the limit, after which the governor never objects.
-        each > PLACING_LIMIT && self.kept() * each * (1.0 + (each / PLACING_LIMIT).ln()) > PLACING_ALLOWANCE * self.rows
+        each > INSERTION_LIMIT
+            && self.kept() * each * (1.0 + (each / INSERTION_LIMIT).ln()) > INSERTION_ALLOWANCE * self.rows
     }
 
     /// The hash strategy's own cost, for rows that arrive in random order.
-    pub fn hash_cost(&self, keys: usize, storage: Storage, memory: f64, costs: CostSettings) -> f64 {
-        let Storage { row_bytes, table_pages } = storage;
+    pub fn hash_cost(&self, keys: usize, storage: RowStorage, memory: f64, costs: CostSettings) -> f64 {
+        let RowStorage { row_bytes, table_pages } = storage;
         let kept = self.kept();
         let probes = self.rows * (keys + 1) as f64 * costs.operator;
         // The n-th row of a partition enters its best k with chance k / n.
         let stored = kept * (1.0 + (self.rows / kept).max(1.0).ln());
         // An insertion searches the ring, and on average moves a quarter of it.
-        let placing = 2.0 * self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
-        let storing = stored * (costs.tuple + placing * costs.operator);
+        let insertion_work = 2.0 * self.bound.log2() + self.bound / (4 * PLACES_PER_COMPARISON) as f64;
+        let storing = stored * (costs.tuple + insertion_work * costs.operator);
         // Partitions fill side by side, so the larger the bound, the fewer are whole when the table is full.
         let spilled = self.rows * self.overflow(row_bytes, memory).powf(1.0 / (1.0 + self.bound.max(1.0).ln()));
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / costs.page_bytes;
@@ -140,7 +141,7 @@ impl Shape {
     }
 
     /// The index strategy's cost after the first descent. At worst it reads as much as the plain scan.
-    pub fn skip_cost(&self, keys: usize, scan: IndexScan, costs: CostSettings) -> f64 {
+    pub fn skip_cost(&self, keys: usize, scan: IndexScanCosts, costs: CostSettings) -> f64 {
         let kept = self.kept();
         let (descents, rejected) = match scan.later_conditions {
             LaterConditions::None => (self.partitions, 0.0),
@@ -160,35 +161,36 @@ mod tests {
     use super::*;
 
     const COSTS: CostSettings = CostSettings::DEFAULT;
-    const SHAPE: Shape =
-        Shape { function: RankFunction::RowNumber, bound: 3.0, rows: 1e6, partitions: 100.0, peers: 10.0 };
+    const SHAPE: InputEstimate =
+        InputEstimate { function: RankFunction::RowNumber, bound: 3.0, rows: 1e6, partitions: 100.0, peers: 10.0 };
 
     #[test]
     fn ties_count_as_each_function_keeps_them() {
         assert_eq!(SHAPE.kept(), 300.0);
-        assert_eq!(Shape { function: RankFunction::Rank, ..SHAPE }.kept(), 1200.0);
-        assert_eq!(Shape { function: RankFunction::DenseRank, ..SHAPE }.kept(), 3000.0);
-        assert_eq!(Shape { bound: 1e5, ..SHAPE }.dropped_share(), 0.0);
+        assert_eq!(InputEstimate { function: RankFunction::Rank, ..SHAPE }.kept(), 1200.0);
+        assert_eq!(InputEstimate { function: RankFunction::DenseRank, ..SHAPE }.kept(), 3000.0);
+        assert_eq!(InputEstimate { bound: 1e5, ..SHAPE }.dropped_share(), 0.0);
     }
 
     #[test]
     fn a_large_bound_needs_many_rows_to_drop_and_more_if_they_are_collated() {
-        let shape = |rows, bound| Shape { function: RankFunction::RowNumber, rows, partitions: 1.0, bound, ..SHAPE };
-        assert!(shape(5e5, 5e4).is_too_dear_to_place(false));
-        assert!(!shape(5e5, 1e4).is_too_dear_to_place(false) && shape(5e5, 1e4).is_too_dear_to_place(true));
-        assert!(!shape(10.0, 3.0).is_too_dear_to_place(true));
+        let estimate =
+            |rows, bound| InputEstimate { function: RankFunction::RowNumber, rows, partitions: 1.0, bound, ..SHAPE };
+        assert!(estimate(5e5, 5e4).is_insertion_too_costly(false));
+        assert!(!estimate(5e5, 1e4).is_insertion_too_costly(false) && estimate(5e5, 1e4).is_insertion_too_costly(true));
+        assert!(!estimate(10.0, 3.0).is_insertion_too_costly(true));
     }
 
     #[test]
     fn overflow_costs_more() {
         assert_eq!(SHAPE.overflow(40.0, 1e6), 0.0);
-        let cost = |memory| SHAPE.hash_cost(1, Storage { row_bytes: 40.0, table_pages: None }, memory, COSTS);
+        let cost = |memory| SHAPE.hash_cost(1, RowStorage { row_bytes: 40.0, table_pages: None }, memory, COSTS);
         assert!(cost(1e3) > 2.0 * cost(1e6));
     }
 
     #[test]
     fn a_sample_meets_every_large_partition_but_not_every_small_one() {
         assert_eq!(SHAPE.sample(5e5).partitions, 100.0);
-        assert_eq!(Shape { partitions: 5e5, ..SHAPE }.sample(5e5).partitions, 3.75e5);
+        assert_eq!(InputEstimate { partitions: 5e5, ..SHAPE }.sample(5e5).partitions, 3.75e5);
     }
 }

@@ -46,9 +46,9 @@ pub const BACK_OFF: u64 = 4;
 
 /// The comparisons per input row that insertions into the middle of a ring may take in all. A sort spends some twenty,
 /// in a tighter loop, so little is lost if the table gives up after this many.
-pub const PLACING_ALLOWANCE: f64 = 2.0;
+pub const INSERTION_ALLOWANCE: f64 = 2.0;
 /// Once the allowance is spent, hashing pauses if recent rows took more comparisons each than this.
-pub const PLACING_LIMIT: f64 = 8.0;
+pub const INSERTION_LIMIT: f64 = 8.0;
 /// A comparison through a collation counts as this many, since a sort can often avoid it by abbreviated keys.
 pub const COLLATED_COMPARISON: f64 = 3.0;
 
@@ -66,7 +66,7 @@ pub struct Governor {
     at_full: Option<Tally>,
     /// The sum, over the rows offered, of the partitions in the table at the time. With P partitions in the input, a
     /// row finds its own in the table with chance resident / P, so this sum divided by the number of hits estimates P.
-    exposure: f64,
+    resident_sum: f64,
 }
 
 fn share(part: u64, whole: u64) -> f64 {
@@ -83,7 +83,7 @@ impl Governor {
             next_review: ROOMY_INTERVAL,
             previous: (Tally::default(), 0.0),
             at_full: None,
-            exposure: 0.0,
+            resident_sum: 0.0,
         }
     }
 
@@ -106,11 +106,11 @@ impl Governor {
         self.next_review = tally.offered + interval.max(tally.held() / 8);
 
         if tally.refused > 0 && self.at_full.is_none() {
-            (self.at_full, self.exposure) = (Some(tally), 0.0);
+            (self.at_full, self.resident_sum) = (Some(tally), 0.0);
             let ample = share(tally.dropped, tally.offered) >= AMPLE_DROP;
             return if ample { Verdict::Pause { flush: true, bypass: 0 } } else { Verdict::Pass };
         }
-        self.exposure += partitions.midpoint(partitions_before) * (tally.offered - before.offered) as f64;
+        self.resident_sum += partitions.midpoint(partitions_before) * (tally.offered - before.offered) as f64;
         let recent_drop = share(tally.dropped - before.dropped, tally.offered - before.offered);
         let expected_drop = self.expected_drop(table, read);
         let Thresholds { min_drop, spill_drop } = self.thresholds;
@@ -118,8 +118,9 @@ impl Governor {
 
         // Keeping the partitions sorted costs too much.
         let weight = if self.forecast.is_collated { COLLATED_COMPARISON } else { 1.0 };
-        if weight * tally.placing as f64 > PLACING_ALLOWANCE * self.forecast.rows.max(read as f64)
-            && weight * share(tally.placing - before.placing, tally.offered - before.offered) > PLACING_LIMIT
+        if weight * tally.insertion_work as f64 > INSERTION_ALLOWANCE * self.forecast.rows.max(read as f64)
+            && weight * share(tally.insertion_work - before.insertion_work, tally.offered - before.offered)
+                > INSERTION_LIMIT
         {
             return Verdict::Pause { flush: false, bypass };
         }
@@ -158,8 +159,8 @@ impl Governor {
     pub fn outlook(&self, table: &Table, read: u64) -> Forecast {
         let (tally, since) = (table.tally, self.at_full.unwrap_or_default());
         let (read, resident) = (read as f64, table.partitions() as f64);
-        let meetings = (tally.offered - since.offered) - (tally.strangers - since.strangers);
-        let mut partitions = (self.exposure / (meetings + 1) as f64).max(resident);
+        let hits = (tally.offered - since.offered) - (tally.misses - since.misses);
+        let mut partitions = (self.resident_sum / (hits + 1) as f64).max(resident);
         // If the input cycles through its partitions, there is no hit before the second round, and the estimate above
         // is far too high. So the planner's figure is a cap until that round is over, unless the table already
         // disproves it.

@@ -18,5 +18,5 @@ mod tests;
 
 pub use crate::optimizer::decision::RankFunction;
 pub use governor::{Forecast, Thresholds};
-pub use pruner::{Config, Input, Output, Pruner, ROWS_PER_STREAMED_PARTITION, Statistics};
+pub use pruner::{Config, Emitted, Input, Pruner, ROWS_PER_STREAMED_PARTITION, Statistics};
 pub use table::Candidate;

@@ -2,7 +2,7 @@
 
 use super::RankFunction;
 use super::governor::{BACK_OFF, Forecast, Governor, Thresholds, Verdict};
-use super::table::{Candidate, Cursor, Table};
+use super::table::{Candidate, Table, TableCursor};
 
 /// A stream of rows. Its [`Candidate`] methods refer to the current row.
 pub trait Input: Candidate {
@@ -47,7 +47,7 @@ impl Config {
     }
 }
 
-pub enum Output<'a> {
+pub enum Emitted<'a> {
     /// The input's current row.
     Current,
     Stored {
@@ -86,7 +86,7 @@ fn spill_reach(fan_out: usize, spills: u32) -> f64 {
     (0..=MOST_SPILLS.saturating_sub(spills)).map(|level| fan_out.pow(level) as f64).sum()
 }
 
-struct Spilled<B> {
+struct SpilledBatch<B> {
     batch: B,
     rows: u64,
     spills: u32,
@@ -106,7 +106,7 @@ pub struct Pruner<B> {
     table: Table,
     governor: Governor,
     state: State,
-    cursor: Cursor,
+    cursor: TableCursor,
     /// The rows read from the current input or batch, and how often they have been spilled.
     read: u64,
     spills: u32,
@@ -116,8 +116,8 @@ pub struct Pruner<B> {
     /// An upper limit on the sum of the weights in the table.
     weight: u64,
     /// The batches that are being written, by their bits of the hash, and those that wait to be read.
-    writing: Vec<Option<Spilled<B>>>,
-    waiting: Vec<Spilled<B>>,
+    writing: Vec<Option<SpilledBatch<B>>>,
+    waiting: Vec<SpilledBatch<B>>,
     /// The governor's last estimate, from which a batch's number of partitions is forecast.
     partitions_per_row: f64,
     flushed: bool,
@@ -145,7 +145,7 @@ impl<B> Pruner<B> {
                 if config.streams { 1.0 } else { spill_reach(fan_out, 0) },
             ),
             state: State::Reading,
-            cursor: Cursor::default(),
+            cursor: TableCursor::default(),
             read: 0,
             spills: 0,
             bypass: if config.bound.is_some() { 0 } else { u64::MAX },
@@ -166,15 +166,15 @@ impl<B> Pruner<B> {
     /// The input's methods may leave by `longjmp`. So this function and all below it, the table's included, must hold
     /// no value with a destructor while they call one. The compiler does not check that.
     #[inline]
-    pub fn next<I: Input<Batch = B>>(&mut self, input: &mut I) -> Option<Output<'_>> {
+    pub fn next<I: Input<Batch = B>>(&mut self, input: &mut I) -> Option<Emitted<'_>> {
         loop {
             if self.state == State::Reading {
                 if self.read_until_output(input) {
                     self.statistics.passed_through += 1;
-                    return Some(Output::Current);
+                    return Some(Emitted::Current);
                 }
             } else if !self.cursor.is_exhausted() {
-                return self.table.next_row(&mut self.cursor).map(|(row, weight)| Output::Stored { row, weight });
+                return self.table.next_row(&mut self.cursor).map(|(row, weight)| Emitted::Stored { row, weight });
             } else if self.state == State::Flushing {
                 self.empty_table::<I>();
             } else {
@@ -255,7 +255,8 @@ impl<B> Pruner<B> {
     fn spill<I: Input<Batch = B>>(&mut self, hash: u64, input: &mut I) {
         let bits = (hash >> (u32::BITS + self.spills * FAN_OUT_BITS)) as usize % (1 << FAN_OUT_BITS);
         let (file, spills) = (bits % self.writing.len(), self.spills + 1);
-        let spilled = self.writing[file].get_or_insert_with(|| Spilled { batch: input.new_batch(), rows: 0, spills });
+        let spilled =
+            self.writing[file].get_or_insert_with(|| SpilledBatch { batch: input.new_batch(), rows: 0, spills });
         input.write_to(&mut spilled.batch);
         spilled.rows += 1;
         self.statistics.spilled += 1;
@@ -273,7 +274,7 @@ impl<B> Pruner<B> {
             }
         }
         self.governor.restart();
-        (self.state, self.cursor, self.weight) = (State::Reading, Cursor::default(), 0);
+        (self.state, self.cursor, self.weight) = (State::Reading, TableCursor::default(), 0);
         (self.spilling, self.flushed) = (false, true);
     }
 
@@ -284,7 +285,7 @@ impl<B> Pruner<B> {
             return None;
         }
         self.empty_table::<I>();
-        let Spilled { batch, rows, spills } = self.waiting.pop()?;
+        let SpilledBatch { batch, rows, spills } = self.waiting.pop()?;
         (self.read, self.spills, self.bypass) = (0, spills, 0);
         let forecast =
             Forecast { rows: rows as f64, partitions: rows as f64 * self.partitions_per_row, ..self.config.forecast };
@@ -313,7 +314,7 @@ impl<B> Pruner<B> {
     }
 
     pub fn replay(&mut self) {
-        self.cursor = Cursor::default();
+        self.cursor = TableCursor::default();
         self.emit_table(State::Finishing);
     }
 

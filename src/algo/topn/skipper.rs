@@ -9,7 +9,7 @@ use super::RankFunction;
 
 /// A condition on one partition column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Test {
+pub enum ColumnTest {
     Any,
     IsNull,
     NotNull,
@@ -19,21 +19,21 @@ pub enum Test {
 
 /// A range of the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Probe {
+pub struct IndexRange {
     /// The position in the query's key list (`IN` on the first partition key), or 0 without a list.
     pub element: usize,
     /// The first `equal` columns equal the anchor's, and the next one passes `test`. Without a test, the range is one
     /// partition.
     pub equal: usize,
-    pub test: Option<Test>,
+    pub test: Option<ColumnTest>,
     /// Whether the scan only locates the next partition. It then ignores the query's conditions on later columns, so
     /// its rows must not be returned.
-    pub scouting: bool,
+    pub is_locating: bool,
 }
 
 /// An index scan. Its columns are the partition keys, without one that a key list fixes.
 pub trait OrderedIndex {
-    fn seek(&mut self, probe: Probe);
+    fn seek(&mut self, range: IndexRange);
     fn advance(&mut self) -> bool;
     /// Saves the current row's keys, for the two comparisons below.
     fn remember(&mut self);
@@ -54,7 +54,7 @@ pub struct Walk<'a> {
     pub nulls_last: &'a [bool],
     /// Whether to locate each partition first, and then descend to its matching rows. Without that, a btree that has no
     /// skip scan reads every entry that a condition on a later column rejects.
-    pub scouts: bool,
+    pub locates_partitions: bool,
 }
 
 /// Stepping over this many rows costs about as much as a descent. Stepping that far before a jump so keeps the cost of
@@ -93,7 +93,7 @@ impl Pace {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Partition {
+enum PartitionProgress {
     /// The next row starts a partition.
     Unknown,
     /// Rows are being returned. It counts those so far, or for `dense_rank` their distinct values.
@@ -105,11 +105,11 @@ enum Partition {
 pub struct Skipper {
     elements: usize,
     /// The range that is being read, or `None` at the end.
-    probe: Option<Probe>,
+    range: Option<IndexRange>,
     /// Whether the index has been positioned at that range.
     sought: bool,
     bound: Option<u64>,
-    partition: Partition,
+    partition: PartitionProgress,
     pace: Pace,
     tiny_score: u32,
     /// The rows of the current stretch that are still to be returned without examination.
@@ -121,10 +121,10 @@ impl Skipper {
     pub fn new(walk: Walk, elements: usize) -> Self {
         Self {
             elements,
-            probe: (elements > 0).then(|| first_probe(walk, 0, walk.scouts)),
+            range: (elements > 0).then(|| first_range(walk, 0, walk.locates_partitions)),
             sought: false,
             bound: None,
-            partition: Partition::Unknown,
+            partition: PartitionProgress::Unknown,
             pace: Pace::default(),
             tiny_score: 0,
             unexamined: 0,
@@ -140,25 +140,25 @@ impl Skipper {
                 return true;
             }
             self.unexamined = 0;
-            self.go_to(self.probe.and_then(|probe| self.following(walk, probe, index)));
+            self.go_to(self.range.and_then(|range| self.following(walk, range, index)));
         }
         self.examine(walk, index)
     }
 
     #[inline(never)]
     fn examine(&mut self, walk: Walk, index: &mut impl OrderedIndex) -> bool {
-        while let Some(probe) = self.probe {
+        while let Some(range) = self.range {
             if !std::mem::replace(&mut self.sought, true) {
-                self.partition = Partition::Unknown;
-                index.seek(probe);
+                self.partition = PartitionProgress::Unknown;
+                index.seek(range);
             }
-            if matches!(self.partition, Partition::Leaving(steps) if probe.test.is_none() || steps >= self.pace.patience())
+            if matches!(self.partition, PartitionProgress::Leaving(steps) if range.test.is_none() || steps >= self.pace.patience())
             {
-                self.jump(walk, probe, index);
+                self.jump(walk, range, index);
             } else if !index.advance() {
-                self.go_to(self.following(walk, probe, index));
-            } else if probe.scouting {
-                self.scout(walk, probe, index);
+                self.go_to(self.following(walk, range, index));
+            } else if range.is_locating {
+                self.enter_located(walk, range, index);
             } else if self.ranks(walk.function, index) {
                 return true;
             }
@@ -166,18 +166,18 @@ impl Skipper {
         false
     }
 
-    fn go_to(&mut self, probe: Option<Probe>) {
-        (self.probe, self.sought) = (probe, false);
+    fn go_to(&mut self, range: Option<IndexRange>) {
+        (self.range, self.sought) = (range, false);
     }
 
     /// Whether the current row is within the bound, as far as the rows examined can tell.
     fn ranks(&mut self, function: RankFunction, index: &mut impl OrderedIndex) -> bool {
         let bound = *self.bound.get_or_insert_with(|| index.bound().unwrap_or(u64::MAX));
         let taken = match self.partition {
-            Partition::Unknown => 0,
-            Partition::Taking(taken) if index.in_remembered_partition() => taken,
-            Partition::Leaving(steps) if index.in_remembered_partition() => {
-                self.partition = Partition::Leaving(steps + 1);
+            PartitionProgress::Unknown => 0,
+            PartitionProgress::Taking(taken) if index.in_remembered_partition() => taken,
+            PartitionProgress::Leaving(steps) if index.in_remembered_partition() => {
+                self.partition = PartitionProgress::Leaving(steps + 1);
                 return false;
             }
             _ => {
@@ -193,7 +193,7 @@ impl Skipper {
             return true;
         }
         if taken == bound {
-            self.partition = Partition::Leaving(1);
+            self.partition = PartitionProgress::Leaving(1);
             return false;
         }
         let last = taken + 1 == bound;
@@ -201,68 +201,68 @@ impl Skipper {
             index.remember();
         }
         let ends = last && function == RankFunction::RowNumber;
-        self.partition = if ends { Partition::Leaving(0) } else { Partition::Taking(taken + 1) };
+        self.partition = if ends { PartitionProgress::Leaving(0) } else { PartitionProgress::Taking(taken + 1) };
         true
     }
 
     /// Records that a partition ended before a jump.
     fn saw_small(&mut self) {
         self.pace = Pace::default();
-        let dropped = if let Partition::Leaving(steps) = self.partition { steps } else { 0 };
+        let dropped = if let PartitionProgress::Leaving(steps) = self.partition { steps } else { 0 };
         self.tiny_score = (self.tiny_score + 2).saturating_sub(dropped);
         if self.tiny_score >= TINY_SCORE {
-            (self.tiny_score, self.unexamined, self.partition) = (0, STRETCH, Partition::Unknown);
+            (self.tiny_score, self.unexamined, self.partition) = (0, STRETCH, PartitionProgress::Unknown);
         }
     }
 
     /// Leaves the rest of the current partition unread.
-    fn jump(&mut self, walk: Walk, probe: Probe, index: &mut impl OrderedIndex) {
-        if probe.test.is_some() {
+    fn jump(&mut self, walk: Walk, range: IndexRange, index: &mut impl OrderedIndex) {
+        if range.test.is_some() {
             self.pace.saw_large();
         }
         self.tiny_score = 0;
         index.anchor();
-        let partition = Probe { equal: walk.nulls_last.len(), test: None, ..probe };
+        let partition = IndexRange { equal: walk.nulls_last.len(), test: None, ..range };
         self.go_to(self.following(walk, partition, index));
     }
 
     /// Called at the first row of a partition that has just been located. Descends to its matching rows if it is large.
     /// If it is small, reads the range again with the query's conditions, and locates no partition until the next jump.
-    fn scout(&mut self, walk: Walk, probe: Probe, index: &mut impl OrderedIndex) {
+    fn enter_located(&mut self, walk: Walk, range: IndexRange, index: &mut impl OrderedIndex) {
         index.remember();
-        let probe = Probe { scouting: false, ..probe };
+        let range = IndexRange { is_locating: false, ..range };
         if (0..self.pace.patience()).all(|_| index.advance() && index.in_remembered_partition()) {
             self.pace.saw_large();
             index.anchor();
-            self.go_to(Some(Probe { equal: walk.nulls_last.len(), test: None, ..probe }));
+            self.go_to(Some(IndexRange { equal: walk.nulls_last.len(), test: None, ..range }));
         } else {
             self.pace = Pace::default();
-            self.go_to(Some(probe));
+            self.go_to(Some(range));
         }
     }
 
     /// The range that comes next in the index.
-    fn following(&self, walk: Walk, probe: Probe, index: &impl OrderedIndex) -> Option<Probe> {
-        let scouting = probe.scouting || walk.scouts && probe.test.is_none();
-        let at = |equal, test| Some(Probe { equal, test: Some(test), scouting, ..probe });
-        if matches!(probe.test, Some(Test::NotNull | Test::AfterAnchor)) && walk.nulls_last[probe.equal] {
-            return at(probe.equal, Test::IsNull);
+    fn following(&self, walk: Walk, range: IndexRange, index: &impl OrderedIndex) -> Option<IndexRange> {
+        let is_locating = range.is_locating || walk.locates_partitions && range.test.is_none();
+        let at = |equal, test| Some(IndexRange { equal, test: Some(test), is_locating, ..range });
+        if matches!(range.test, Some(ColumnTest::NotNull | ColumnTest::AfterAnchor)) && walk.nulls_last[range.equal] {
+            return at(range.equal, ColumnTest::IsNull);
         }
-        for column in (0..probe.equal).rev() {
+        for column in (0..range.equal).rev() {
             if !index.anchor_is_null(column) {
-                return at(column, Test::AfterAnchor);
+                return at(column, ColumnTest::AfterAnchor);
             }
             if !walk.nulls_last[column] {
-                return at(column, Test::NotNull);
+                return at(column, ColumnTest::NotNull);
             }
         }
-        (probe.element + 1 < self.elements).then(|| first_probe(walk, probe.element + 1, scouting))
+        (range.element + 1 < self.elements).then(|| first_range(walk, range.element + 1, is_locating))
     }
 }
 
-fn first_probe(walk: Walk, element: usize, scouting: bool) -> Probe {
-    let test = (!walk.nulls_last.is_empty()).then_some(Test::Any);
-    Probe { element, equal: 0, test, scouting: scouting && test.is_some() }
+fn first_range(walk: Walk, element: usize, is_locating: bool) -> IndexRange {
+    let test = (!walk.nulls_last.is_empty()).then_some(ColumnTest::Any);
+    IndexRange { element, equal: 0, test, is_locating: is_locating && test.is_some() }
 }
 
 #[cfg(test)]
@@ -283,7 +283,7 @@ mod tests {
         nulls_last: Vec<bool>,
         least_order: u32,
         bound: u64,
-        probe: Option<Probe>,
+        range: Option<IndexRange>,
         next: usize,
         remembered: Entry,
         anchor: Entry,
@@ -303,7 +303,7 @@ mod tests {
                 nulls_last,
                 least_order,
                 bound,
-                probe: None,
+                range: None,
                 next: 0,
                 remembered: nothing,
                 anchor: nothing,
@@ -312,30 +312,30 @@ mod tests {
         }
 
         fn in_range(&self, (keys, _): Entry) -> bool {
-            let Probe { element, equal, test, .. } = self.probe.unwrap();
+            let IndexRange { element, equal, test, .. } = self.range.unwrap();
             keys[0] as usize == element
                 && keys[1..=equal] == self.anchor.0[1..=equal]
                 && test.is_none_or(|test| match test {
-                    Test::Any => true,
-                    Test::IsNull => keys[equal + 1] == 0,
-                    Test::NotNull => keys[equal + 1] != 0,
-                    Test::AfterAnchor => keys[equal + 1] > self.anchor.0[equal + 1],
+                    ColumnTest::Any => true,
+                    ColumnTest::IsNull => keys[equal + 1] == 0,
+                    ColumnTest::NotNull => keys[equal + 1] != 0,
+                    ColumnTest::AfterAnchor => keys[equal + 1] > self.anchor.0[equal + 1],
                 })
         }
 
         /// The positions returned.
-        fn run(&mut self, function: RankFunction, scouts: bool, elements: usize) -> Vec<usize> {
+        fn run(&mut self, function: RankFunction, locates_partitions: bool, elements: usize) -> Vec<usize> {
             let nulls_last = self.nulls_last.clone();
-            let walk = Walk { function, nulls_last: &nulls_last, scouts };
+            let walk = Walk { function, nulls_last: &nulls_last, locates_partitions };
             let mut skipper = Skipper::new(walk, elements);
             std::iter::from_fn(|| skipper.next(walk, self).then(|| self.next - 1)).collect()
         }
     }
 
     impl OrderedIndex for Index {
-        fn seek(&mut self, probe: Probe) {
-            self.probe = Some(probe);
-            let passes = |entry: Entry| probe.test.is_some() || entry.1 >= self.least_order;
+        fn seek(&mut self, range: IndexRange) {
+            self.range = Some(range);
+            let passes = |entry: Entry| range.test.is_some() || entry.1 >= self.least_order;
             let start = self.entries.iter().position(|entry| self.in_range(*entry) && passes(*entry));
             self.next = start.unwrap_or(self.entries.len());
             self.work += STEPS as usize;
@@ -344,7 +344,7 @@ mod tests {
         fn advance(&mut self) -> bool {
             while let Some(&entry) = self.entries.get(self.next).filter(|entry| self.in_range(**entry)) {
                 (self.next, self.work) = (self.next + 1, self.work + 1);
-                if entry.1 >= self.least_order || self.probe.unwrap().scouting {
+                if entry.1 >= self.least_order || self.range.unwrap().is_locating {
                     return true;
                 }
             }
@@ -381,13 +381,13 @@ mod tests {
         let sizes = (0..2500u32, 1..3u32, 1..40u32, 1..5u32, 1..30u32);
         let query = (functions(), 1..5usize, prop::collection::vec(any::<bool>(), 0..3), any::<bool>(), 0..9u32);
         check(400, (sizes, query), |((count, elements, first, second, orders), query)| {
-            let (function, bound, nulls_last, scouts, least_order) = query;
+            let (function, bound, nulls_last, locates_partitions, least_order) = query;
             let entry = |id: u32| {
                 let skewed = scatter(id + count, first) >> scatter(id, 3);
                 ([scatter(id, elements), skewed, scatter(id + 2 * count, second)], scatter(id + 3 * count, orders))
             };
             let mut index = Index::new((0..count).map(entry).collect(), &nulls_last, least_order, bound as u64);
-            let returned = index.run(function, scouts, elements as usize);
+            let returned = index.run(function, locates_partitions, elements as usize);
             assert!(returned.is_sorted_by(|a, b| a < b));
 
             let row = |(id, &([a, b, c], order)): (u64, &Entry)| Row::new(id, a << 16 | b << 8 | c, order + 1);

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use hashbrown::HashTable;
 
 use super::RankFunction;
-use super::arena::{Arena, Block, Budget};
+use super::arena::{Arena, BlockId, Budget};
 use crate::algo::{LONGEST_SORT, allocation};
 
 /// The row that is offered to the table. Every `stored` slice starts with words that [`Candidate::write`] wrote.
@@ -36,9 +36,9 @@ pub struct Tally {
     /// Rows for which there was no memory.
     pub refused: u64,
     /// Rows whose partition was not in the table yet.
-    pub strangers: u64,
+    pub misses: u64,
     /// The work of inserting rows into the middle of a ring, in comparisons.
-    pub placing: u64,
+    pub insertion_work: u64,
 }
 
 impl Tally {
@@ -51,7 +51,7 @@ impl Tally {
 struct Partition {
     hash: u32,
     /// The worst place, which is all that most rows are compared with.
-    last: Block,
+    last: BlockId,
     /// The index of the ring with the better places, best first. Ring 0 is empty, and is shared by partitions of one
     /// place.
     ring: u32,
@@ -76,7 +76,7 @@ pub struct Table {
 
 /// The rings and the rows that partitions point to.
 struct Store {
-    rings: Vec<VecDeque<Block>>,
+    rings: Vec<VecDeque<BlockId>>,
     arena: Arena,
     budget: Budget,
     /// 1 if each block starts with its row's weight, else 0.
@@ -85,14 +85,14 @@ struct Store {
 
 /// A position in [`Table::next_row`]'s walk.
 #[derive(Default)]
-pub struct Cursor {
+pub struct TableCursor {
     /// The last place and the ring of each remaining partition. They are taken from the end.
-    partitions: Vec<(Block, u32)>,
+    partitions: Vec<(BlockId, u32)>,
     place: usize,
-    tie: Option<Block>,
+    tie: Option<BlockId>,
 }
 
-impl Cursor {
+impl TableCursor {
     pub fn is_exhausted(&self) -> bool {
         self.tie.is_none() && self.partitions.is_empty()
     }
@@ -173,7 +173,7 @@ impl Table {
                     store.add_weight(partition.last, row.weight());
                     Some(1)
                 } else {
-                    store.admit(self.function, partition, order, full, row, &mut self.tally.placing)
+                    store.admit(self.function, partition, order, full, row, &mut self.tally.insertion_work)
                 }
             }
             None => self.add_partition(hash, row).map(|()| 0),
@@ -186,7 +186,7 @@ impl Table {
     }
 
     fn add_partition(&mut self, hash: u32, row: &mut impl Candidate) -> Option<()> {
-        self.tally.strangers += 1;
+        self.tally.misses += 1;
         let rehash = |partition: &Partition| widen(partition.hash);
         if self.partitions.len() == self.partitions.capacity() {
             // The old buckets live until the new ones are filled.
@@ -196,9 +196,9 @@ impl Table {
             self.store.budget.refund(old + expected.saturating_sub(self.partitions.allocation_size()));
         }
         // Charge now for the partition's entry in a cursor, so that emitting a full table cannot exceed the limit.
-        self.store.budget.spend(size_of::<(Block, u32)>(), || true)?;
+        self.store.budget.spend(size_of::<(BlockId, u32)>(), || true)?;
         let Some(last) = self.store.keep(row) else {
-            self.store.budget.refund(size_of::<(Block, u32)>());
+            self.store.budget.refund(size_of::<(BlockId, u32)>());
             return None;
         };
         self.partitions.insert_unique(widen(hash), Partition { hash, last, ring: 0 }, rehash);
@@ -207,17 +207,17 @@ impl Table {
 
     /// Starts a walk over the rows, in about the order in which their partitions were stored. That reads memory in
     /// order, and leaves a sorted input sorted, which makes the sort above much cheaper.
-    pub fn walk(&self) -> Cursor {
+    pub fn walk(&self) -> TableCursor {
         let places = self.partitions.iter().map(|partition| (partition.last, partition.ring));
         let mut partitions = allocation::collect(places.len(), places);
         if partitions.len() <= LONGEST_SORT {
             partitions.sort_unstable_by_key(|(last, _)| std::cmp::Reverse(*last));
         }
-        Cursor { partitions, place: 0, tie: None }
+        TableCursor { partitions, place: 0, tie: None }
     }
 
     /// The next row and its weight. A partition's rows come together, best first.
-    pub fn next_row(&self, cursor: &mut Cursor) -> Option<(&[u64], u64)> {
+    pub fn next_row(&self, cursor: &mut TableCursor) -> Option<(&[u64], u64)> {
         let block = match cursor.tie {
             Some(tie) => tie,
             None => {
@@ -234,31 +234,31 @@ impl Table {
 }
 
 /// Where a row that sorts before a partition's last place belongs in the ring.
-enum Position {
+enum RingPosition {
     Before(usize),
-    TiedWith(Block),
+    TiedWith(BlockId),
 }
 
 impl Store {
     #[inline]
-    fn row(&self, block: Block) -> &[u64] {
+    fn row(&self, block: BlockId) -> &[u64] {
         &self.arena.words(block)[self.weight_words..]
     }
 
     #[inline]
-    fn weight(&self, block: Block) -> u64 {
+    fn weight(&self, block: BlockId) -> u64 {
         if self.weight_words > 0 { self.arena.words(block)[0] } else { 1 }
     }
 
     #[inline]
-    fn add_weight(&mut self, block: Block, weight: u64) {
+    fn add_weight(&mut self, block: BlockId, weight: u64) {
         if self.weight_words > 0 {
             self.arena.words_mut(block)[0] += weight;
         }
     }
 
     #[inline]
-    fn fill(&mut self, block: Block, words: usize, weight: u64, row: &mut impl Candidate) {
+    fn fill(&mut self, block: BlockId, words: usize, weight: u64, row: &mut impl Candidate) {
         let (head, body) = self.arena.words_mut(block)[..words].split_at_mut(self.weight_words);
         if let Some(head) = head.first_mut() {
             *head = weight;
@@ -266,7 +266,7 @@ impl Store {
         row.write(body);
     }
 
-    fn keep(&mut self, row: &mut impl Candidate) -> Option<Block> {
+    fn keep(&mut self, row: &mut impl Candidate) -> Option<BlockId> {
         let words = row.measure() + self.weight_words;
         let block = self.arena.allocate(words, &mut self.budget)?;
         self.fill(block, words, row.weight(), row);
@@ -276,7 +276,7 @@ impl Store {
     /// Stores the row in place of `victim` and its ties, and adds their weights to it. Also returns how many rows that
     /// drops.
     #[inline]
-    fn replace(&mut self, victim: Block, row: &mut impl Candidate) -> Option<(Block, u64)> {
+    fn replace(&mut self, victim: BlockId, row: &mut impl Candidate) -> Option<(BlockId, u64)> {
         let words = row.measure() + self.weight_words;
         let fits = (words..=2 * words).contains(&self.arena.size(victim));
         let block = if fits { victim } else { self.arena.allocate(words, &mut self.budget)? };
@@ -296,7 +296,7 @@ impl Store {
         Some((block, dropped))
     }
 
-    fn add_tie(&mut self, place: Block, row: &mut impl Candidate) -> Option<u64> {
+    fn add_tie(&mut self, place: BlockId, row: &mut impl Candidate) -> Option<u64> {
         let block = self.keep(row)?;
         self.arena.link(block, self.arena.next(place));
         self.arena.link(place, Some(block));
@@ -312,7 +312,7 @@ impl Store {
         order: Ordering,
         full: bool,
         row: &mut impl Candidate,
-        placing: &mut u64,
+        insertion_work: &mut u64,
     ) -> Option<u64> {
         let dense = function == RankFunction::DenseRank;
         if order.is_eq() && (dense || full) {
@@ -325,12 +325,13 @@ impl Store {
             return Some(0);
         }
         let position = match self.search(partition, dense, row) {
-            Position::Before(position) => position,
-            Position::TiedWith(place) => return self.add_tie(place, row),
+            RingPosition::Before(position) => position,
+            RingPosition::TiedWith(place) => return self.add_tie(place, row),
         };
         if position > 0 {
             let places = self.rings[partition.ring as usize].len();
-            *placing += u64::from(places.ilog2()) + (position.min(places - position) / PLACES_PER_COMPARISON) as u64;
+            *insertion_work +=
+                u64::from(places.ilog2()) + (position.min(places - position) / PLACES_PER_COMPARISON) as u64;
         }
         if !full {
             self.widen_ring(partition)?;
@@ -363,18 +364,18 @@ impl Store {
     /// A binary search that tries the front first, where rows belong when they arrive worst first. A row goes after its
     /// ties.
     #[inline]
-    fn search(&self, partition: &Partition, ties_share: bool, row: &mut impl Candidate) -> Position {
+    fn search(&self, partition: &Partition, ties_share: bool, row: &mut impl Candidate) -> RingPosition {
         let ring = &self.rings[partition.ring as usize];
         let (mut low, mut high, mut probe) = (0, ring.len(), 0);
         while low < high {
             match row.compare(self.row(ring[probe])) {
                 Ordering::Less => high = probe,
-                Ordering::Equal if ties_share => return Position::TiedWith(ring[probe]),
+                Ordering::Equal if ties_share => return RingPosition::TiedWith(ring[probe]),
                 _ => low = probe + 1,
             }
             probe = low.midpoint(high);
         }
-        Position::Before(low)
+        RingPosition::Before(low)
     }
 
     /// Makes room for one more place.
@@ -382,7 +383,7 @@ impl Store {
         if partition.ring == 0 {
             let rings = self.rings.len();
             if rings == self.rings.capacity() {
-                let bytes = rings * size_of::<VecDeque<Block>>();
+                let bytes = rings * size_of::<VecDeque<BlockId>>();
                 self.budget.spend(2 * bytes, || allocation::optional(|| self.rings.try_reserve_exact(rings)))?;
                 self.budget.refund(bytes);
             }
@@ -393,7 +394,7 @@ impl Store {
         let ring = &mut self.rings[partition.ring as usize];
         if ring.len() == ring.capacity() {
             let more = ring.len().max(4);
-            self.budget.spend(more * size_of::<Block>(), || allocation::optional(|| ring.try_reserve_exact(more)))?;
+            self.budget.spend(more * size_of::<BlockId>(), || allocation::optional(|| ring.try_reserve_exact(more)))?;
         }
         Some(())
     }

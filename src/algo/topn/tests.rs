@@ -144,8 +144,8 @@ fn prune(input: &[Row], config: Config, hash_mask: u64) -> (BTreeSet<u64>, Stati
     let mut last_partition = None;
     while let Some(output) = pruner.next(&mut stream) {
         let row = match output {
-            Output::Current => stream.current,
-            Output::Stored { row: words, weight } => {
+            Emitted::Current => stream.current,
+            Emitted::Stored { row: words, weight } => {
                 let row = input[words[0] as usize];
                 assert!(words[3..3 + row.padding].iter().all(|word| *word == row.id), "a stored row was overwritten");
                 Row { weight, ..row }

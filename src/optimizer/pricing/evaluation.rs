@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Step, Subplan, largest_partition};
+use super::outline::{Access, Estimate, Kind, Matches, Outline, Step, Subplan, SubplanRole, largest_partition};
 
 /// The most rows that a LIMIT with a parameter is assumed to ask for. The planner assumes a tenth of the input, and
 /// such a LIMIT usually fetches one page of results.
@@ -56,12 +56,12 @@ pub struct Evaluation {
 
 /// The share of a step's rows that is fetched, and whether the step is rescanned.
 #[derive(Clone, Copy)]
-struct Demand {
+struct Fetch {
     share: f64,
     is_repeated: bool,
 }
 
-impl Demand {
+impl Fetch {
     fn of_share(self, share: f64) -> Self {
         Self { share: share.min(1.0), ..self }
     }
@@ -74,9 +74,9 @@ impl Evaluation {
 
     pub fn statement(&mut self, outline: &Outline, share: f64) -> f64 {
         for subplan in &outline.other_subplans {
-            self.cost(subplan, Demand { share: 1.0, is_repeated: true });
+            self.cost(subplan, Fetch { share: 1.0, is_repeated: true });
         }
-        self.cost(&outline.top, Demand { share, is_repeated: false })
+        self.cost(&outline.top, Fetch { share, is_repeated: false })
     }
 
     fn rows(&self, step: &Step) -> f64 {
@@ -88,32 +88,32 @@ impl Evaluation {
         (self.rows(step) / step.estimate.rows.max(1.0)).min(1.0)
     }
 
-    fn cost(&mut self, step: &Step, mut demand: Demand) -> f64 {
+    fn cost(&mut self, step: &Step, mut fetch: Fetch) -> f64 {
         let (estimate, outlook) = (without_init_plans(step), self.outlook);
         if outlook == Outlook::Cautious {
-            demand = demand.of_share(demand.share + step.rejects().max(0.0));
+            fetch = fetch.of_share(fetch.share + step.rejects().max(0.0));
         }
-        if outlook == Outlook::Brief && demand.share < 1.0 && has_guessed_filter(step) {
-            demand.share *= 1.0 - step.rejects();
+        if outlook == Outlook::Brief && fetch.share < 1.0 && has_guessed_filter(step) {
+            fetch.share *= 1.0 - step.rejects();
         }
         let mut cost = match (step.kind, step.inputs.as_slice()) {
             (Kind::NestedLoop { is_parameterized, matches }, [outer, inner]) => {
-                let loops = self.nested_loop(estimate, [outer, inner], is_parameterized, matches, demand);
-                loops + demand.share * step.surcharge * self.present(step)
+                let loops = self.nested_loop(estimate, [outer, inner], is_parameterized, matches, fetch);
+                loops + fetch.share * step.surcharge * self.present(step)
             }
             (Kind::Limit { count, offset }, [input]) => {
                 let unknown = if outlook == Outlook::Brief { 1.0 } else { estimate.rows.min(PAGE_ROWS) };
                 let count = count.unwrap_or(unknown).min(self.rows(input));
                 // More rows may come than are expected, so that even a large LIMIT ends early.
                 let most = if outlook == Outlook::Brief { NEARLY } else { 1.0 };
-                self.cost(input, demand.of_share(((offset + demand.share * count) / self.rows(input)).min(most)))
+                self.cost(input, fetch.of_share(((offset + fetch.share * count) / self.rows(input)).min(most)))
             }
-            (Kind::Append { in_turn, prunes }, _) if in_turn || prunes => self.append(step, estimate, demand),
+            (Kind::Append { in_turn, prunes }, _) if in_turn || prunes => self.append(step, estimate, fetch),
             (Kind::Ranking { keeps, stops: true, .. }, [input]) => {
-                self.over_inputs(step, estimate, demand.of_share(demand.share * (keeps / self.rows(input)).min(1.0)))
+                self.over_inputs(step, estimate, fetch.of_share(fetch.share * (keeps / self.rows(input)).min(1.0)))
             }
             (Kind::Scan { access: Access::Keyed, selection, .. }, _) => {
-                let cost = self.over_inputs(step, estimate, demand);
+                let cost = self.over_inputs(step, estimate, fetch);
                 match outlook {
                     Outlook::Sparse if selection.has_blind_keys => cost * self.present(step),
                     Outlook::Cached if selection.rejects == 0.0 => cost.min(step.rows.likely * CACHED_FETCH_COST),
@@ -121,26 +121,26 @@ impl Evaluation {
                 }
             }
             (Kind::CteScan { source, .. }, _) if outlook == Outlook::Sparse => {
-                self.over_inputs(step, estimate, demand) * source.fewest / source.likely
+                self.over_inputs(step, estimate, fetch) * source.fewest / source.likely
             }
-            _ => self.over_inputs(step, estimate, demand),
+            _ => self.over_inputs(step, estimate, fetch),
         };
         if outlook == Outlook::Cautious {
-            cost += demand.share * step.skew;
+            cost += fetch.share * step.skew;
         }
         if let Kind::CteScan { cte, access, .. } = step.kind {
             let share = self.cte_shares.entry(cte).or_default();
-            *share = share.max(if demand.is_repeated && outlook != Outlook::Brief { 1.0 } else { demand.share });
-            self.rescans_cte |= demand.is_repeated && access != Access::Keyed;
+            *share = share.max(if fetch.is_repeated && outlook != Outlook::Brief { 1.0 } else { fetch.share });
+            self.rescans_cte |= fetch.is_repeated && access != Access::Keyed;
         }
         for subplan in step.subplans.iter().rev() {
-            cost = (cost + self.subplan(step, subplan, demand)).max(0.0);
+            cost = (cost + self.subplan(step, subplan, fetch)).max(0.0);
         }
         cost
     }
 
     /// The cost of a step that reads each of its inputs once: theirs, for the share that it needs, plus its own.
-    fn over_inputs(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
+    fn over_inputs(&mut self, step: &Step, estimate: Estimate, fetch: Fetch) -> f64 {
         let sum = |figure: &dyn Fn(&Step) -> f64| step.inputs.iter().map(figure).sum::<f64>();
         let (startups, totals) = (sum(&|input| input.estimate.startup), sum(&|input| input.estimate.total));
         let reads_all_first = step.inputs.len() == 1 && estimate.startup >= totals * NEARLY;
@@ -150,17 +150,17 @@ impl Evaluation {
         } else {
             1.0
         };
-        let share = if reads_all_first { 1.0 } else { demand.share };
+        let share = if reads_all_first { 1.0 } else { fetch.share };
         let (mut cost, mut rows_read) = (0.0, 0.0);
         for (index, input) in step.inputs.iter().enumerate() {
-            let is_repeated = demand.is_repeated || step.kind == Kind::RecursiveUnion && index == 1;
+            let is_repeated = fetch.is_repeated || step.kind == Kind::RecursiveUnion && index == 1;
             let merged = if self.outlook == Outlook::Brief { shortest_merge(step, index) } else { 1.0 };
-            cost += self.cost(input, Demand { share: share * reach.min(merged), is_repeated });
+            cost += self.cost(input, Fetch { share: share * reach.min(merged), is_repeated });
             rows_read += self.rows(input).min(input.estimate.rows) * merged;
         }
         let total = (estimate.total - totals).max(0.0);
         let startup = (estimate.startup - if reads_all_first { totals } else { startups }).clamp(0.0, total);
-        let own = Estimate { startup, total, ..estimate }.of_share(demand.share) + share * step.surcharge;
+        let own = Estimate { startup, total, ..estimate }.of_share(fetch.share) + share * step.surcharge;
         // The step's own cost shrinks with the rows that its inputs really return.
         let present = (rows_read / sum(&|input| input.estimate.rows)).min(1.0);
         let fixed = if let Kind::Gather { setup } = step.kind { setup } else { 0.0 };
@@ -168,7 +168,7 @@ impl Evaluation {
     }
 
     /// The cost of an Append that may leave inputs unread, because it is pruned or its consumer stops early.
-    fn append(&mut self, step: &Step, estimate: Estimate, demand: Demand) -> f64 {
+    fn append(&mut self, step: &Step, estimate: Estimate, fetch: Fetch) -> f64 {
         let Kind::Append { in_turn, prunes } = step.kind else { return estimate.total };
         // The planner evaluates stable functions for its estimates, so it expects no row from what they will prune.
         let mut inputs: Vec<_> = step.inputs.iter().filter(|input| !prunes || input.estimate.rows > 1.0).collect();
@@ -178,20 +178,20 @@ impl Evaluation {
             inputs.extend(step.inputs.iter().max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total)));
         }
         let totals: f64 = step.inputs.iter().map(|input| input.estimate.total).sum();
-        let mut wanted = demand.share * inputs.iter().map(|input| self.rows(input)).sum::<f64>();
+        let mut wanted = fetch.share * inputs.iter().map(|input| self.rows(input)).sum::<f64>();
         let mut cost = 0.0;
         for input in inputs {
-            let share = if in_turn && demand.share < 1.0 { wanted / self.rows(input) } else { demand.share };
+            let share = if in_turn && fetch.share < 1.0 { wanted / self.rows(input) } else { fetch.share };
             wanted -= self.rows(input);
             if share > 0.0 {
-                cost += self.cost(input, demand.of_share(share));
+                cost += self.cost(input, fetch.of_share(share));
             }
         }
         // Workers divide the inputs of a parallel Append among them.
         if estimate.total < totals * NEARLY {
             return cost * estimate.total / totals;
         }
-        cost + (estimate.total - totals).max(0.0) * demand.share * self.present(step)
+        cost + (estimate.total - totals).max(0.0) * fetch.share * self.present(step)
     }
 
     fn nested_loop(
@@ -200,7 +200,7 @@ impl Evaluation {
         sides: [&Step; 2],
         is_parameterized: bool,
         matches: Matches,
-        demand: Demand,
+        fetch: Fetch,
     ) -> f64 {
         let [outer, inner] = sides;
         let is_stored = inner.kind == Kind::Store && !is_parameterized;
@@ -208,8 +208,8 @@ impl Evaluation {
         self.note_loop(outer.estimate.rows * inner.estimate.rows, outer.rows.most, inner_rows);
         self.rescans_cte |= !is_parameterized && matches!(outer.kind, Kind::CteScan { .. });
 
-        let loops = demand.share * self.loop_factor(outer, inner);
-        let outer_rows = demand.share * self.rows(outer);
+        let loops = fetch.share * self.loop_factor(outer, inner);
+        let outer_rows = fetch.share * self.rows(outer);
         let inner_share = match (self.outlook, matches) {
             (Outlook::Brief, Matches::TestOnly) => FIRST_ROW,
             (Outlook::Brief, _) => outer_rows.min(1.0),
@@ -217,14 +217,14 @@ impl Evaluation {
         };
         let all_loops = (estimate.total - outer.estimate.total).max(0.0);
         let inner_cost = if is_stored {
-            self.cost(inner, demand.of_share(outer_rows.min(inner_share)))
+            self.cost(inner, fetch.of_share(outer_rows.min(inner_share)))
                 + inner_share * loops * (all_loops - inner.estimate.total).max(0.0)
         } else {
-            let once = self.cost(inner, Demand { share: inner_share, is_repeated: true });
+            let once = self.cost(inner, Fetch { share: inner_share, is_repeated: true });
             let correction = if inner.estimate.total > 0.0 { once / inner.estimate.total } else { 1.0 };
             correction * (loops * all_loops).max(inner.estimate.startup.min(all_loops))
         };
-        self.cost(outer, demand) + inner_cost
+        self.cost(outer, fetch) + inner_cost
     }
 
     /// The ratio of the times that a loop over `outer` runs its `body` to the planner's estimate of that.
@@ -246,20 +246,22 @@ impl Evaluation {
 
     /// The cost that a subplan adds to its caller. The planner's charge for an InitPlan has been taken out of the
     /// caller's cost, and that for any other subplan has not.
-    fn subplan(&mut self, caller: &Step, subplan: &Subplan, demand: Demand) -> f64 {
+    fn subplan(&mut self, caller: &Step, subplan: &Subplan, fetch: Fetch) -> f64 {
         let plan = &subplan.plan;
         let first = if self.outlook == Outlook::Brief { FIRST_ROW } else { 1.0 / self.rows(plan) };
-        let needed = demand.of_share(if subplan.stops_at_first { first } else { 1.0 });
+        let needed = fetch.of_share(if subplan.stops_at_first { first } else { 1.0 });
         match subplan.role {
-            Role::Cte(cte) => self.cte_shares.remove(&cte).map_or(0.0, |share| self.cost(plan, demand.of_share(share))),
-            Role::Conditional if self.outlook == Outlook::Brief => 0.0,
-            Role::Init | Role::Conditional => self.cost(plan, needed),
-            Role::Hashed => self.cost(plan, needed) - charge(subplan),
-            Role::PerRow => {
+            SubplanRole::Cte(cte) => {
+                self.cte_shares.remove(&cte).map_or(0.0, |share| self.cost(plan, fetch.of_share(share)))
+            }
+            SubplanRole::Conditional if self.outlook == Outlook::Brief => 0.0,
+            SubplanRole::Init | SubplanRole::Conditional => self.cost(plan, needed),
+            SubplanRole::Hashed => self.cost(plan, needed) - charge(subplan),
+            SubplanRole::PerRow => {
                 let tested = caller.inputs.first().map_or(caller.rows.most, |input| input.rows.most);
                 self.note_loop(1.0, tested, rows_scanned(plan));
-                let once = self.cost(plan, Demand { is_repeated: true, ..needed });
-                let calls = demand.share * caller.estimate.rows;
+                let once = self.cost(plan, Fetch { is_repeated: true, ..needed });
+                let calls = fetch.share * caller.estimate.rows;
                 let unforeseen = calls * (self.loop_factor(caller, plan) - 1.0).max(0.0);
                 calls * self.present(caller) * (once - charge(subplan)) + unforeseen * once
             }
@@ -275,8 +277,10 @@ fn charge(subplan: &Subplan) -> f64 {
 
 /// The step's estimate without what `SS_charge_for_initplans` added to it.
 fn without_init_plans(step: &Step) -> Estimate {
-    let init_plans =
-        step.subplans.iter().filter(|subplan| matches!(subplan.role, Role::Cte(_) | Role::Init | Role::Conditional));
+    let init_plans = step
+        .subplans
+        .iter()
+        .filter(|subplan| matches!(subplan.role, SubplanRole::Cte(_) | SubplanRole::Init | SubplanRole::Conditional));
     let charged: f64 = init_plans.map(charge).sum();
     let Estimate { startup, total, rows } = step.estimate;
     // When PostgreSQL 15 removes a Subquery Scan, it moves the InitPlans down without their cost.

@@ -31,7 +31,7 @@ pub const UNNOTICED_COST: f64 = 100.0;
 pub struct Price {
     pub expected: f64,
     /// What [`Outlook::Cautious`] adds to the expected cost, plus the cost of JIT compilation.
-    pub exposure: f64,
+    pub risk: f64,
     /// The costs under the outlooks of these names. A cursor's brief cost is that of its first row.
     pub sparse: f64,
     pub brief: f64,
@@ -52,7 +52,7 @@ impl Price {
         let brief_share = if cursor_share.is_some() { 1.0 / outline.top.rows.likely } else { 1.0 };
         Self {
             expected,
-            exposure: (cautious.statement(outline, share) - expected).max(0.0) + outline.compilation,
+            risk: (cautious.statement(outline, share) - expected).max(0.0) + outline.compilation,
             sparse: Evaluation::new(Outlook::Sparse).statement(outline, share),
             brief: Evaluation::new(Outlook::Brief).statement(outline, brief_share),
             cached: Evaluation::new(Outlook::Cached).statement(outline, share),
@@ -63,19 +63,19 @@ impl Price {
 
     /// The cost by which trials are ranked if there is no incumbent.
     pub fn alone(&self) -> f64 {
-        self.expected + self.exposure
+        self.expected + self.risk
     }
 
     /// The cost by which trials are ranked against an incumbent. `as_written` is our plan before any trial's change. A
     /// trial is forgiven only the risk that both of those plans have.
     pub fn as_trial(&self, incumbent: &Self, as_written: &Self) -> f64 {
-        self.against(&Self { exposure: incumbent.exposure.min(as_written.exposure), ..incumbent.clone() })
+        self.against(&Self { risk: incumbent.risk.min(as_written.risk), ..incumbent.clone() })
     }
 
     /// The cost to compare with the incumbent's expected cost. Only the risk beyond the incumbent's own counts. A plan
     /// with an objection gets a cost that cannot win.
     pub fn against(&self, incumbent: &Self) -> f64 {
-        let cost = self.expected + (self.exposure - incumbent.exposure).max(0.0);
+        let cost = self.expected + (self.risk - incumbent.risk).max(0.0);
         match self.objection(incumbent) {
             Some(_) => cost + incumbent.expected,
             None if self.gambles_above(incumbent) < incumbent.gambles_above(incumbent) => {
@@ -92,7 +92,7 @@ impl Price {
             Some(loss) => Err(loss),
             None if saves(self.against(incumbent)) => Ok(()),
             None if saves(self.expected) => Err(Loss::Fragile),
-            None => Err(Loss::Dearer),
+            None => Err(Loss::NotCheaper),
         }
     }
 
@@ -128,7 +128,7 @@ pub enum Loss {
     #[error("no rule may change its CTEs, and no loop reads one of them again and again")]
     NothingToGain,
     #[error("the rewritten plan is estimated to cost no less than PostgreSQL's own")]
-    Dearer,
+    NotCheaper,
     #[error("the rewritten plan is cheaper only if its row estimates are not too low")]
     Fragile,
     #[error("the rewritten plan has a nested loop without an index, on a guess that it meets few rows")]

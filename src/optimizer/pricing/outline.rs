@@ -141,14 +141,14 @@ pub enum Matches {
 }
 
 pub struct Subplan {
-    pub role: Role,
+    pub role: SubplanRole,
     /// For EXISTS, which needs one row.
     pub stops_at_first: bool,
     pub plan: Step,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum SubplanRole {
     /// Runs only as far as its readers ask.
     Cte(usize),
     /// An InitPlan, whose cost the planner adds to the step's startup.

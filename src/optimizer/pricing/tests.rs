@@ -1,6 +1,6 @@
 //! CostSettings outlines of the plans that a plain comparison of costs gets wrong.
 
-use super::outline::{Access, Estimate, Kind, Matches, Outline, Role, Rows, Selection, Step, Subplan};
+use super::outline::{Access, Estimate, Kind, Matches, Outline, Rows, Selection, Step, Subplan, SubplanRole};
 use super::{Loss, Price};
 
 const TABLE_ROWS: f64 = 100_000.0;
@@ -87,7 +87,7 @@ fn a_cte_runs_as_far_as_its_hungriest_reader_asks() {
         let reader = || Step::new(kind, estimate, vec![]);
         let readers = counts.iter().map(|&count| limit(count, reader())).collect();
         let mut top = Step::new(Kind::Other, Estimate { startup: SCAN_COST, total: SCAN_COST, rows: 1.0 }, readers);
-        top.subplans.push(Subplan { role: Role::Cte(1), stops_at_first: false, plan: whole_scan() });
+        top.subplans.push(Subplan { role: SubplanRole::Cte(1), stops_at_first: false, plan: whole_scan() });
         price(top).expected
     };
     assert_eq!(with_readers(&[]), 0.0);
@@ -137,7 +137,7 @@ fn a_cursor_must_not_wait_longer_for_its_first_row() {
 
 #[test]
 fn a_risk_of_stocks_excuses_no_trial_if_the_query_as_written_is_safe() {
-    let risky = |expected| Price { expected, exposure: 1e5, ..Price::default() };
+    let risky = |expected| Price { expected, risk: 1e5, ..Price::default() };
     let (stock, safe) = (risky(1000.0), Price { expected: 900.0, ..Price::default() });
     assert!(risky(500.0).as_trial(&stock, &safe) > safe.as_trial(&stock, &safe));
     assert_eq!(risky(500.0).as_trial(&stock, &stock), 500.0);

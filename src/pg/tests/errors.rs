@@ -33,7 +33,7 @@ mod tests {
     #[pg_test]
     fn a_failed_attempt_is_undone_and_a_good_one_stays() {
         run("CREATE TABLE log (n int)");
-        // SAFETY: plain reads of the backend's state.
+        // SAFETY: only the backend's one thread changes this state.
         let state = || unsafe {
             (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner, pg_sys::GetCurrentTransactionNestLevel())
         };

@@ -5,7 +5,7 @@ mod tests {
     use pgrx::{Spi, pg_sys, pg_test};
 
     use super::super::{run, sqlstate_of};
-    use crate::algo::keyed_index::{File, Storage};
+    use crate::algo::keyed_index::{File, FileSource};
     use crate::pg::ffi::subtransaction::attempt;
     use crate::pg::ffi::temp_file::TempFileOwner;
 
@@ -39,7 +39,7 @@ mod tests {
     #[pg_test]
     fn an_index_file_is_written_out_of_order_and_within_the_limit() {
         run("SET LOCAL temp_file_limit = '100kB'");
-        let (mut file, written, mut read) = (Storage::create(&mut owner()), pattern(50_000), vec![0; 40_000]);
+        let (mut file, written, mut read) = (FileSource::create(&mut owner()), pattern(50_000), vec![0; 40_000]);
         file.write_at(20_000, &written[20_000..]);
         file.write_at(0, &written[..20_000]);
         file.read_at(10_000, &mut read);

@@ -11,7 +11,7 @@ mod tests {
     use crate::pg::catalog::types::ValueType;
     use crate::pg::ffi::node::Node;
     use crate::pg::scan::tuple::datum::Scratch;
-    use crate::pg::scan::tuple::key_spec::Key;
+    use crate::pg::scan::tuple::key_spec::KeySpec;
     use crate::pg::scan::tuple::keys::{HashedKey, SortedKey, compare_row};
     use crate::pg::scan::tuple::row::{Fields, Layout};
 
@@ -38,7 +38,7 @@ mod tests {
         ("mood", "high|low|middle"),
     ];
 
-    fn sample(type_name: &str, values: &str, direction: &str) -> (Key, Oid, Vec<Option<Datum>>) {
+    fn sample(type_name: &str, values: &str, direction: &str) -> (KeySpec, Oid, Vec<Option<Datum>>) {
         let casts: Vec<_> = values.split('|').map(|value| format!("'{value}'::{type_name}")).collect();
         let query = analyzed(&format!("SELECT {} ORDER BY 1 {direction}", casts.join(", ")));
         let results = query.results().into_iter().map(|target| target.value().unwrap());
@@ -49,7 +49,7 @@ mod tests {
             Some(folded.and_then(Node::cast::<Const>).unwrap().constvalue)
         };
         let (clause, of_type) = (query.sort_keys()[0], ValueType::of(results.clone().next().unwrap()));
-        let key = Key {
+        let key = KeySpec {
             column: 0,
             sort_operator: clause.sortop,
             equality_operator: clause.eqop,
@@ -61,14 +61,14 @@ mod tests {
 
     /// # Safety
     /// Both values are of the key's type.
-    unsafe fn holds(operator: Oid, key: &Key, left: Datum, right: Datum) -> bool {
+    unsafe fn holds(operator: Oid, key: &KeySpec, left: Datum, right: Datum) -> bool {
         // SAFETY: both values are of the type that the operator takes.
         unsafe { pg_sys::OidFunctionCall2Coll(pg_sys::get_opcode(operator), key.collation, left, right) }.value() != 0
     }
 
     /// # Safety
     /// The values are of that type, and the key is for it.
-    unsafe fn check_every_pair(key: &Key, type_id: Oid, values: &[Option<Datum>], what: &str) {
+    unsafe fn check_every_pair(key: &KeySpec, type_id: Oid, values: &[Option<Datum>], what: &str) {
         let mut layout = Layout::new(&[(0, type_id)], 0);
         let (hashed, sorted) = (HashedKey::new(key, layout.columns[0]), [SortedKey::new(key, layout.columns[0])]);
         let (mut value, mut null) = (Datum::null(), true);

@@ -26,7 +26,7 @@ impl Function {
     }
 
     pub fn name(&self) -> &str {
-        // SAFETY: a catalog lookup, which gives null or a C string.
+        // SAFETY: `get_func_name` returns null or a C string.
         self.name.get_or_init(|| unsafe { rust_string(pg_sys::get_func_name(self.oid)) }.unwrap_or_default())
     }
 

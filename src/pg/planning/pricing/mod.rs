@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, SubLinkType, Su
 
 use super::cursor;
 use crate::optimizer::pricing::Price;
-use crate::optimizer::pricing::outline::{Estimate, Kind, Outline, Role, Rows, Step, Subplan};
+use crate::optimizer::pricing::outline::{Estimate, Kind, Outline, Rows, Step, Subplan, SubplanRole};
 use crate::pg::ffi::compat::plans::disabled_cost;
 use crate::pg::ffi::errors::{check_interrupts, depth_limit};
 use crate::pg::ffi::node::Node;
@@ -108,7 +108,7 @@ impl Outliner {
         let mut subplans = Vec::new();
         let conditional = expressions::conditional_init_plans(plan);
         for call in plan.init_plans() {
-            let role = if conditional.contains(&call) { Role::Conditional } else { Role::Init };
+            let role = if conditional.contains(&call) { SubplanRole::Conditional } else { SubplanRole::Init };
             subplans.extend(self.subplan(call, Some(role), place)?);
         }
         let scan = scans::kind(self.statement, plan, &self.ctes, place.processes);
@@ -135,7 +135,7 @@ impl Outliner {
     fn subplan(
         &mut self,
         call: Node<SubPlan>,
-        as_init_plan: Option<Role>,
+        as_init_plan: Option<SubplanRole>,
         place: Place,
     ) -> Result<Option<Subplan>, Setback> {
         let id = call.plan_id as usize;
@@ -148,10 +148,10 @@ impl Outliner {
             step.surcharge += pages * if spills { 1.0 } else { IN_MEMORY_SHARE };
         }
         let role = match as_init_plan {
-            Some(_) if is_cte && plan.type_ != NodeTag::T_ModifyTable => Role::Cte(id),
+            Some(_) if is_cte && plan.type_ != NodeTag::T_ModifyTable => SubplanRole::Cte(id),
             Some(role) => role,
-            None if call.useHashTable || call.parParam.is_null() => Role::Hashed,
-            None => Role::PerRow,
+            None if call.useHashTable || call.parParam.is_null() => SubplanRole::Hashed,
+            None => SubplanRole::PerRow,
         };
         Ok(Some(Subplan { role, stops_at_first: call.subLinkType == SubLinkType::EXISTS_SUBLINK, plan: step }))
     }

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::algo::topn::Forecast;
 use crate::optimizer::decision::{Bound, RankFunction};
 use crate::pg::ffi::private_data;
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::tuple::key_spec::KeySpec;
 
 /// Which part of the input a node sees. The terms are those of partial aggregation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum NodePhase {
     /// Sees every row.
     Complete,
     /// Sees one worker's rows, or one table's.
@@ -20,7 +20,7 @@ pub enum Phase {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Method {
+pub enum StrategySpec {
     Hash(HashSpec),
     Index(IndexSpec),
     /// Reads sorted rows, and returns exactly those within the bound.
@@ -44,7 +44,7 @@ pub struct IndexColumn {
     /// Its position in the index, from 1.
     pub number: i16,
     /// The key, with the order in which the scan meets its values.
-    pub key: Key,
+    pub key: KeySpec,
     /// Whether the scan meets larger values first.
     pub descending: bool,
     /// The operator for which `column op value` holds if the scan meets the column's value after `value`.
@@ -57,7 +57,7 @@ pub struct IndexColumn {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct KeyList {
     /// Sorts the array's elements in the order of the scan.
-    pub key: Key,
+    pub key: KeySpec,
     pub element_type: Oid,
 }
 
@@ -67,8 +67,8 @@ pub struct IndexSpec {
     /// The columns of the partition keys, in index order. The one that `list` fixes is left out.
     pub columns: Vec<IndexColumn>,
     pub list: Option<KeyList>,
-    /// See [`crate::algo::topn::skipper::Walk::scouts`].
-    pub scouts: bool,
+    /// See [`crate::algo::topn::skipper::Walk::locates_partitions`].
+    pub locates_partitions: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,18 +76,18 @@ pub struct Spec {
     pub function: RankFunction,
     /// Each value is a position in the plan's `custom_exprs`.
     pub bound: Bound<usize>,
-    pub partition: Vec<Key>,
-    pub order: Vec<Key>,
-    pub phase: Phase,
+    pub partition: Vec<KeySpec>,
+    pub order: Vec<KeySpec>,
+    pub phase: NodePhase,
     /// Whether the last output column counts the input rows that a row stands for.
     pub weighted: bool,
-    pub method: Method,
+    pub strategy: StrategySpec,
 }
 
 impl Spec {
     /// Whether the child's last column is a weight already.
     pub fn reads_weight(&self) -> bool {
-        self.weighted && self.phase == Phase::Final
+        self.weighted && self.phase == NodePhase::Final
     }
 
     /// Splits the child's columns into those that a stored row holds, and the position of any weight.

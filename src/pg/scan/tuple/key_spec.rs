@@ -7,7 +7,7 @@ use crate::pg::ffi::node::rust_string;
 
 /// A partition key or an order key: a `SortGroupClause`, resolved to a column.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Key {
+pub struct KeySpec {
     /// A position in the node's output, from 0.
     pub column: usize,
     pub sort_operator: Oid,
@@ -16,7 +16,7 @@ pub struct Key {
     pub nulls_first: bool,
 }
 
-impl Key {
+impl KeySpec {
     /// What follows the key in an ORDER BY, such as ` DESC NULLS LAST`. Mirrors `show_sortorder_options`.
     pub fn sort_options(&self, type_id: Oid) -> String {
         let mut descending = false;

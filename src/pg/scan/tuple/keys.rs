@@ -9,15 +9,15 @@ use std::hash::{Hash, Hasher};
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, SortSupport};
 
 use super::datum::Scratch;
-use super::key_spec::Key;
-use super::row::{Column, Fields};
+use super::key_spec::KeySpec;
+use super::row::{Fields, StoredColumn};
 use crate::algo::topn::numeric::Numeric;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::raw::PrepareSortSupportFromOrderingOp;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Shortcut {
+enum FastPath {
     /// A signed integer in the low bits of the datum. The field is the number of unused high bits.
     Integer(u32),
     Uuid,
@@ -37,8 +37,8 @@ const INTEGERS: [[u32; 3]; 8] = [
     [pg_sys::F_TIMESTAMPTZ_EQ, pg_sys::F_TIMESTAMPTZ_LT, pg_sys::F_TIMESTAMPTZ_GT],
 ];
 
-impl Shortcut {
-    fn find(operator: Oid, collation: Oid, column: Column) -> Option<Self> {
+impl FastPath {
+    fn find(operator: Oid, collation: Oid, column: StoredColumn) -> Option<Self> {
         let function = lsyscache::get_opcode(operator).to_u32();
         let deterministic = || collation != Oid::INVALID && lsyscache::get_collation_isdeterministic(collation);
         let integer = column.by_value.then(|| Self::Integer(64 - 8 * column.length as u32));
@@ -55,7 +55,7 @@ impl Shortcut {
     }
 
     /// # Safety
-    /// Both values are live, and of the type that the shortcut was found for.
+    /// Both values are live, and of the type that the fast path was found for.
     #[inline(always)]
     unsafe fn compare(self, left: Datum, right: Datum, scratch: Scratch) -> Ordering {
         // SAFETY: both values are live, and each arm reads the type that it was chosen for.
@@ -87,9 +87,9 @@ unsafe fn uuid(value: Datum) -> u128 {
 
 /// A strict function with a reusable `FunctionCallInfo`, in the query's memory.
 #[derive(Clone, Copy)]
-struct Function(FunctionCallInfo);
+struct PreparedCall(FunctionCallInfo);
 
-impl Function {
+impl PreparedCall {
     fn prepare(function: Oid, collation: Oid, arguments: usize) -> Self {
         let bytes = size_of::<pg_sys::FunctionCallInfoBaseData>() + arguments * size_of::<pg_sys::NullableDatum>();
         // SAFETY: both structures are allocated at their full size, and start as zeroes.
@@ -122,30 +122,30 @@ impl Function {
 
 #[derive(Clone, Copy)]
 enum Equality {
-    Shortcut(Shortcut),
-    General { hash: Function, equal: Function },
+    FastPath(FastPath),
+    General { hash: PreparedCall, equal: PreparedCall },
 }
 
 /// A partition key of the hash strategy.
 pub struct HashedKey {
-    pub column: Column,
+    pub column: StoredColumn,
     equality: Equality,
 }
 
 impl HashedKey {
     /// Call it while the node starts. The key's equality operator must be hashable.
-    pub fn new(key: &Key, column: Column) -> Self {
+    pub fn new(key: &KeySpec, column: StoredColumn) -> Self {
         let general = || {
             let (hash, _) =
                 lsyscache::get_op_hash_functions(key.equality_operator).unwrap_or((Oid::INVALID, Oid::INVALID));
             let equal = lsyscache::get_opcode(key.equality_operator);
             Equality::General {
-                hash: Function::prepare(hash, key.collation, 1),
-                equal: Function::prepare(equal, key.collation, 2),
+                hash: PreparedCall::prepare(hash, key.collation, 1),
+                equal: PreparedCall::prepare(equal, key.collation, 2),
             }
         };
-        let shortcut = Shortcut::find(key.equality_operator, key.collation, column);
-        Self { column, equality: shortcut.map_or_else(general, Equality::Shortcut) }
+        let fast_path = FastPath::find(key.equality_operator, key.collation, column);
+        Self { column, equality: fast_path.map_or_else(general, Equality::FastPath) }
     }
 
     /// # Safety
@@ -156,10 +156,10 @@ impl HashedKey {
         unsafe {
             let Some(value) = fields.get(self.column.source) else { return hasher.write_i64(i64::MIN) };
             match self.equality {
-                Equality::Shortcut(Shortcut::Integer(unused)) => hasher.write_i64(integer(value, unused)),
-                Equality::Shortcut(Shortcut::Uuid) => hasher.write_u128(uuid(value)),
-                Equality::Shortcut(Shortcut::Bytes) => hasher.write(scratch.contents(value)),
-                Equality::Shortcut(Shortcut::Numeric) => Numeric::parse(scratch.contents(value)).hash(hasher),
+                Equality::FastPath(FastPath::Integer(unused)) => hasher.write_i64(integer(value, unused)),
+                Equality::FastPath(FastPath::Uuid) => hasher.write_u128(uuid(value)),
+                Equality::FastPath(FastPath::Bytes) => hasher.write(scratch.contents(value)),
+                Equality::FastPath(FastPath::Numeric) => Numeric::parse(scratch.contents(value)).hash(hasher),
                 Equality::General { hash, .. } => hasher.write_u32(hash.call([value], scratch) as u32),
             }
         }
@@ -173,7 +173,7 @@ impl HashedKey {
         // column's layout.
         unsafe {
             match (fields.get(self.column.source), self.column.read(stored), self.equality) {
-                (Some(a), Some(b), Equality::Shortcut(shortcut)) => shortcut.compare(a, b, scratch).is_eq(),
+                (Some(a), Some(b), Equality::FastPath(fast_path)) => fast_path.compare(a, b, scratch).is_eq(),
                 (Some(a), Some(b), Equality::General { equal, .. }) => equal.call([a, b], scratch) != 0,
                 (a, b, _) => a.is_none() && b.is_none(),
             }
@@ -183,8 +183,8 @@ impl HashedKey {
 
 /// A key with a sort order: a direction, and a place for NULLs.
 pub struct SortedKey {
-    pub column: Column,
-    shortcut: Option<Shortcut>,
+    pub column: StoredColumn,
+    fast_path: Option<FastPath>,
     support: SortSupport,
     descending: bool,
     nulls_first: bool,
@@ -192,7 +192,7 @@ pub struct SortedKey {
 
 impl SortedKey {
     /// Call it while the node starts.
-    pub fn new(key: &Key, column: Column) -> Self {
+    pub fn new(key: &KeySpec, column: StoredColumn) -> Self {
         // SAFETY: the structure starts as zeroes, gets the fields that the server asks for, and lives with the query.
         let (support, descending) = unsafe {
             let support: SortSupport = pg_sys::palloc0(size_of::<pg_sys::SortSupportData>()).cast();
@@ -202,9 +202,9 @@ impl SortedKey {
             (support, (*support).ssup_reverse)
         };
         // An operator class may list a built-in `>` as its "less than", and so mean the opposite order.
-        let shortcut = Shortcut::find(key.sort_operator, key.collation, column)
+        let fast_path = FastPath::find(key.sort_operator, key.collation, column)
             .filter(|_| is_greater_than(key.sort_operator) == descending);
-        Self { column, shortcut, support, descending, nulls_first: key.nulls_first }
+        Self { column, fast_path, support, descending, nulls_first: key.nulls_first }
     }
 
     /// Mirrors `ApplySortComparator`.
@@ -220,8 +220,8 @@ impl SortedKey {
         let support = self.support;
         // SAFETY: both values are live and of the key's type, and the closure has nothing to drop.
         let order = unsafe {
-            match self.shortcut {
-                Some(shortcut) => shortcut.compare(left, right, scratch),
+            match self.fast_path {
+                Some(fast_path) => fast_path.compare(left, right, scratch),
                 None => {
                     scratch.call(|| (*support).comparator.map_or(0, |compare| compare(left, right, support))).cmp(&0)
                 }

@@ -77,7 +77,7 @@ impl Bits {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Column {
+pub struct StoredColumn {
     /// The column's position in the child's rows.
     pub source: usize,
     value: Bits,
@@ -87,7 +87,7 @@ pub struct Column {
     pub by_value: bool,
 }
 
-impl Column {
+impl StoredColumn {
     /// A column that belongs to no layout, and only describes the type.
     pub fn of_type(type_id: pg_sys::Oid) -> Self {
         let mut column = Self::default();
@@ -112,8 +112,8 @@ struct Piece {
 }
 
 pub struct Layout {
-    pub columns: Vec<Column>,
-    by_reference: Vec<Column>,
+    pub columns: Vec<StoredColumn>,
+    by_reference: Vec<StoredColumn>,
     fixed_words: usize,
     pieces: Vec<Piece>,
     /// Whether an on-disk TOAST pointer is stored as it is, as in a sort, rather than detoasted.
@@ -137,12 +137,12 @@ impl Layout {
         for group in sources.chunks(32) {
             let nulls = place(false);
             for (above, &(source, type_id)) in (nulls.above..).zip(group) {
-                let column = Column::of_type(type_id);
+                let column = StoredColumn::of_type(type_id);
                 let value = place(column.by_value && column.length > 4);
-                columns.push(Column { source, value, null: Bits { above, others: 63, ..nulls }, ..column });
+                columns.push(StoredColumn { source, value, null: Bits { above, others: 63, ..nulls }, ..column });
             }
         }
-        let by_reference: Vec<Column> = columns.iter().filter(|column| !column.by_value).copied().collect();
+        let by_reference: Vec<StoredColumn> = columns.iter().filter(|column| !column.by_value).copied().collect();
         let pieces = Vec::with_capacity(by_reference.len());
         Self { fixed_words, columns, pieces, by_reference, keeps_pointers: true }
     }

@@ -1,40 +1,40 @@
 //! The node's lines in EXPLAIN.
 
 use super::counters::Counter;
-use super::{PartitionTopN, Strategy};
+use super::{PartitionTopN, StrategyState};
 use crate::pg::scan::explain::Explain;
-use crate::pg::scan::partition_topn::spec::{Method, Phase};
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::partition_topn::spec::{NodePhase, StrategySpec};
+use crate::pg::scan::tuple::key_spec::KeySpec;
 
 pub fn describe(node: &PartitionTopN, explain: &Explain) {
     let spec = &node.spec;
-    let column = |key: &Key| node.columns[key.column];
+    let column = |key: &KeySpec| node.columns[key.column];
     explain.text(c"Function", spec.function.name());
     explain.expressions(c"Partition Key", spec.partition.iter().map(|key| (column(key).erase(), String::new())));
     let order = spec.order.iter().map(|key| (column(key).erase(), key.sort_options(column(key).vartype)));
     explain.expressions(c"Order Key", order);
     explain.text(c"Bound", &node.output.bound.describe(explain));
-    match &spec.method {
-        Method::Hash(hash) => {
+    match &spec.strategy {
+        StrategySpec::Hash(hash) => {
             explain.text(c"Strategy", "hash");
             if hash.streams {
                 explain.text(c"Input", "ordered by the partition key");
             }
-            let refetches = matches!(&node.strategy, Strategy::Hash(scan) if scan.refetches());
+            let refetches = matches!(&node.strategy, StrategyState::Hash(scan) if scan.refetches());
             if refetches || !explain.is_text() {
                 explain.text(c"Storage", if refetches { "keys" } else { "rows" });
             }
         }
-        Method::Index(index) => {
+        StrategySpec::Index(index) => {
             explain.text(c"Strategy", "index");
             explain.index_name(c"Index", index.index);
         }
-        Method::Sorted => explain.text(c"Strategy", "sorted"),
+        StrategySpec::Sorted => explain.text(c"Strategy", "sorted"),
     }
     let phase = match spec.phase {
-        Phase::Complete => "complete",
-        Phase::Partial => "partial",
-        Phase::Final => "final",
+        NodePhase::Complete => "complete",
+        NodePhase::Partial => "partial",
+        NodePhase::Final => "final",
     };
     explain.text(c"Phase", phase);
     if !explain.analyze() {
@@ -43,17 +43,17 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
 
     let counters = node.own_counters().plus(node.workers.collected());
     let count = |label, counter| explain.count(label, counters.get(counter));
-    match spec.method {
-        Method::Index(_) => {
+    match spec.strategy {
+        StrategySpec::Index(_) => {
             count(c"Descents", Counter::Descents);
             count(c"Rows Read", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
         }
-        Method::Sorted => {
+        StrategySpec::Sorted => {
             count(c"Rows In", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
         }
-        Method::Hash(_) => {
+        StrategySpec::Hash(_) => {
             count(c"Rows In", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
             count(c"Rows Passed Through", Counter::PassedThrough);

@@ -15,7 +15,7 @@ use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::spec::Spec;
 use crate::pg::scan::tuple::datum::{Scratch, deform};
 use crate::pg::scan::tuple::keys::{HashedKey, SortedKey, compare_row};
-use crate::pg::scan::tuple::row::{Column, Fields, Layout};
+use crate::pg::scan::tuple::row::{Fields, Layout, StoredColumn};
 
 pub enum Row<'a> {
     InSlot(*mut TupleTableSlot),
@@ -32,7 +32,7 @@ pub struct HashInput {
     addresses: Option<*mut TupleTableSlot>,
     partition: Vec<HashedKey>,
     order: Vec<SortedKey>,
-    key_columns: Vec<Column>,
+    key_columns: Vec<StoredColumn>,
     /// How many of the child's columns to deform for the keys and the weight, and how many to store a row.
     key_reach: usize,
     row_reach: usize,

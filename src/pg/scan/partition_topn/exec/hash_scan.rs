@@ -4,7 +4,7 @@ use pgrx::pg_sys::{Oid, TupleTableSlot};
 
 use super::counters::{Counter, Counters};
 use super::hash_input::{HashInput, Row};
-use super::output::Output;
+use super::output::OutputSlot;
 use super::queue::Batch;
 use super::refetch::{MEMORY_DIVISOR, Refetch};
 use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
@@ -26,7 +26,7 @@ enum State {
     Done,
 }
 
-pub struct HashScan {
+pub struct HashStrategy {
     child: Child,
     input: HashInput,
     refetch: Option<Refetch>,
@@ -41,7 +41,7 @@ pub struct HashScan {
     counters: Counters,
 }
 
-impl HashScan {
+impl HashStrategy {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
         let HashSpec { forecast, replay, refetch, streams } = hash;
@@ -67,7 +67,7 @@ impl HashScan {
     /// # Safety
     /// A raw call, as in [`crate::pg::scan::child`].
     #[inline]
-    pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+    pub unsafe fn next(&mut self, output: &OutputSlot) -> Option<*mut TupleTableSlot> {
         if self.state != State::Running && !self.start(output) {
             return None;
         }
@@ -91,7 +91,7 @@ impl HashScan {
     }
 
     /// The next row from the pruner, or from the refetcher if the table holds only TIDs.
-    fn emit(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+    fn emit(&mut self, output: &OutputSlot) -> Option<*mut TupleTableSlot> {
         // SAFETY: this runs only below `next`, which allows an error to jump. The output has the layout's columns
         // unless rows are fetched again, and then any weight. Each row lasts until the next call.
         unsafe {
@@ -102,8 +102,8 @@ impl HashScan {
                     return Some(output.finish());
                 }
                 let (row, weight) = match self.pruner.as_mut()?.next(&mut self.input) {
-                    Some(topn::Output::Current) => (self.input.current(), self.input.weight()),
-                    Some(topn::Output::Stored { row, weight }) => (Row::Stored(row), weight),
+                    Some(topn::Emitted::Current) => (self.input.current(), self.input.weight()),
+                    Some(topn::Emitted::Stored { row, weight }) => (Row::Stored(row), weight),
                     None if self.refetch.as_mut()?.start() => continue,
                     None => return None,
                 };
@@ -126,7 +126,7 @@ impl HashScan {
     /// Begins a scan: evaluates the bound at the first row, and reuses the table or makes a new one. False if there is
     /// no row.
     #[cold]
-    fn start(&mut self, output: &Output) -> bool {
+    fn start(&mut self, output: &OutputSlot) -> bool {
         let mut bound = None;
         if self.state == State::Replayable {
             let held = self.pruner.as_ref().and_then(Pruner::replayable_bound).unwrap_or(0);
@@ -212,8 +212,8 @@ impl HashScan {
 /// The bound, or `None` if it is unlimited or above `winnow.partition_topn_max_rank`.
 ///
 /// # Safety
-/// As for [`Output::bound`].
-unsafe fn hashed_bound(output: &Output) -> Option<usize> {
+/// As for [`OutputSlot::bound`].
+unsafe fn hashed_bound(output: &OutputSlot) -> Option<usize> {
     // SAFETY: the output holds a row.
     unsafe { output.bound() }.filter(|bound| *bound <= settings::max_rank()).map(|bound| bound as usize)
 }

@@ -9,19 +9,19 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Datum, IndexOnlyScanState, IndexScanDesc, IndexScanState, NodeTag, Oid, ScanKeyData};
 
-use crate::algo::topn::skipper::{Probe, Test};
+use crate::algo::topn::skipper::{ColumnTest, IndexRange};
 use crate::pg::ffi::errors::{check_interrupts, protect};
 use crate::pg::ffi::raw::index_rescan;
 use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::spec::{IndexColumn, IndexSpec};
 use crate::pg::scan::tuple::datum::{Scratch, array_elements};
 use crate::pg::scan::tuple::keys::SortedKey;
-use crate::pg::scan::tuple::row::Column;
+use crate::pg::scan::tuple::row::StoredColumn;
 
 /// The scan keys that a range may put on one partition column. Their arguments are filled in from the anchor row.
 struct ColumnKeys {
     /// Where the anchor row has this column.
-    stored: Column,
+    stored: StoredColumn,
     equal: ScanKeyData,
     after: ScanKeyData,
 }
@@ -51,7 +51,7 @@ fn comparison(column: &IndexColumn, strategy: u32, operator: Oid) -> ScanKeyData
 }
 
 impl ColumnKeys {
-    fn new(column: &IndexColumn, stored: Column) -> Self {
+    fn new(column: &IndexColumn, stored: StoredColumn) -> Self {
         let strategy = if column.descending { pg_sys::BTLessStrategyNumber } else { pg_sys::BTGreaterStrategyNumber };
         Self {
             stored,
@@ -61,23 +61,23 @@ impl ColumnKeys {
     }
 
     /// The key for `test`, or if there is no test, for equality with the anchor.
-    fn key(&self, test: Option<Test>, anchor: &[u64]) -> Option<ScanKeyData> {
+    fn key(&self, test: Option<ColumnTest>, anchor: &[u64]) -> Option<ScanKeyData> {
         let number = self.equal.sk_attno;
         let compare = |key| match self.stored.read(anchor) {
             Some(sk_argument) => ScanKeyData { sk_argument, ..key },
             None => null_test(number, pg_sys::SK_SEARCHNULL),
         };
         Some(match test {
-            Some(Test::Any) => return None,
+            Some(ColumnTest::Any) => return None,
             None => compare(self.equal),
-            Some(Test::AfterAnchor) => compare(self.after),
-            Some(Test::IsNull) => null_test(number, pg_sys::SK_SEARCHNULL),
-            Some(Test::NotNull) => null_test(number, pg_sys::SK_SEARCHNOTNULL),
+            Some(ColumnTest::AfterAnchor) => compare(self.after),
+            Some(ColumnTest::IsNull) => null_test(number, pg_sys::SK_SEARCHNULL),
+            Some(ColumnTest::NotNull) => null_test(number, pg_sys::SK_SEARCHNOTNULL),
         })
     }
 }
 
-pub struct Prober {
+pub struct RangeScanner {
     child: Child,
     /// Pointers to the child's `ScanDesc`, `NumScanKeys` and `VMBuffer` fields. The last is null unless it is an
     /// index-only scan.
@@ -97,9 +97,9 @@ pub struct Prober {
     building: Vec<ScanKeyData>,
 }
 
-impl Prober {
+impl RangeScanner {
     /// Call it while the node starts. `stored` says where an anchor row has each of the spec's columns.
-    pub fn new(child: Child, spec: &IndexSpec, stored: &[Column]) -> Self {
+    pub fn new(child: Child, spec: &IndexSpec, stored: &[StoredColumn]) -> Self {
         let state = child.state();
         // SAFETY: the tag tells the type. The scan has not been opened, and keeps these fields as long as the query.
         let (keys, count, descriptor, map_page) = unsafe {
@@ -127,7 +127,7 @@ impl Prober {
         let list = spec.list.map(|list| {
             // SAFETY: the new context lives as long as the query, and is for the list alone.
             let memory = unsafe { Scratch::new(pg_sys::CreateExprContext((*state).state)) };
-            (SortedKey::new(&list.key, Column::of_type(list.element_type)), memory)
+            (SortedKey::new(&list.key, StoredColumn::of_type(list.element_type)), memory)
         });
         Self {
             child,
@@ -179,19 +179,19 @@ impl Prober {
     ///
     /// # Safety
     /// `anchor` holds the columns that the range compares with, and does not change while the scan is advanced.
-    pub unsafe fn seek(&mut self, probe: Probe, anchor: &[u64]) {
+    pub unsafe fn seek(&mut self, range: IndexRange, anchor: &[u64]) {
         // SAFETY: `start` has made the scan's keys and the list current, and the scan is between rows.
         let (own, elements, active) = unsafe { (&*self.own, &*self.elements, &mut *self.active) };
         let last_column = self.columns.last().map_or(0, |column| column.equal.sk_attno);
-        let own = own.iter().filter(|key| !probe.scouting || key.sk_attno <= last_column).map(|key| {
+        let own = own.iter().filter(|key| !range.is_locating || key.sk_attno <= last_column).map(|key| {
             if is_array(key) {
                 let sk_flags = key.sk_flags & !(pg_sys::SK_SEARCHARRAY as c_int);
-                ScanKeyData { sk_flags, sk_argument: elements[probe.element], ..*key }
+                ScanKeyData { sk_flags, sk_argument: elements[range.element], ..*key }
             } else {
                 *key
             }
         });
-        let tests = std::iter::repeat_n(None, probe.equal).chain(probe.test.map(Some));
+        let tests = std::iter::repeat_n(None, range.equal).chain(range.test.map(Some));
         self.building.clear();
         self.building
             .extend(own.chain(self.columns.iter().zip(tests).filter_map(|(column, test)| column.key(test, anchor))));

@@ -3,23 +3,23 @@
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
 use super::counters::{Counter, Counters};
-use super::index_range::Prober;
-use super::output::Output;
+use super::index_range::RangeScanner;
+use super::output::OutputSlot;
 use crate::algo::allocation::resize;
-use crate::algo::topn::skipper::{OrderedIndex, Probe, Skipper, Walk};
+use crate::algo::topn::skipper::{IndexRange, OrderedIndex, Skipper, Walk};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::spec::{IndexSpec, Spec};
 use crate::pg::scan::tuple::datum::{Scratch, deform};
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::tuple::key_spec::KeySpec;
 use crate::pg::scan::tuple::keys::{SortedKey, compare_row};
 use crate::pg::scan::tuple::row::{Fields, Layout};
 
-pub struct IndexScan {
+pub struct IndexStrategy {
     function: RankFunction,
     nulls_last: Vec<bool>,
-    scouts: bool,
+    locates_partitions: bool,
     /// `None` before the first row of a scan.
     skipper: Option<Skipper>,
     rows: Rows,
@@ -29,7 +29,7 @@ pub struct IndexScan {
 struct Rows {
     child: Child,
     scratch: Scratch,
-    prober: Prober,
+    scanner: RangeScanner,
     /// How many of the child's columns to deform for the keys.
     reach: usize,
     /// The layout of `remembered` and `anchor`, which hold only keys. [`OrderedIndex`] says what each row is for.
@@ -42,12 +42,12 @@ struct Rows {
     counters: Counters,
 }
 
-impl IndexScan {
+impl IndexStrategy {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, index: &IndexSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
         let peers_matter = spec.function != RankFunction::RowNumber;
         let order = spec.order.iter().copied().filter(|_| peers_matter);
-        let all: Vec<Key> = index.columns.iter().map(|column| column.key).chain(order).collect();
+        let all: Vec<KeySpec> = index.columns.iter().map(|column| column.key).chain(order).collect();
         // A btree compares scan keys while it holds a page lock, so they must not need a read of a TOAST table.
         let keys = Layout::new(&all.iter().map(|key| sources[key.column]).collect::<Vec<_>>(), 0).self_contained();
         let mut partition: Vec<_> =
@@ -55,7 +55,7 @@ impl IndexScan {
         let rows = Rows {
             child,
             scratch,
-            prober: Prober::new(child, index, &keys.columns),
+            scanner: RangeScanner::new(child, index, &keys.columns),
             reach: keys.reach(),
             keys,
             remembered: Vec::new(),
@@ -66,7 +66,14 @@ impl IndexScan {
             counters: Counters::default(),
         };
         let nulls_last = index.columns.iter().map(|column| !column.key.nulls_first).collect();
-        Self { function: spec.function, nulls_last, scouts: index.scouts, skipper: None, rows, returned: 0 }
+        Self {
+            function: spec.function,
+            nulls_last,
+            locates_partitions: index.locates_partitions,
+            skipper: None,
+            rows,
+            returned: 0,
+        }
     }
 
     /// Returns the child's own slot.
@@ -74,10 +81,11 @@ impl IndexScan {
     /// # Safety
     /// A raw call, as in [`crate::pg::scan::child`].
     #[inline]
-    pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
-        let walk = Walk { function: self.function, nulls_last: &self.nulls_last, scouts: self.scouts };
-        let skipper = self.skipper.get_or_insert_with(|| Skipper::new(walk, self.rows.prober.start()));
-        let mut cursor = Cursor { rows: &mut self.rows, output };
+    pub unsafe fn next(&mut self, output: &OutputSlot) -> Option<*mut TupleTableSlot> {
+        let walk =
+            Walk { function: self.function, nulls_last: &self.nulls_last, locates_partitions: self.locates_partitions };
+        let skipper = self.skipper.get_or_insert_with(|| Skipper::new(walk, self.rows.scanner.start()));
+        let mut cursor = IndexCursor { rows: &mut self.rows, output };
         skipper.next(walk, &mut cursor).then(|| {
             self.returned += 1;
             self.rows.slot
@@ -95,12 +103,12 @@ impl IndexScan {
 
 /// The child as an [`OrderedIndex`]. This trusts the skipper to look at a row only after `advance` has returned true,
 /// and at saved keys only after it has saved them.
-struct Cursor<'a> {
+struct IndexCursor<'a> {
     rows: &'a mut Rows,
-    output: &'a Output,
+    output: &'a OutputSlot,
 }
 
-impl Cursor<'_> {
+impl IndexCursor<'_> {
     /// The current row, deformed as far as the keys.
     #[inline]
     fn fields(&self) -> Fields {
@@ -118,11 +126,11 @@ impl Cursor<'_> {
     }
 }
 
-impl OrderedIndex for Cursor<'_> {
-    fn seek(&mut self, probe: Probe) {
+impl OrderedIndex for IndexCursor<'_> {
+    fn seek(&mut self, range: IndexRange) {
         self.rows.counters.count(Counter::Descents);
         // SAFETY: the anchor changes only just before another seek.
-        unsafe { self.rows.prober.seek(probe, &self.rows.anchor) };
+        unsafe { self.rows.scanner.seek(range, &self.rows.anchor) };
     }
 
     #[inline]
@@ -162,7 +170,7 @@ impl OrderedIndex for Cursor<'_> {
     }
 
     fn anchor_is_null(&self, column: usize) -> bool {
-        self.rows.prober.anchor_is_null(column, &self.rows.anchor)
+        self.rows.scanner.anchor_is_null(column, &self.rows.anchor)
     }
 
     fn bound(&mut self) -> Option<u64> {

@@ -15,8 +15,8 @@
 //!   then returns the table and starts a new one, spills the rows that do not fit to batch files, or passes those rows
 //!   through. Input that is ordered by the partition keys is returned one partition at a time.
 //! - **Index** ([`index_scan`]) has a btree scan as its child, on the partition keys and then the order keys. It
-//! returns   the first `k` rows of a partition, and then restarts the scan with the extra scan key `g > current`. Where
-//! partitions prove small it steps over rows instead, because a descent costs more than a few steps.
+//!   returns the first `k` rows of a partition, and then restarts the scan with the extra scan key `g > current`. Where
+//!   partitions prove small it steps over rows instead, because a descent costs more than a few steps.
 //! - **Sorted** ([`sorted_scan`]) runs above the Sort, and returns exactly the rows that rank. It is added where an
 //!   expression above the window could raise an error on a surplus row.
 //!
@@ -43,13 +43,13 @@ use std::ffi::{CStr, c_int, c_void};
 use pgrx::pg_sys::{self, CustomPath, CustomScan, CustomScanState, PlannerInfo, TargetEntry, TupleTableSlot, Var};
 
 use self::counters::{Counters, WorkerCounters};
-use self::hash_scan::HashScan;
-use self::index_scan::IndexScan;
-use self::output::Output;
-use self::sorted_scan::SortedScan;
+use self::hash_scan::HashStrategy;
+use self::index_scan::IndexStrategy;
+use self::output::OutputSlot;
+use self::sorted_scan::SortedStrategy;
 use super::bound::CompiledBound;
 use super::plan::create_plan;
-use super::spec::{Method, Spec};
+use super::spec::{Spec, StrategySpec};
 use crate::optimizer::decision::Bound;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::scan::ScanNode;
@@ -57,10 +57,10 @@ use crate::pg::scan::child::Child;
 use crate::pg::scan::explain::Explain;
 use crate::pg::scan::tuple::datum::Scratch;
 
-enum Strategy {
-    Hash(Box<HashScan>),
-    Index(Box<IndexScan>),
-    Sorted(Box<SortedScan>),
+enum StrategyState {
+    Hash(Box<HashStrategy>),
+    Index(Box<IndexStrategy>),
+    Sorted(Box<SortedStrategy>),
 }
 
 pub struct PartitionTopN {
@@ -68,17 +68,17 @@ pub struct PartitionTopN {
     /// For each output column, the `OUTER_VAR` that it copies. A weight column that this node adds is not listed.
     columns: Vec<Node<Var>>,
     child: Child,
-    output: Output,
-    strategy: Strategy,
+    output: OutputSlot,
+    strategy: StrategyState,
     workers: WorkerCounters,
 }
 
 impl PartitionTopN {
     fn own_counters(&self) -> Counters {
         match &self.strategy {
-            Strategy::Hash(scan) => scan.counters(),
-            Strategy::Index(scan) => scan.counters(),
-            Strategy::Sorted(scan) => scan.counters(),
+            StrategyState::Hash(scan) => scan.counters(),
+            StrategyState::Index(scan) => scan.counters(),
+            StrategyState::Sorted(scan) => scan.counters(),
         }
     }
 }
@@ -100,21 +100,25 @@ impl ScanNode for PartitionTopN {
     fn begin(node: Node<CustomScanState>, flags: c_int) -> Self {
         let (spec, columns, bound) = read_plan(node);
         // The Sort above this node serves rewinds, so the child need not. The sorted strategy has its Sort below.
-        let unneeded = if matches!(spec.method, Method::Sorted) { 0 } else { pg_sys::EXEC_FLAG_REWIND };
+        let unneeded = if matches!(spec.strategy, StrategySpec::Sorted) { 0 } else { pg_sys::EXEC_FLAG_REWIND };
         let child = Child::begin_outer(node, flags & !(unneeded as c_int));
         // SAFETY: the context lives as long as the node, which keeps nothing else in its per-tuple memory.
         let scratch = unsafe { Scratch::new(node.ss.ps.ps_ExprContext) };
         let sources: Vec<_> = columns.iter().map(|column| (column.varattno as usize - 1, column.vartype)).collect();
-        let strategy = match spec.method {
-            Method::Hash(hash) => Strategy::Hash(Box::new(HashScan::new(&spec, hash, child, &sources, scratch))),
-            Method::Index(ref index) => {
-                output::return_child_slots(node, child);
-                Strategy::Index(Box::new(IndexScan::new(&spec, index, child, &sources, scratch)))
+        let strategy = match spec.strategy {
+            StrategySpec::Hash(hash) => {
+                StrategyState::Hash(Box::new(HashStrategy::new(&spec, hash, child, &sources, scratch)))
             }
-            Method::Sorted => Strategy::Sorted(Box::new(SortedScan::new(&spec, child, &sources, scratch))),
+            StrategySpec::Index(ref index) => {
+                output::return_child_slots(node, child);
+                StrategyState::Index(Box::new(IndexStrategy::new(&spec, index, child, &sources, scratch)))
+            }
+            StrategySpec::Sorted => {
+                StrategyState::Sorted(Box::new(SortedStrategy::new(&spec, child, &sources, scratch)))
+            }
         };
         let output =
-            Output::new(node, sources.iter().map(|(source, _)| *source).collect(), CompiledBound::new(node, bound));
+            OutputSlot::new(node, sources.iter().map(|(source, _)| *source).collect(), CompiledBound::new(node, bound));
         Self { spec, columns, child, output, strategy, workers: WorkerCounters::default() }
     }
 
@@ -123,9 +127,9 @@ impl ScanNode for PartitionTopN {
         // SAFETY: neither this frame nor its callers hold a value with a destructor.
         let slot = unsafe {
             match &mut self.strategy {
-                Strategy::Hash(scan) => scan.next(&self.output),
-                Strategy::Index(scan) => scan.next(&self.output),
-                Strategy::Sorted(scan) => scan.next(&self.output),
+                StrategyState::Hash(scan) => scan.next(&self.output),
+                StrategyState::Index(scan) => scan.next(&self.output),
+                StrategyState::Sorted(scan) => scan.next(&self.output),
             }
         };
         slot.unwrap_or_else(|| {
@@ -137,14 +141,14 @@ impl ScanNode for PartitionTopN {
 
     fn rescan(&mut self) {
         match &mut self.strategy {
-            Strategy::Hash(scan) => scan.rescan(),
-            Strategy::Index(scan) => scan.rescan(),
-            Strategy::Sorted(scan) => scan.rescan(),
+            StrategyState::Hash(scan) => scan.rescan(),
+            StrategyState::Index(scan) => scan.rescan(),
+            StrategyState::Sorted(scan) => scan.rescan(),
         }
     }
 
     fn end(&mut self) {
-        if let Strategy::Hash(scan) = &mut self.strategy {
+        if let StrategyState::Hash(scan) = &mut self.strategy {
             scan.release();
         }
         self.child.end();

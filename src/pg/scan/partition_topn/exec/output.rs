@@ -11,7 +11,7 @@ use crate::pg::scan::partition_topn::bound::CompiledBound;
 use crate::pg::scan::tuple::datum::deform;
 use crate::pg::scan::tuple::row::Fields;
 
-pub struct Output {
+pub struct OutputSlot {
     slot: *mut TupleTableSlot,
     context: *mut ExprContext,
     /// The position of each output column in the child's rows, and how many of the child's columns to deform for them.
@@ -20,7 +20,7 @@ pub struct Output {
     pub bound: CompiledBound,
 }
 
-impl Output {
+impl OutputSlot {
     pub fn new(node: Node<CustomScanState>, sources: Vec<usize>, bound: CompiledBound) -> Self {
         let reach = sources.iter().max().map_or(0, |last| last + 1);
         Self { slot: node.ss.ss_ScanTupleSlot, context: node.ss.ps.ps_ExprContext, sources, reach, bound }

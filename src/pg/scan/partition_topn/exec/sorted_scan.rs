@@ -6,7 +6,7 @@
 use pgrx::pg_sys::{Oid, TupleTableSlot};
 
 use super::counters::{Counter, Counters};
-use super::output::Output;
+use super::output::OutputSlot;
 use crate::algo::allocation::resize;
 use crate::algo::topn::ranker::Ranker;
 use crate::optimizer::decision::RankFunction;
@@ -14,7 +14,7 @@ use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::spec::Spec;
 use crate::pg::scan::tuple::datum::{Scratch, deform};
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::tuple::key_spec::KeySpec;
 use crate::pg::scan::tuple::keys::{SortedKey, compare_row};
 use crate::pg::scan::tuple::row::{Fields, Layout};
 
@@ -27,7 +27,7 @@ enum State {
     Done,
 }
 
-pub struct SortedScan {
+pub struct SortedStrategy {
     child: Child,
     scratch: Scratch,
     function: RankFunction,
@@ -44,12 +44,12 @@ pub struct SortedScan {
     counters: Counters,
 }
 
-impl SortedScan {
+impl SortedStrategy {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
         let (sources, weight_source) = spec.split_weight(sources);
         let layout = Layout::new(sources, 0);
-        let keys = |keys: &[Key]| keys.iter().map(|key| SortedKey::new(key, layout.columns[key.column])).collect();
+        let keys = |keys: &[KeySpec]| keys.iter().map(|key| SortedKey::new(key, layout.columns[key.column])).collect();
         Self {
             child,
             scratch,
@@ -68,7 +68,7 @@ impl SortedScan {
 
     /// # Safety
     /// A raw call, as in [`crate::pg::scan::child`].
-    pub unsafe fn next(&mut self, output: &Output) -> Option<*mut TupleTableSlot> {
+    pub unsafe fn next(&mut self, output: &OutputSlot) -> Option<*mut TupleTableSlot> {
         // SAFETY: the caller allows an error to jump. The output has the layout's columns, and then any weight.
         unsafe {
             if self.weight_source.is_none() {
@@ -91,7 +91,7 @@ impl SortedScan {
     ///
     /// # Safety
     /// A raw call, as in [`crate::pg::scan::child`].
-    unsafe fn hold_next(&mut self, output: &Output) -> Option<u64> {
+    unsafe fn hold_next(&mut self, output: &OutputSlot) -> Option<u64> {
         while !matches!(self.state, State::Done) {
             check_interrupts();
             // SAFETY: the last row has been copied or dropped. The slot has the columns that the plan gave it, and is

@@ -10,7 +10,7 @@ use crate::pg::scan::partition_topn::spec::Spec;
 /// Fills in `scan`. The child goes in `lefttree`, and `custom_private` lists the child's column behind each output
 /// column.
 pub fn build(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, scan: Node<CustomScan>) {
-    // SAFETY: `Request::path` packed the list, with these two attachments.
+    // SAFETY: `TopNRequest::path` packed the list, with these two attachments.
     let (spec, [values, window_expressions]) = unsafe { Spec::unpack(path.custom_private) };
     if spec.weighted {
         // SAFETY: the attachment is the list of `UpperPaths::expressions`.

@@ -4,16 +4,16 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
 
-use super::paths::Cut;
-use super::request::{PlannedKey, Request};
+use super::paths::CutPath;
+use super::request::{PlannedKey, TopNRequest};
 use super::upper_paths::sorted;
-use crate::algo::topn::estimate::{Shape, Storage};
+use crate::algo::topn::estimate::{InputEstimate, RowStorage};
 use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
 use crate::pg::ffi::node::{Node, list_of};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::{guc, lsyscache};
-use crate::pg::scan::partition_topn::spec::{HashSpec, Method, Phase};
+use crate::pg::scan::partition_topn::spec::{HashSpec, NodePhase, StrategySpec};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
@@ -25,15 +25,15 @@ const FINAL_PHASE_SHARE: f64 = 0.02;
 const FEWEST_ROWS: f64 = 30.0;
 
 /// The hash strategy's paths, or the reason for offering none.
-pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
+pub fn cuts(request: &TopNRequest) -> Result<Vec<CutPath>, String> {
     let input = request.cheapest_input;
-    let (shape, _) = request.shape(input.rows);
+    let (estimate, _) = request.estimate(input.rows);
     check_possible(request)?;
     if !FORCE.get() {
-        check_worthwhile(request, input, shape)?;
+        check_worthwhile(request, input, estimate)?;
     }
     let mut streamed: Vec<_> =
-        request.input.paths().into_iter().filter_map(|path| stream(request, path, shape)).collect();
+        request.input.paths().into_iter().filter_map(|path| stream(request, path, estimate)).collect();
     // If the cheapest input is ordered by the partition keys, stock's plan starts fast. Hashing all of it would delay
     // the first row.
     if partition_order(request, input).is_some() {
@@ -43,9 +43,9 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
             Ok(streamed)
         };
     }
-    let serial = Cut { name: "hash".into(), path: hashed(request, input, Phase::Complete, shape) };
+    let serial = CutPath { name: "hash".into(), path: hashed(request, input, NodePhase::Complete, estimate) };
     let Some(partial) = partial_input(request) else { return Ok([serial].into_iter().chain(streamed).collect()) };
-    let mut cuts = parallel_cuts(request, partial, shape);
+    let mut cuts = parallel_cuts(request, partial, estimate);
     let workers_pay = partial.total_cost + guc::parallel_setup_cost() <= input.total_cost;
     if !(FORCE.get() && workers_pay) {
         cuts.push(serial);
@@ -55,13 +55,13 @@ pub fn cuts(request: &Request) -> Result<Vec<Cut>, String> {
 }
 
 /// A final phase above an Append in which some tables have no matching index, if hashing is possible and pays.
-pub fn finish(request: &Request, input: Node<Path>) -> Option<Node<Path>> {
-    let (shape, _) = request.shape(input.rows);
-    check_possible(request).and_then(|()| check_worthwhile(request, input, shape)).ok()?;
-    Some(hashed(request, input, Phase::Final, shape))
+pub fn finish(request: &TopNRequest, input: Node<Path>) -> Option<Node<Path>> {
+    let (estimate, _) = request.estimate(input.rows);
+    check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).ok()?;
+    Some(hashed(request, input, NodePhase::Final, estimate))
 }
 
-fn check_possible(request: &Request) -> Result<(), String> {
+fn check_possible(request: &TopNRequest) -> Result<(), String> {
     if request.partition.iter().any(|key| !is_hashable(key)) {
         return Err("a partition key has a type that cannot be hashed".into());
     }
@@ -76,32 +76,36 @@ fn is_hashable(key: &PlannedKey) -> bool {
     key.clause.hashable && lsyscache::get_op_hash_functions(key.clause.eqop).is_some()
 }
 
-fn check_worthwhile(request: &Request, input: Node<Path>, shape: Shape) -> Result<(), String> {
-    if input.is_sorted(request.chain.input_order(request.root)) {
+fn check_worthwhile(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> Result<(), String> {
+    if input.is_sorted(request.upper.input_order(request.root)) {
         return Err("the input is already in order, so there is no sort to save".into());
     }
-    if shape.rows < FEWEST_ROWS {
-        return Err(format!("about {:.0} rows are sorted sooner than the node is set up", shape.rows));
+    if estimate.rows < FEWEST_ROWS {
+        return Err(format!("about {:.0} rows are sorted sooner than the node is set up", estimate.rows));
     }
-    if shape.is_too_dear_to_place(is_collated(request)) {
-        return Err(format!("keeping {:.0} rows of a partition in order takes longer than sorting them", shape.bound));
+    if estimate.is_insertion_too_costly(is_collated(request)) {
+        return Err(format!(
+            "keeping {:.0} rows of a partition in order takes longer than sorting them",
+            estimate.bound
+        ));
     }
-    let overflows = shape.overflow(storage(request, input, shape).row_bytes, guc::hash_memory_limit() as f64) > 0.0;
+    let overflows =
+        estimate.overflow(storage(request, input, estimate).row_bytes, guc::hash_memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();
     let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
-    if shape.dropped_share() < needed {
+    if estimate.dropped_share() < needed {
         return Err(format!(
             "about {:.0} of {:.0} rows would be kept, too many to gain from",
-            shape.kept(),
-            shape.rows
+            estimate.kept(),
+            estimate.rows
         ));
     }
     Ok(())
 }
 
 /// The cheaper of keeping whole rows, and keeping their keys and fetching them again.
-fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
-    let whole = Storage { row_bytes: input.target().width.into(), table_pages: None };
+fn storage(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> RowStorage {
+    let whole = RowStorage { row_bytes: input.target().width.into(), table_pages: None };
     let scan = input.cast::<ProjectionPath>().and_then(|projection| projection.input()).unwrap_or(input);
     let outputs = input.target().columns();
     // `remove_unused_subquery_outputs` puts a NULL constant in the place of a column that nothing reads.
@@ -119,12 +123,12 @@ fn storage(request: &Request, input: Node<Path>, shape: Shape) -> Storage {
     let key_bytes: f64 = request.partition.iter().chain(&request.order).map(width).sum();
     // SAFETY: a scan's parent is its table.
     let pages = unsafe { (*scan.parent).pages };
-    let keys = Storage { row_bytes: key_bytes + size_of::<u64>() as f64, table_pages: Some(pages.into()) };
-    if work(request, shape, keys) < work(request, shape, whole) { keys } else { whole }
+    let keys = RowStorage { row_bytes: key_bytes + size_of::<u64>() as f64, table_pages: Some(pages.into()) };
+    if work(request, estimate, keys) < work(request, estimate, whole) { keys } else { whole }
 }
 
 /// Whether the table is a heap. Another access method need not be able to fetch a row by its TID.
-fn is_heap(request: &Request, scan: Node<Path>) -> bool {
+fn is_heap(request: &TopNRequest, scan: Node<Path>) -> bool {
     // SAFETY: a scan's parent is its table, which the planner has locked.
     unsafe {
         let entry = request.root.entry((*scan.parent).relid);
@@ -133,12 +137,12 @@ fn is_heap(request: &Request, scan: Node<Path>) -> bool {
 }
 
 /// The hash strategy's own cost, without that of its input.
-fn work(request: &Request, shape: Shape, storage: Storage) -> f64 {
-    shape.hash_cost(request.partition.len(), storage, guc::hash_memory_limit() as f64, settings::costs())
+fn work(request: &TopNRequest, estimate: InputEstimate, storage: RowStorage) -> f64 {
+    estimate.hash_cost(request.partition.len(), storage, guc::hash_memory_limit() as f64, settings::costs())
 }
 
 /// Whether a rescan can change the bound, and reading the input again would give the same rows.
-fn may_replay(request: &Request) -> bool {
+fn may_replay(request: &TopNRequest) -> bool {
     let values = list_of(request.values.iter().copied());
     // SAFETY: the values are well formed.
     let has_parameters = !unsafe { pg_sys::pull_paramids(values.cast()) }.is_null();
@@ -146,35 +150,41 @@ fn may_replay(request: &Request) -> bool {
 }
 
 /// Whether the first order key is compared through a collation other than "C".
-fn is_collated(request: &Request) -> bool {
+fn is_collated(request: &TopNRequest) -> bool {
     let collation = request.order.first().map(|key| key.key.collation);
     collation.is_some_and(|collation| ![pg_sys::InvalidOid, pg_sys::C_COLLATION_OID].contains(&collation))
 }
 
-fn hashed(request: &Request, child: Node<Path>, phase: Phase, shape: Shape) -> Node<Path> {
-    hash_path(request, child, phase, shape, false)
+fn hashed(request: &TopNRequest, child: Node<Path>, phase: NodePhase, estimate: InputEstimate) -> Node<Path> {
+    hash_path(request, child, phase, estimate, false)
 }
 
-fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, streams: bool) -> Node<Path> {
-    let forecast = Forecast { rows: shape.rows, partitions: shape.partitions, is_collated: is_collated(request) };
-    let storage = storage(request, child, shape);
+fn hash_path(
+    request: &TopNRequest,
+    child: Node<Path>,
+    phase: NodePhase,
+    estimate: InputEstimate,
+    streams: bool,
+) -> Node<Path> {
+    let forecast = Forecast { rows: estimate.rows, partitions: estimate.partitions, is_collated: is_collated(request) };
+    let storage = storage(request, child, estimate);
     let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
     // The parent is the upper relation. Under the input's, `create_scan_plan` would test its pseudoconstant quals
     // again.
-    let path = request.path(request.output, child, phase, Method::Hash(spec));
+    let path = request.path(request.output, child, phase, StrategySpec::Hash(spec));
     let work = match streams {
         true => {
-            let one = Shape { rows: shape.rows / shape.partitions, partitions: 1.0, ..shape };
-            shape.partitions
+            let one = InputEstimate { rows: estimate.rows / estimate.partitions, partitions: 1.0, ..estimate };
+            estimate.partitions
                 * (work(request, one, storage) + ROWS_PER_STREAMED_PARTITION as f64 * settings::costs().tuple)
         }
-        false => work(request, shape, storage),
+        false => work(request, estimate, storage),
     };
-    let first_share = if streams { 1.0 / shape.partitions } else { 1.0 };
+    let first_share = if streams { 1.0 / estimate.partitions } else { 1.0 };
     path.edit(|path| {
         // Only a parallel-aware node gets shared memory, which carries the workers' counters.
-        path.parallel_aware = phase == Phase::Partial;
-        path.rows = shape.kept().round();
+        path.parallel_aware = phase == NodePhase::Partial;
+        path.rows = estimate.kept().round();
         path.startup_cost = child.startup_cost + (child.total_cost - child.startup_cost + work) * first_share;
         path.total_cost = child.total_cost + work + path.rows * settings::costs().operator;
     });
@@ -182,25 +192,25 @@ fn hash_path(request: &Request, child: Node<Path>, phase: Phase, shape: Shape, s
 }
 
 /// The order of the partition keys, if the path has it.
-fn partition_order(request: &Request, path: Node<Path>) -> Option<PathKeys> {
+fn partition_order(request: &TopNRequest, path: Node<Path>) -> Option<PathKeys> {
     let keys: Vec<_> = request.partition.iter().map(|key| key.clause).collect();
     Some(PathKeys::for_clauses(request.root, &keys)).filter(|&order| !order.is_empty() && path.is_sorted(order))
 }
 
 /// Cuts an input that is ordered by the partition keys one partition at a time, and keeps that order.
-fn stream(request: &Request, input: Node<Path>, shape: Shape) -> Option<Cut> {
+fn stream(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> Option<CutPath> {
     let order = partition_order(request, input).filter(|_| input.param_info.is_null())?;
-    let pays = shape.rows - shape.kept() >= ROWS_PER_STREAMED_PARTITION as f64 * shape.partitions
-        && !input.is_sorted(request.chain.input_order(request.root));
+    let pays = estimate.rows - estimate.kept() >= ROWS_PER_STREAMED_PARTITION as f64 * estimate.partitions
+        && !input.is_sorted(request.upper.input_order(request.root));
     (pays || FORCE.get()).then(|| {
-        let path = hash_path(request, input, Phase::Complete, shape, true);
+        let path = hash_path(request, input, NodePhase::Complete, estimate, true);
         path.edit(|path| path.pathkeys = order.as_ptr());
-        Cut { name: "hash, one partition at a time".into(), path }
+        CutPath { name: "hash, one partition at a time".into(), path }
     })
 }
 
 /// The input's cheapest partial path, if it has the same columns as the others and workers can evaluate the bound.
-fn partial_input(request: &Request) -> Option<Node<Path>> {
+fn partial_input(request: &TopNRequest) -> Option<Node<Path>> {
     let partial = *request.input.partial_paths().first()?;
     let (own, wanted) = (|| partial.target().labelled_columns(), || request.target.labelled_columns());
     let same_columns = own().count() == wanted().count()
@@ -209,16 +219,16 @@ fn partial_input(request: &Request) -> Option<Node<Path>> {
 }
 
 /// Paths in which each worker cuts its own rows, below a Gather Merge or below a Gather and a final phase.
-fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut> {
+fn parallel_cuts(request: &TopNRequest, input: Node<Path>, whole: InputEstimate) -> Vec<CutPath> {
     let each = whole.sample(input.rows);
     if !FORCE.get() && check_worthwhile(request, input, each).is_err() {
         return Vec::new();
     }
-    let partial = hashed(request, input, Phase::Partial, each);
+    let partial = hashed(request, input, NodePhase::Partial, each);
     let mut rows = (partial.rows * (whole.rows / input.rows).max(1.0)).round();
     let (root, rel, target) = (request.root.as_ptr(), request.input.as_ptr(), partial.pathtarget);
 
-    let (order, none) = (request.chain.input_order(request.root), ptr::null_mut());
+    let (order, none) = (request.upper.input_order(request.root), ptr::null_mut());
     let mut cuts = Vec::new();
     if !order.is_empty() {
         let (input, order) = (sorted(request.root, request.input, partial, order).as_ptr(), order.as_ptr());
@@ -226,15 +236,15 @@ fn parallel_cuts(request: &Request, input: Node<Path>, whole: Shape) -> Vec<Cut>
         let path = unsafe {
             path_from_ptr(pg_sys::create_gather_merge_path(root, rel, input, target, order, none, &raw mut rows))
         };
-        cuts.push(Cut { name: "parallel hash, sorted in the workers".into(), path });
+        cuts.push(CutPath { name: "parallel hash, sorted in the workers".into(), path });
     }
     if order.is_empty() || rows >= FINAL_PHASE_SHARE * whole.rows {
         // SAFETY: the input is partial and parallel safe.
         let gathered = unsafe {
             path_from_ptr(pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, none, &raw mut rows))
         };
-        let path = hashed(request, gathered, Phase::Final, Shape { rows, ..whole });
-        cuts.push(Cut { name: "parallel hash with a final phase".into(), path });
+        let path = hashed(request, gathered, NodePhase::Final, InputEstimate { rows, ..whole });
+        cuts.push(CutPath { name: "parallel hash with a final phase".into(), path });
     }
     cuts
 }

@@ -3,13 +3,13 @@
 use pgrx::pg_sys::{self, RangeTblEntry, Var};
 
 use super::index_match::EssentialKeys;
-use super::request::Request;
+use super::request::TopNRequest;
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::{Node, members, rust_string};
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::tuple::key_spec::KeySpec;
 
 /// `None` if no ordinary index on the table could hold the keys.
-pub fn create_index(request: &Request, table: Node<RangeTblEntry>, keys: &EssentialKeys) -> Option<String> {
+pub fn create_index(request: &TopNRequest, table: Node<RangeTblEntry>, keys: &EssentialKeys) -> Option<String> {
     let kinds = [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW, pg_sys::RELKIND_PARTITIONED_TABLE];
     if table.rtekind != pg_sys::RTEKind::RTE_RELATION
         || !kinds.contains(&(table.relkind as u8))
@@ -38,7 +38,7 @@ pub fn create_index(request: &Request, table: Node<RangeTblEntry>, keys: &Essent
 ///
 /// # Safety
 /// `names` is a deparse context for the input's table alone.
-unsafe fn index_column(request: &Request, output: Node, key: &Key, names: *mut pg_sys::List) -> Option<String> {
+unsafe fn index_column(request: &TopNRequest, output: Node, key: &KeySpec, names: *mut pg_sys::List) -> Option<String> {
     let expression = unlabelled(output).deep_copy();
     let tree = expression.as_ptr();
     // SAFETY: the copy is well formed, and by the time it is printed it reads only the table that `names` describes.

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{
     ScalarArrayOpExpr, ScanDirection,
 };
 
-use super::request::{PlannedKey, Request};
+use super::request::{PlannedKey, TopNRequest};
 use crate::pg::catalog::types::{is_built_in, unlabelled};
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::lsyscache;
@@ -16,16 +16,16 @@ use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::raw::{create_index_path, create_index_paths};
 use crate::pg::scan::partition_topn::spec::{IndexColumn, KeyList};
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::tuple::key_spec::KeySpec;
 
 /// The keys that an index must have: all but those that are constant or repeat an earlier one.
 pub struct EssentialKeys {
-    pub partition: Vec<Key>,
-    pub order: Vec<Key>,
+    pub partition: Vec<KeySpec>,
+    pub order: Vec<KeySpec>,
 }
 
 impl EssentialKeys {
-    pub fn of(request: &Request) -> Self {
+    pub fn of(request: &TopNRequest) -> Self {
         let (root, mut seen) = (request.root, HashSet::new());
         let mut essential = |keys: &[PlannedKey]| {
             // A constant gets no pathkey, and keys that are known to be equal share an EquivalenceClass.
@@ -54,7 +54,7 @@ pub struct IndexMatch {
 
 /// One key column of a btree.
 #[derive(Clone, Copy)]
-struct Column {
+struct BtreeColumn {
     position: usize,
     expression: Node,
     family: Oid,
@@ -64,7 +64,7 @@ struct Column {
     nulls_first: bool,
 }
 
-impl Column {
+impl BtreeColumn {
     fn all(index: Node<IndexOptInfo>) -> Vec<Self> {
         // SAFETY: a btree has an entry in each array for each key column, and its target list starts with them.
         unsafe {
@@ -108,13 +108,13 @@ impl Column {
     }
 
     /// Whether the column holds the key, and groups its values as the key does.
-    fn groups(self, key: &Key, outputs: &[Node]) -> bool {
+    fn groups(self, key: &KeySpec, outputs: &[Node]) -> bool {
         self.expression.equals(unlabelled(outputs[key.column]))
             && self.collation == key.collation
             && self.operator(self.input_type, pg_sys::BTEqualStrategyNumber) == key.equality_operator
     }
 
-    fn sorts(self, key: &Key, outputs: &[Node]) -> bool {
+    fn sorts(self, key: &KeySpec, outputs: &[Node]) -> bool {
         self.groups(key, outputs)
             && self.sort_operator(self.input_type) == key.sort_operator
             && self.nulls_first == key.nulls_first
@@ -130,14 +130,14 @@ impl Column {
     }
 
     /// The clause as a key list, with its array, if it is an `= ANY` on this column whose elements the index can sort.
-    fn key_list(self, clause: Node<IndexClause>, key: Key) -> Option<(KeyList, Node)> {
+    fn key_list(self, clause: Node<IndexClause>, key: KeySpec) -> Option<(KeyList, Node)> {
         let [condition] = conditions(clause)[..] else { return None };
         let list = condition.cast::<ScalarArrayOpExpr>()?;
         let (_, element_type) = lsyscache::op_input_types(list.opno);
         let sort_operator = self.sort_operator(element_type);
         let usable =
             clause.indexcol as usize == self.position && self.is_equality(list.opno) && sort_operator != Oid::INVALID;
-        usable.then_some((KeyList { key: Key { sort_operator, ..key }, element_type }, *list.arguments().last()?))
+        usable.then_some((KeyList { key: KeySpec { sort_operator, ..key }, element_type }, *list.arguments().last()?))
     }
 }
 
@@ -150,11 +150,11 @@ fn conditions(clause: Node<IndexClause>) -> Vec<Node> {
 /// Matches the index's columns to the partition keys, in any order, and then to the order keys. Columns that are pinned
 /// to one value may lie between. Returns the columns of the partition keys, each with its key in the scan's direction.
 fn align(
-    columns: impl Iterator<Item = Column>,
+    columns: impl Iterator<Item = BtreeColumn>,
     keys: &EssentialKeys,
     outputs: &[Node],
     clauses: &[Node<IndexClause>],
-) -> Option<Vec<(Column, Key)>> {
+) -> Option<Vec<(BtreeColumn, KeySpec)>> {
     let (mut partition, mut order) = (keys.partition.clone(), &keys.order[..]);
     let mut found = Vec::new();
     for column in columns {
@@ -163,7 +163,10 @@ fn align(
             if sort_operator == Oid::INVALID || column.reversed().sort_operator(column.input_type) == Oid::INVALID {
                 return None;
             }
-            found.push((column, Key { sort_operator, nulls_first: column.nulls_first, ..partition.remove(position) }));
+            found.push((
+                column,
+                KeySpec { sort_operator, nulls_first: column.nulls_first, ..partition.remove(position) },
+            ));
         } else if let Some((_, rest)) =
             order.split_first().filter(|(key, _)| partition.is_empty() && column.sorts(key, outputs))
         {
@@ -208,7 +211,7 @@ pub fn find(
     {
         return Vec::new();
     }
-    let columns = Column::all(index);
+    let columns = BtreeColumn::all(index);
     if !keys.partition.iter().chain(&keys.order).all(|key| columns.iter().any(|column| column.groups(key, outputs))) {
         return Vec::new();
     }
@@ -233,7 +236,7 @@ pub fn find(
 fn build(
     root: Node<PlannerInfo>,
     index: Node<IndexOptInfo>,
-    partition: &[(Column, Key)],
+    partition: &[(BtreeColumn, KeySpec)],
     clauses: &[Node<IndexClause>],
     direction: ScanDirection::Type,
     index_only: bool,

@@ -5,10 +5,10 @@ use std::ptr;
 use pgrx::pg_sys::{self, AppendRelInfo, Path, PathTarget, PlannerInfo, RelOptInfo, RestrictInfo, Var};
 
 use super::index_match::{self, EssentialKeys, IndexMatch};
-use super::paths::Cut;
-use super::request::Request;
+use super::paths::CutPath;
+use super::request::TopNRequest;
 use super::{hash_paths, index_advice};
-use crate::algo::topn::estimate::{IndexScan, LaterConditions, Shape};
+use crate::algo::topn::estimate::{IndexScanCosts, InputEstimate, LaterConditions};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::UNNOTICED_COST;
 use crate::pg::catalog::expr_facts::{facts_of, is_blind};
@@ -19,7 +19,7 @@ use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::raw::clauselist_selectivity;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::report::trace::{PathNote, note_topn};
-use crate::pg::scan::partition_topn::spec::{IndexSpec, Method, Phase};
+use crate::pg::scan::partition_topn::spec::{IndexSpec, NodePhase, StrategySpec};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
@@ -30,7 +30,7 @@ struct Leaf {
 }
 
 /// The index strategy's path, if at least one of the input's tables has a matching index.
-pub fn cut(request: &Request) -> Option<Cut> {
+pub fn cut(request: &TopNRequest) -> Option<CutPath> {
     let (root, input) = (request.root, request.input);
     // SAFETY: the target is well formed.
     let returns_sets = unsafe { pg_sys::expression_returns_set(request.target.exprs.cast()) };
@@ -41,7 +41,7 @@ pub fn cut(request: &Request) -> Option<Cut> {
     let mut leaves = Vec::new();
     find_leaves(root, Leaf { rel: input, target: request.target }, &mut leaves)?;
     let keys = EssentialKeys::of(request);
-    let phase = if leaves.len() == 1 { Phase::Complete } else { Phase::Partial };
+    let phase = if leaves.len() == 1 { NodePhase::Complete } else { NodePhase::Partial };
     let skipped: Vec<_> = leaves.iter().map(|leaf| cheapest_skip(request, leaf, &keys, phase)).collect();
     if skipped.iter().any(Option::is_none) {
         let advise = || index_advice::create_index(request, entry, &keys).map(PathNote::IndexAdvice);
@@ -49,7 +49,7 @@ pub fn cut(request: &Request) -> Option<Cut> {
     }
     let first = skipped.iter().copied().flatten().next()?;
     let path = if entry.inh { append(request, &leaves, &skipped)? } else { first };
-    Some(Cut { name: "index".into(), path })
+    Some(CutPath { name: "index".into(), path })
 }
 
 /// Collects the tables below `parent` that have not been pruned.
@@ -77,7 +77,7 @@ fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) ->
 
 /// An Append or MergeAppend of the tables. `skipped` has the index strategy's path for each leaf that has one, and any
 /// other leaf is read whole.
-fn append(request: &Request, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) -> Option<Node<Path>> {
+fn append(request: &TopNRequest, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) -> Option<Node<Path>> {
     let (root, input, none) = (request.root.as_ptr(), request.input.as_ptr(), ptr::null_mut());
     let whole = |leaf: &Leaf| {
         let path = leaf.rel.cheapest_path().filter(|path| path.param_info.is_null())?;
@@ -88,7 +88,7 @@ fn append(request: &Request, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) ->
     };
     let parts = leaves.iter().zip(skipped).map(|(leaf, skipped)| skipped.or_else(|| whole(leaf)));
     let parts = parts.collect::<Option<Vec<_>>>()?;
-    let order = request.chain.input_order(request.root);
+    let order = request.upper.input_order(request.root);
     let merges = !order.is_empty() && parts.iter().all(|part| part.is_sorted(order));
     // SAFETY: the parts cover the input, and all return its columns.
     let path = unsafe {
@@ -119,7 +119,7 @@ fn append(request: &Request, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) ->
     Some(finished.flatten().unwrap_or(path))
 }
 
-fn cheapest_skip(request: &Request, leaf: &Leaf, keys: &EssentialKeys, phase: Phase) -> Option<Node<Path>> {
+fn cheapest_skip(request: &TopNRequest, leaf: &Leaf, keys: &EssentialKeys, phase: NodePhase) -> Option<Node<Path>> {
     let entry = request.root.entry(leaf.rel.relid)?;
     if entry.rtekind != pg_sys::RTEKind::RTE_RELATION
         || !entry.tablesample.is_null()
@@ -133,35 +133,37 @@ fn cheapest_skip(request: &Request, leaf: &Leaf, keys: &EssentialKeys, phase: Ph
         .indexes()
         .into_iter()
         .flat_map(|index| index_match::find(request.root, leaf.rel, index, keys, &outputs));
-    let order = request.chain.input_order(request.root);
+    let order = request.upper.input_order(request.root);
     let paths = matches.filter_map(|found| skip(request, leaf, &found, phase));
     paths.min_by(|a, b| a.total_cost.total_cmp(&b.total_cost).then(b.is_sorted(order).cmp(&a.is_sorted(order))))
 }
 
 /// The index strategy over one index scan. `None` if its filters make it a risk.
-fn skip(request: &Request, leaf: &Leaf, found: &IndexMatch, phase: Phase) -> Option<Node<Path>> {
+fn skip(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch, phase: NodePhase) -> Option<Node<Path>> {
     let child = found.scan.as_path();
     child.edit(|child| child.pathtarget = leaf.target.as_ptr());
-    let scouts = found.has_later_conditions && !compat::BTREE_SKIPS && tolerates_extra_rows(request, leaf, found);
-    let scan = scan_costs(request, leaf, found, scouts);
-    let shape = shape(request, leaf, found, child.rows);
-    let cost = shape.skip_cost(found.columns.len(), scan, settings::costs());
+    let locates_partitions =
+        found.has_later_conditions && !compat::BTREE_SKIPS && tolerates_extra_rows(request, leaf, found);
+    let scan = scan_costs(request, leaf, found, locates_partitions);
+    let estimate = estimate(request, leaf, found, child.rows);
+    let cost = estimate.skip_cost(found.columns.len(), scan, settings::costs());
     if may_lose_to_stock(request, leaf, found, scan) && !FORCE.get() {
         return None;
     }
 
     let list = found.list.map(|(list, _)| list);
-    let spec = IndexSpec { index: found.index.indexoid, columns: found.columns.clone(), list, scouts };
-    let path = request.path(leaf.rel, child, phase, Method::Index(spec));
+    let spec = IndexSpec { index: found.index.indexoid, columns: found.columns.clone(), list, locates_partitions };
+    let path = request.path(leaf.rel, child, phase, StrategySpec::Index(spec));
     path.edit(|path| {
-        (path.pathkeys, path.rows, path.total_cost) = (child.pathkeys, shape.kept().round(), child.startup_cost + cost)
+        (path.pathkeys, path.rows, path.total_cost) =
+            (child.pathkeys, estimate.kept().round(), child.startup_cost + cost)
     });
     Some(path)
 }
 
 /// Whether the scan's filters and target may be evaluated on rows that the index conditions reject. Locating a
 /// partition does that, and one of those conditions may be a row security policy's.
-fn tolerates_extra_rows(request: &Request, leaf: &Leaf, found: &IndexMatch) -> bool {
+fn tolerates_extra_rows(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch) -> bool {
     let has_policies = request.root.qual_security_level > 0;
     let harmful = Facts::CAN_RAISE | Facts::VOLATILE | Facts::SUBLINK | Facts::LEAKS.when(has_policies);
     let filters = found.filters.iter().filter_map(|filter| filter.condition());
@@ -169,10 +171,10 @@ fn tolerates_extra_rows(request: &Request, leaf: &Leaf, found: &IndexMatch) -> b
 }
 
 /// The planner's figures for the plain scan, in the form that the cost formulas take.
-fn scan_costs(request: &Request, leaf: &Leaf, found: &IndexMatch, scouts: bool) -> IndexScan {
+fn scan_costs(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch, locates_partitions: bool) -> IndexScanCosts {
     let child = found.scan.as_path();
     let index_only = child.pathtype == pg_sys::NodeTag::T_IndexOnlyScan;
-    IndexScan {
+    IndexScanCosts {
         descent_cost: child.startup_cost,
         run_cost: child.total_cost - child.startup_cost,
         index_cost: found.scan.indextotalcost,
@@ -183,7 +185,7 @@ fn scan_costs(request: &Request, leaf: &Leaf, found: &IndexMatch, scouts: bool) 
         unavoidable: 1.0 - partition_filter_selectivity(request, found, &leaf.target.columns()),
         later_conditions: match found.has_later_conditions {
             false => LaterConditions::None,
-            true if scouts || compat::BTREE_SKIPS => LaterConditions::Descend,
+            true if locates_partitions || compat::BTREE_SKIPS => LaterConditions::Descend,
             true => LaterConditions::Read,
         },
     }
@@ -191,7 +193,7 @@ fn scan_costs(request: &Request, leaf: &Leaf, found: &IndexMatch, scouts: bool) 
 
 /// Whether reading every index entry that the filters reject would cost more than stock's plan. That can happen, since
 /// statistics cannot tell whether the rejected rows come first in each partition, or fill whole ones.
-fn may_lose_to_stock(request: &Request, leaf: &Leaf, found: &IndexMatch, scan: IndexScan) -> bool {
+fn may_lose_to_stock(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch, scan: IndexScanCosts) -> bool {
     let (child, costs) = (found.scan.as_path(), settings::costs());
     let (worst, stock_cost) = if found.filters.iter().filter_map(|filter| filter.condition()).any(is_blind) {
         // A blind filter may reject every row. Stock's plan then has nothing to sort and pays only for its scan, which
@@ -199,7 +201,7 @@ fn may_lose_to_stock(request: &Request, leaf: &Leaf, found: &IndexMatch, scan: I
         let entries = (child.rows * scan.entries_per_row).max(1.0);
         let is_answered = |filter: &Node<RestrictInfo>| has_index_for(leaf.rel, *filter);
         let scan_cost = leaf.rel.cheapest_path().map_or(0.0, |path| path.total_cost);
-        let worst = IndexScan { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, costs);
+        let worst = IndexScanCosts { entries_per_row: entries, ..scan }.cost_of_rejected_entries(1.0, costs);
         (worst, if found.filters.iter().any(is_answered) { UNNOTICED_COST } else { scan_cost })
     } else {
         (scan.cost_of_rejected_entries(child.rows, costs), request.stock_cost() * share_of_input(request, leaf))
@@ -216,23 +218,26 @@ fn has_index_for(table: Node<RelOptInfo>, filter: Node<RestrictInfo>) -> bool {
 }
 
 /// The share of the cost of reading the input that falls on one of its tables.
-fn share_of_input(request: &Request, leaf: &Leaf) -> f64 {
+fn share_of_input(request: &TopNRequest, leaf: &Leaf) -> f64 {
     let cost = |rel: Node<RelOptInfo>| rel.cheapest_path().map_or(0.0, |path| path.total_cost);
     if leaf.rel == request.input { 1.0 } else { (cost(leaf.rel) / cost(request.input).max(1.0)).min(1.0) }
 }
 
 /// The estimate for one table. `estimate_num_groups` does not know that a key list selects whole partitions, so the
 /// list's length caps their number.
-fn shape(request: &Request, leaf: &Leaf, found: &IndexMatch, rows: f64) -> Shape {
-    let (shape, _) = request.shape_of(leaf.target, rows);
-    let Some((_, array)) = found.list else { return shape };
+fn estimate(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch, rows: f64) -> InputEstimate {
+    let (estimate, _) = request.estimate_for(leaf.target, rows);
+    let Some((_, array)) = found.list else { return estimate };
     let outputs = leaf.target.columns();
     let (others, _) = request.groups(found.columns.iter().map(|column| outputs[column.key.column]), rows);
-    Shape { partitions: shape.partitions.min(others * compat::array_length(request.root, array).max(1.0)), ..shape }
+    InputEstimate {
+        partitions: estimate.partitions.min(others * compat::array_length(request.root, array).max(1.0)),
+        ..estimate
+    }
 }
 
 /// The selectivity of the filters that read a partition key, and so may reject whole partitions.
-fn partition_filter_selectivity(request: &Request, found: &IndexMatch, outputs: &[Node]) -> f64 {
+fn partition_filter_selectivity(request: &TopNRequest, found: &IndexMatch, outputs: &[Node]) -> f64 {
     let variables = |expression: Node| {
         // SAFETY: the expression is well formed.
         unsafe { members::<Var>(pg_sys::pull_var_clause(expression.as_ptr(), pg_sys::PVC_RECURSE_PLACEHOLDERS as _)) }

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
 
-use super::request::Request;
+use super::request::TopNRequest;
 use super::upper_paths::sorted;
 use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
@@ -10,12 +10,12 @@ use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::rewrite::carrier::find_topn;
-use crate::pg::scan::partition_topn::spec::{Method, Phase};
+use crate::pg::scan::partition_topn::spec::{NodePhase, StrategySpec};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
 /// A path that returns the input without most of the rows past the bound. `winnow.explain` shows the name.
-pub struct Cut {
+pub struct CutPath {
     pub name: String,
     pub path: Node<Path>,
 }
@@ -25,9 +25,9 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     let Some(carried) = root.query().and_then(|query| find_topn(query, distinct_on)) else { return };
     let (block, clause) = (carried.decision.block, carried.decision.clause);
     let is_required = carried.decision.hazards.is_input_cut;
-    let offered = Request::new(root, input, output, carried).map_err(String::from).and_then(|request| {
+    let offered = TopNRequest::new(root, input, output, carried).map_err(String::from).and_then(|request| {
         let mut cuts = find_cuts(&request).or_else(|reason| if is_required { Ok(Vec::new()) } else { Err(reason) })?;
-        cuts.extend(is_required.then(|| Cut { name: "sorted".into(), path: request.cheapest_input }));
+        cuts.extend(is_required.then(|| CutPath { name: "sorted".into(), path: request.cheapest_input }));
         offer(&request, cuts);
         Ok(())
     });
@@ -40,7 +40,7 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     note_topn(block, clause, || offered.err().map(PathNote::Declined));
 }
 
-fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
+fn find_cuts(request: &TopNRequest) -> Result<Vec<CutPath>, String> {
     // SAFETY: the relation is live.
     if unsafe { pg_sys::is_dummy_rel(request.input.as_ptr()) } {
         return Err("the input is known to be empty".into());
@@ -60,40 +60,40 @@ fn find_cuts(request: &Request) -> Result<Vec<Cut>, String> {
 }
 
 /// Puts stock's upper paths on top of each cut, and adds the result to the output relation.
-fn offer(request: &Request, cuts: Vec<Cut>) {
-    let Request { root, output, decision, chain, .. } = request;
+fn offer(request: &TopNRequest, cuts: Vec<CutPath>) {
+    let TopNRequest { root, output, decision, upper, .. } = request;
     let stock_cost = request.stock_cost();
     let input_rows = request.cheapest_input.rows;
-    let (shape, known) = request.shape(input_rows);
+    let (estimate, known) = request.estimate(input_rows);
     // `cut_ratio` reads this.
     output.edit(|output| output.tuples = input_rows);
     if FORCE.get() || decision.hazards.is_input_cut {
         output.edit(|output| output.pathlist = std::ptr::null_mut());
     }
-    for Cut { name, path } in cuts {
+    for CutPath { name, path } in cuts {
         let path = if decision.hazards.needs_exact_cut { exactly(request, path) } else { path };
-        let top = chain.rebuild(*root, *output, path, request.weighted());
+        let top = upper.rebuild(*root, *output, path, request.weighted());
         if top.is::<WindowAggPath>() {
             // Without statistics, assume that nothing is dropped: an underestimate misleads the joins above more.
-            top.edit(|top| top.rows = if known { shape.kept_with_unforeseen_ties().round() } else { input_rows });
+            top.edit(|top| top.rows = if known { estimate.kept_with_unforeseen_ties().round() } else { input_rows });
         }
         note_topn(decision.block, decision.clause, || {
             Some(PathNote::Costed { path: name, cost: top.total_cost, stock_cost })
         });
-        // SAFETY: `chain` holds copies of stock's upper paths, and neither those nor `top` are used after this.
+        // SAFETY: `upper` holds copies of stock's upper paths, and neither those nor `top` are used after this.
         unsafe { output.offer_path(top) };
     }
 }
 
 /// Sorts what a cut has kept, as the windows above would, and adds the sorted strategy to drop every row past the
 /// bound.
-fn exactly(request: &Request, cut: Node<Path>) -> Node<Path> {
+fn exactly(request: &TopNRequest, cut: Node<Path>) -> Node<Path> {
     let keys: Vec<_> = request.partition.iter().chain(&request.order).map(|key| key.clause).collect();
     let (own_order, window_order) =
-        (PathKeys::for_clauses(request.root, &keys), request.chain.input_order(request.root));
+        (PathKeys::for_clauses(request.root, &keys), request.upper.input_order(request.root));
     let one_sort_serves_both = own_order.is_prefix_of(window_order);
     let input = sorted(request.root, request.output, cut, if one_sort_serves_both { window_order } else { own_order });
-    let path = request.path(request.output, input, Phase::Final, Method::Sorted);
+    let path = request.path(request.output, input, NodePhase::Final, StrategySpec::Sorted);
     path.edit(|path| {
         path.pathkeys = input.pathkeys;
         path.total_cost += input.rows * keys.len() as f64 * settings::costs().operator;

@@ -4,9 +4,9 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
 
-use super::upper_paths::Chain;
+use super::upper_paths::UpperPaths;
 use super::weights;
-use crate::algo::topn::estimate::Shape;
+use crate::algo::topn::estimate::InputEstimate;
 use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
 use crate::pg::catalog::expr_facts::Function;
 use crate::pg::catalog::rank_functions::rank_function;
@@ -19,9 +19,9 @@ use crate::pg::ffi::private_data;
 use crate::pg::ffi::raw::estimate_num_groups;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::rewrite::carrier::CarriedTopN;
-use crate::pg::scan::partition_topn::spec::{Method, Phase, Spec};
+use crate::pg::scan::partition_topn::spec::{NodePhase, Spec, StrategySpec};
 use crate::pg::scan::partition_topn::{PATH_METHODS, bound};
-use crate::pg::scan::tuple::key_spec::Key;
+use crate::pg::scan::tuple::key_spec::KeySpec;
 use crate::pg::settings;
 
 /// `SELFLAG_USED_DEFAULT`, which `estimate_num_groups` sets if it lacked statistics.
@@ -33,16 +33,16 @@ const DEEPEST_BOUND: usize = 50;
 #[derive(Clone, Copy)]
 pub struct PlannedKey {
     pub clause: Node<SortGroupClause>,
-    pub key: Key,
+    pub key: KeySpec,
 }
 
 /// All that is needed to build the paths for one top-N decision.
-pub struct Request {
+pub struct TopNRequest {
     pub root: Node<PlannerInfo>,
     pub input: Node<RelOptInfo>,
     pub output: Node<RelOptInfo>,
     pub decision: TopNDecision,
-    pub chain: Chain,
+    pub upper: UpperPaths,
     pub cheapest_input: Node<Path>,
     /// The columns that each of the input's paths returns.
     pub target: Node<PathTarget>,
@@ -55,7 +55,7 @@ pub struct Request {
     pub ranks: u64,
 }
 
-impl Request {
+impl TopNRequest {
     /// Fails with the reason for offering no path.
     pub fn new(
         root: Node<PlannerInfo>,
@@ -64,9 +64,9 @@ impl Request {
         carried: CarriedTopN,
     ) -> Result<Self, &'static str> {
         let distinct_on = carried.decision.clause == TopNClause::DistinctOn;
-        let chain =
-            Chain::find(output, distinct_on).ok_or("PostgreSQL plans it without a sorted pass over every row")?;
-        let (bound, ranks) = resolve_bound(root, &chain, &carried)?;
+        let upper =
+            UpperPaths::find(output, distinct_on).ok_or("PostgreSQL plans it without a sorted pass over every row")?;
+        let (bound, ranks) = resolve_bound(root, &upper, &carried)?;
         let (bound, values) = separate_values(&bound);
         let cheapest_input = input.cheapest_path().ok_or("the input has no path")?;
         let target = cheapest_input.target();
@@ -78,7 +78,7 @@ impl Request {
             input,
             output,
             decision: carried.decision,
-            chain,
+            upper,
             cheapest_input,
             target,
             partition,
@@ -113,22 +113,22 @@ impl Request {
     /// The planner gives `date_trunc('month', at)` as many distinct values as `at`. Where that would rule the cut out,
     /// a computed key gets at most `DEFAULT_NUM_DISTINCT` values instead. If that guess is wrong, the node soon passes
     /// rows through.
-    pub fn shape(&self, rows: f64) -> (Shape, bool) {
-        let (shape, known) = self.shape_of(self.target, rows);
+    pub fn estimate(&self, rows: f64) -> (InputEstimate, bool) {
+        let (estimate, known) = self.estimate_for(self.target, rows);
         let columns = self.target.columns();
         let keys = self.partition.iter().map(|key| columns[key.key.column]);
         let (plain, computed): (Vec<_>, Vec<_>) = keys.partition(|&key| unlabelled(key).is::<pg_sys::Var>());
-        if computed.is_empty() || shape.dropped_share() >= settings::thresholds().spill_drop {
-            return (shape, known);
+        if computed.is_empty() || estimate.dropped_share() >= settings::thresholds().spill_drop {
+            return (estimate, known);
         }
         let guess = |key| self.groups([key], rows).0.min(pg_sys::DEFAULT_NUM_DISTINCT.into());
         let partitions = self.groups(plain, rows).0 * computed.into_iter().map(guess).product::<f64>();
-        (Shape { partitions: partitions.min(shape.partitions), ..shape }, false)
+        (InputEstimate { partitions: partitions.min(estimate.partitions), ..estimate }, false)
     }
 
     /// The planner's own estimate for `rows` rows of a table whose columns are `target`, and whether statistics stand
     /// behind it.
-    pub fn shape_of(&self, target: Node<PathTarget>, rows: f64) -> (Shape, bool) {
+    pub fn estimate_for(&self, target: Node<PathTarget>, rows: f64) -> (InputEstimate, bool) {
         let columns = target.columns();
         let expression = |key: &PlannedKey| columns[key.key.column];
         let (partitions, known) = self.groups(self.partition.iter().map(expression), rows);
@@ -141,7 +141,7 @@ impl Request {
             _ => self.groups(self.partition.iter().chain(&self.order).map(expression), rows),
         };
         let peers = if ties_known { (rows / tiers).max(1.0) } else { 1.0 };
-        (Shape { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
+        (InputEstimate { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
     }
 
     pub fn bound_is_parallel_safe(&self) -> bool {
@@ -150,7 +150,13 @@ impl Request {
     }
 
     /// A PartitionTopN over `child`, with the child's rows and costs and no order. `rel` is its parent.
-    pub fn path(&self, rel: Node<RelOptInfo>, child: Node<Path>, phase: Phase, method: Method) -> Node<Path> {
+    pub fn path(
+        &self,
+        rel: Node<RelOptInfo>,
+        child: Node<Path>,
+        phase: NodePhase,
+        strategy: StrategySpec,
+    ) -> Node<Path> {
         let spec = Spec {
             function: self.decision.function,
             bound: self.bound.clone(),
@@ -158,14 +164,14 @@ impl Request {
             order: self.order.iter().map(|key| key.key).collect(),
             phase,
             weighted: self.weighted(),
-            method,
+            strategy,
         };
         let adds_weight = spec.weighted && !spec.reads_weight();
         let values = list_of(self.values.iter().map(|value| value.deep_copy()));
         let path = Node::make(|custom: &mut CustomPath| {
             custom.methods = PATH_METHODS;
             custom.custom_paths = list_of([child]);
-            custom.custom_private = private_data::pack(&spec, &[values, list_of(self.chain.expressions())]);
+            custom.custom_private = private_data::pack(&spec, &[values, list_of(self.upper.expressions())]);
             let path = &mut custom.path;
             path.pathtype = pg_sys::NodeTag::T_CustomScan;
             path.parent = rel.as_ptr();
@@ -183,14 +189,14 @@ impl Request {
 /// The rule's bound with the windows' run conditions filled in, and its value or a guess at that.
 fn resolve_bound(
     root: Node<PlannerInfo>,
-    chain: &Chain,
+    upper: &UpperPaths,
     carried: &CarriedTopN,
 ) -> Result<(Bound<Node>, u64), &'static str> {
     let mut bound = carried.decision.bound.map(&mut |index| carried.values[*index]);
     if carried.decision.clause != TopNClause::DistinctOn {
-        let functions = weights::window_functions(chain.expressions());
+        let functions = weights::window_functions(upper.expressions());
         check_spoiled_functions(root, &functions, carried)?;
-        bound = bound::resolve(&bound, &run_condition_limits(root, chain, &functions, carried)?);
+        bound = bound::resolve(&bound, &run_condition_limits(root, upper, &functions, carried)?);
     }
     if bound::depth(&bound) > DEEPEST_BOUND {
         return Err("the conditions on the rank are nested too deeply");
@@ -246,7 +252,7 @@ fn check_spoiled_functions(
 /// From 16 on, `optimize_window_clauses` merges windows, so the rule's window is any that has the decision's keys.
 fn run_condition_limits(
     root: Node<PlannerInfo>,
-    chain: &Chain,
+    upper: &UpperPaths,
     functions: &[Node<WindowFunc>],
     carried: &CarriedTopN,
 ) -> Result<Bound<Node>, &'static str> {
@@ -254,7 +260,7 @@ fn run_condition_limits(
         PathKeys::for_clauses(root, own) == PathKeys::for_clauses(root, wanted)
     };
     let (mut is_computed, mut limits) = (false, Vec::new());
-    for (window, clause) in chain.windows().iter().filter_map(|window| Some((*window, window.clause()?))) {
+    for (window, clause) in upper.windows().iter().filter_map(|window| Some((*window, window.clause()?))) {
         if !sorts_alike(&clause.partition_keys(), &carried.partition)
             || !sorts_alike(&clause.order_keys(), &carried.order)
         {
@@ -295,7 +301,7 @@ fn partition_keys(
 fn find_key(target: Node<PathTarget>, clause: Node<SortGroupClause>) -> Option<PlannedKey> {
     let (column, (expression, _)) =
         target.labelled_columns().enumerate().find(|(_, (_, label))| *label == clause.tleSortGroupRef)?;
-    let key = Key {
+    let key = KeySpec {
         column,
         sort_operator: clause.sortop,
         equality_operator: clause.eqop,

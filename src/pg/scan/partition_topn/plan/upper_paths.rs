@@ -12,13 +12,13 @@ use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::planner_fields::path_from_ptr;
 
 /// Copies of stock's paths. The originals are not safe to keep, since `add_path` frees those that ours dominate.
-pub enum Chain {
+pub enum UpperPaths {
     /// The windows from the lowest up. Each has only its own costs, without those of its input.
     Windows(Vec<Node<WindowAggPath>>),
     Unique(Node<UpperUniquePath>),
 }
 
-impl Chain {
+impl UpperPaths {
     /// Copies the first such path of `output`. `None` if there is none, or if anything but a sort stands between two
     /// windows.
     pub fn find(output: Node<RelOptInfo>, distinct_on: bool) -> Option<Self> {

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 
 use pgrx::{PgSqlErrorCode, ereport, pg_sys};
 
-use crate::algo::keyed_index::{File, Storage};
+use crate::algo::keyed_index::{File, FileSource};
 use crate::pg::ffi::compat::shared_cte::{read_file, write_file};
 use crate::pg::ffi::errors::{check_interrupts, protect};
 use crate::pg::ffi::raw::{FileClose, OpenTemporaryFile, PrepareTempTablespaces};
@@ -16,7 +16,7 @@ use crate::pg::ffi::temp_file::TempFileOwner;
 /// Dropping does nothing: after an error the server deletes the file.
 pub struct IndexFile(pg_sys::File);
 
-impl Storage for TempFileOwner {
+impl FileSource for TempFileOwner {
     type File = IndexFile;
 
     fn create(&mut self) -> IndexFile {

@@ -43,7 +43,7 @@ use crate::pg::scan::shared_cte::spec::PlanSpec;
 
 /// Where the current probe gets its next row.
 #[derive(Clone, Copy)]
-enum Probe {
+enum ProbeState {
     NotStarted,
     Scanning,
     ReadingIndex { hash: u32 },
@@ -53,7 +53,7 @@ enum Probe {
 
 /// How far the child has been read since its rows last changed.
 #[derive(Clone, Copy, PartialEq)]
-enum Input {
+enum ChildProgress {
     Unread,
     /// A plain probe has moved the child, which must be rescanned before its next use.
     Scanned,
@@ -63,7 +63,7 @@ enum Input {
 }
 
 #[derive(Default)]
-struct Counters {
+struct ProbeCounters {
     probes: u64,
     /// Probes that returned a row.
     hits: u64,
@@ -81,13 +81,13 @@ pub struct SharedCteScan {
     index: Index,
     plain_probes: u32,
     plain_probes_left: u32,
-    input: Input,
+    input: ChildProgress,
     /// Whether the child has returned a row. Until it has, the probe's key is not evaluated: that may raise an error,
     /// and a CTE Scan would not reach it.
     input_has_rows: bool,
-    probe: Probe,
+    probe: ProbeState,
     probe_has_hit: bool,
-    counters: Counters,
+    counters: ProbeCounters,
 }
 
 impl SharedCteScan {
@@ -115,11 +115,11 @@ impl SharedCteScan {
             index,
             plain_probes: settings.plain_probes,
             plain_probes_left: settings.plain_probes,
-            input: Input::Unread,
+            input: ChildProgress::Unread,
             input_has_rows: false,
-            probe: Probe::NotStarted,
+            probe: ProbeState::NotStarted,
             probe_has_hit: false,
-            counters: Counters::default(),
+            counters: ProbeCounters::default(),
         })
     }
 
@@ -132,51 +132,51 @@ impl SharedCteScan {
         // SAFETY: an error may jump, and the index holds only rows that were flattened from the child.
         unsafe {
             match self.probe {
-                Probe::NotStarted => self.probe = self.start_probe(),
-                Probe::Scanning => match self.read_child() {
+                ProbeState::NotStarted => self.probe = self.start_probe(),
+                ProbeState::Scanning => match self.read_child() {
                     Some(_) => return true,
-                    None => self.probe = Probe::Finished,
+                    None => self.probe = ProbeState::Finished,
                 },
-                Probe::ReadingIndex { hash } => match self.index.next_match() {
+                ProbeState::ReadingIndex { hash } => match self.index.next_match() {
                     Some(bytes) => {
                         self.row.show_bytes(bytes);
                         return true;
                     }
-                    None => self.probe = Probe::ExtendingIndex { hash },
+                    None => self.probe = ProbeState::ExtendingIndex { hash },
                 },
-                Probe::ExtendingIndex { hash } if self.input == Input::PartlyIndexed => {
+                ProbeState::ExtendingIndex { hash } if self.input == ChildProgress::PartlyIndexed => {
                     return self.index_next_row() == Some(hash);
                 }
-                Probe::ExtendingIndex { .. } | Probe::Finished => self.probe = Probe::Finished,
+                ProbeState::ExtendingIndex { .. } | ProbeState::Finished => self.probe = ProbeState::Finished,
             }
         }
         false
     }
 
     /// Decides between a plain scan and the index, and returns the probe's first state.
-    unsafe fn start_probe(&mut self) -> Probe {
+    unsafe fn start_probe(&mut self) -> ProbeState {
         self.counters.probes += 1;
         self.probe_has_hit = false;
-        if self.input == Input::Scanned {
+        if self.input == ChildProgress::Scanned {
             self.child.rescan();
         }
         if self.plain_probes_left > 0 || self.row_key.is_empty() {
             self.plain_probes_left = self.plain_probes_left.saturating_sub(1);
-            self.input = Input::Scanned;
-            return Probe::Scanning;
+            self.input = ChildProgress::Scanned;
+            return ProbeState::Scanning;
         }
-        if self.input != Input::FullyIndexed {
-            self.input = Input::PartlyIndexed;
+        if self.input != ChildProgress::FullyIndexed {
+            self.input = ChildProgress::PartlyIndexed;
         }
         // SAFETY: an error may jump, and the probe's key reads only outer values.
         unsafe {
-            if !self.input_has_rows && self.input == Input::PartlyIndexed {
+            if !self.input_has_rows && self.input == ChildProgress::PartlyIndexed {
                 self.index_next_row();
             }
             let hash = if self.input_has_rows { self.probe_key.hash(self.context) } else { None };
-            hash.map_or(Probe::Finished, |hash| {
+            hash.map_or(ProbeState::Finished, |hash| {
                 self.index.seek(hash);
-                Probe::ReadingIndex { hash }
+                ProbeState::ReadingIndex { hash }
             })
         }
     }
@@ -199,7 +199,7 @@ impl SharedCteScan {
         // SAFETY: an error may jump, and the context's scan tuple is the row that was just read.
         unsafe {
             let Some(slot) = self.read_child() else {
-                self.input = Input::FullyIndexed;
+                self.input = ChildProgress::FullyIndexed;
                 return None;
             };
             let hash = self.row_key.hash(self.context)?;
@@ -235,7 +235,7 @@ impl ScanNode for SharedCteScan {
         unsafe {
             (*self.context).ecxt_scantuple = self.row.slot;
             child::reset_row_memory(self.context);
-            while !matches!(self.probe, Probe::Finished) {
+            while !matches!(self.probe, ProbeState::Finished) {
                 if self.step() {
                     if self.recheck.passes(self.context) {
                         self.counters.hits += u64::from(!std::mem::replace(&mut self.probe_has_hit, true));
@@ -253,12 +253,12 @@ impl ScanNode for SharedCteScan {
     }
 
     fn rescan(&mut self) {
-        self.probe = Probe::NotStarted;
+        self.probe = ProbeState::NotStarted;
         // The CTE or the child's filter reads a parameter that has changed. The child restarts itself when it is next
         // read.
         if self.child.parameters_changed() {
             self.index.clear();
-            self.input = Input::Unread;
+            self.input = ChildProgress::Unread;
             self.input_has_rows = false;
             self.plain_probes_left = self.plain_probes;
         }

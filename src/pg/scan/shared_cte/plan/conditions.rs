@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, NodeTag, Oid, OpExpr, ParamPathInfo, PlaceHolderVar, QualCost, RestrictInfo};
 
-use super::reader::Reader;
+use super::reader::CteReader;
 use crate::optimizer::analysis::qual_order::{self, Condition, Role, Shape};
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
@@ -28,7 +28,7 @@ pub struct Conditions {
 
 impl Conditions {
     /// The reader's own conditions, and then those of a join. `None` if the scan cannot take them all.
-    pub fn of(reader: Reader, join: Option<Node<ParamPathInfo>>) -> Option<Self> {
+    pub fn of(reader: CteReader, join: Option<Node<ParamPathInfo>>) -> Option<Self> {
         let mut clauses = describe_in_order(reader, reader.rel.restrictions());
         let mut moved = describe_in_order(reader, join.map(|join| join.conditions()).unwrap_or_default());
         if !qual_order::order_join_conditions(&mut moved, |clause| clause.condition) {
@@ -61,7 +61,7 @@ impl Conditions {
     }
 }
 
-pub fn evaluation_cost(reader: Reader, condition: Node<RestrictInfo>) -> f64 {
+pub fn evaluation_cost(reader: CteReader, condition: Node<RestrictInfo>) -> f64 {
     let mut cost = QualCost::default();
     // SAFETY: the condition belongs to the reader's query.
     unsafe { pg_sys::cost_qual_eval_node(&raw mut cost, condition.as_ptr(), reader.root.as_ptr()) };
@@ -69,7 +69,7 @@ pub fn evaluation_cost(reader: Reader, condition: Node<RestrictInfo>) -> f64 {
 }
 
 /// Mirrors `order_qual_clauses`: by security level, from which cheap leakproof conditions are exempt, and then by cost.
-fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec<Clause> {
+fn describe_in_order(reader: CteReader, conditions: Vec<Node<RestrictInfo>>) -> Vec<Clause> {
     let cheap = 10.0 * guc::cpu_operator_cost();
     let rank = |info: Node<RestrictInfo>| {
         let cost = evaluation_cost(reader, info);
@@ -80,7 +80,7 @@ fn describe_in_order(reader: Reader, conditions: Vec<Node<RestrictInfo>>) -> Vec
     ranked.into_iter().filter_map(|(_, cost, info)| describe(reader, info, cost >= cheap)).collect()
 }
 
-fn describe(reader: Reader, info: Node<RestrictInfo>, costly: bool) -> Option<Clause> {
+fn describe(reader: CteReader, info: Node<RestrictInfo>, costly: bool) -> Option<Clause> {
     let expression = info.condition()?;
     let (shape, row_is_left) = if !Inputs::of(reader, expression).varies(reader) {
         (Shape::Constant, false)
@@ -93,7 +93,7 @@ fn describe(reader: Reader, info: Node<RestrictInfo>, costly: bool) -> Option<Cl
 
 /// Accepts a hashable equality with only the CTE's row on one side, and no part of it on the other. Also returns
 /// whether the row is on the left.
-fn as_key(reader: Reader, equality: Node<OpExpr>) -> Option<(Shape, bool)> {
+fn as_key(reader: CteReader, equality: Node<OpExpr>) -> Option<(Shape, bool)> {
     let [left, right] = equality.arguments()[..] else { return None };
     let (of_left, of_right) = (Inputs::of(reader, left), Inputs::of(reader, right));
     let row_is_left = of_left.row;
@@ -131,7 +131,7 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn of(reader: Reader, expression: Node) -> Self {
+    fn of(reader: CteReader, expression: Node) -> Self {
         let mut inputs = Self { parameter: !parameters_in(expression).is_empty(), ..Self::default() };
         for column in variables_in([expression]) {
             let is_own = column.varno == reader.rel.relid as i32;
@@ -151,7 +151,7 @@ impl Inputs {
 
     /// Whether the value may differ between probes. If a parameter that is taken for constant does change, the index is
     /// rebuilt.
-    fn varies(self, reader: Reader) -> bool {
+    fn varies(self, reader: CteReader) -> bool {
         self.other_relation || reader.correlated && (self.parameter || self.opaque)
     }
 }

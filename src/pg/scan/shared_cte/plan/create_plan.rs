@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{self, CustomPath, CustomScan, Plan, PlannerInfo, TargetEntry};
 
 use super::conditions::Conditions;
-use super::reader::Reader;
+use super::reader::CteReader;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, list_of};
 use crate::pg::ffi::private_data;
@@ -16,7 +16,7 @@ pub fn fill(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, 
         let (settings, []): (PathSpec, _) = private_data::unpack(path.custom_private)?;
         (settings, Node::from_ptr(path.path.parent)?, Node::from_ptr(path.path.param_info))
     };
-    let reader = Reader { root, rel, correlated: settings.correlated, repeated: false };
+    let reader = CteReader { root, rel, correlated: settings.correlated, repeated: false };
     let conditions = Conditions::of(reader, join)?;
     let rechecks = || conditions.rechecks().map(|clause| clause.expression);
 

@@ -13,7 +13,7 @@ use pgrx::pg_sys::{
 
 use super::conditions::Conditions;
 use super::paths::keyed_path;
-use super::reader::Reader;
+use super::reader::CteReader;
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::{Invocation, facts_of};
 use crate::pg::ffi::errors::protect;
@@ -26,19 +26,19 @@ use crate::pg::settings;
 
 /// A keyed loop costs less than the plain loop that it replaces by this share of the CTE Scan's cost. It is only a
 /// tie-break: among join orders of equal cost, the one with fewer plain loops wins.
-const SAFETY_DISCOUNT: f64 = 0.001;
+const TIE_BREAK_SHARE: f64 = 0.001;
 
 pub fn add_join_paths(join: JoinPair) {
-    if let Some(reader) = Reader::new(join.root, join.inner) {
+    if let Some(reader) = CteReader::new(join.root, join.inner) {
         look_up_inner_reader(join, reader);
     }
-    if let Some(reader) = Reader::new(join.root, join.outer) {
+    if let Some(reader) = CteReader::new(join.root, join.outer) {
         turn_loop_around(join, reader);
     }
 }
 
 /// Replaces the plain loops over `reader`. If its query runs repeatedly, also lets a keyed loop compete on cost.
-fn look_up_inner_reader(join: JoinPair, reader: Reader) -> Option<()> {
+fn look_up_inner_reader(join: JoinPair, reader: CteReader) -> Option<()> {
     let plain_loops = plain_loops(join);
     // Within one run of the query a hash join is faster. But it may have to read the CTE again on every run, and the
     // index lasts.
@@ -61,7 +61,7 @@ fn look_up_inner_reader(join: JoinPair, reader: Reader) -> Option<()> {
 /// Replaces a plain loop that has a filtered reader on its outer side by a keyed loop with the sides swapped. The plain
 /// loop is quadratic if the reader is underestimated. It wins only if the other side has few rows, so one probe for
 /// each of those costs little if the estimate was right.
-fn turn_loop_around(join: JoinPair, reader: Reader) -> Option<()> {
+fn turn_loop_around(join: JoinPair, reader: CteReader) -> Option<()> {
     // Under a LIMIT the loop may never reach the end of the CTE, as a probe would.
     if reader.rel.rows >= reader.rel.tuples || join.root.tuple_fraction > 0.0 {
         return None;
@@ -89,14 +89,14 @@ fn turn_loop_around(join: JoinPair, reader: Reader) -> Option<()> {
 struct Lookup {
     join: JoinPair,
     kind: JoinType::Type,
-    reader: Reader,
+    reader: CteReader,
     stock: Node<Path>,
     parameters: Node<ParamPathInfo>,
     conditions: Conditions,
 }
 
 impl Lookup {
-    fn new(join: JoinPair, reader: Reader) -> Option<Self> {
+    fn new(join: JoinPair, reader: CteReader) -> Option<Self> {
         if estimate_could_raise(join) {
             return None;
         }
@@ -147,7 +147,7 @@ fn estimate_could_raise(join: JoinPair) -> bool {
 /// Caps the costs of `path` just below those of the `plain` loop that it replaces.
 fn undercut(path: Node<Path>, plain: Node<Path>, scan: Node<Path>) {
     path.edit(|path| {
-        path.total_cost = path.total_cost.min(plain.total_cost - SAFETY_DISCOUNT * scan.total_cost).max(0.0);
+        path.total_cost = path.total_cost.min(plain.total_cost - TIE_BREAK_SHARE * scan.total_cost).max(0.0);
         path.startup_cost = path.startup_cost.min(plain.startup_cost).min(path.total_cost);
     });
 }

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, Param, PlannerInfo, PlannerParamItem, RelOptInfo};
 
 use super::conditions::Conditions;
 use super::paths::rows_for_each_key;
-use super::reader::Reader;
+use super::reader::CteReader;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::walk::parameters_in;
@@ -34,7 +34,7 @@ fn cache_keys(root: Node<PlannerInfo>) -> Option<Vec<Node<Param>>> {
     if !applies || !gives_one_row || has_subplans {
         return None;
     }
-    let reader = Reader::new(root, root.rel(only_relation as pg_sys::Index)?)?;
+    let reader = CteReader::new(root, root.rel(only_relation as pg_sys::Index)?)?;
     // A CTE that runs again may give other rows. If its parameters are among the keys, the cache would not notice.
     (reader.repeated && !reader.producer_may_run_again()).then_some(())?;
     let conditions = Conditions::of(reader, None)?;

@@ -3,9 +3,9 @@
 use pgrx::pg_sys::{self, CustomPath, NodeTag, ParamPathInfo, Path, PlannerInfo, RangeTblEntry, RelOptInfo};
 
 use super::conditions::{Conditions, evaluation_cost};
-use super::reader::{Reader, selectivity};
+use super::reader::{CteReader, selectivity};
 use super::{cardinality, statistics};
-use crate::algo::keyed_index::cost::IndexShape;
+use crate::algo::keyed_index::cost::IndexEstimate;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, list_of, or_null};
 use crate::pg::ffi::{guc, private_data};
@@ -20,7 +20,7 @@ pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<Ran
     let Some(decision) = carrier::find_shared_read(entry) else { return };
     cardinality::correct_reader(root, rel, entry);
     statistics::discount_producer_filter(root, rel, &decision);
-    let Some(reader) = Reader::new(root, rel) else { return };
+    let Some(reader) = CteReader::new(root, rel) else { return };
     let (Some(stock), Some(conditions)) = (reader.stock_path(), Conditions::of(reader, None)) else { return };
     if conditions.key_count() == 0 && !settings::FORCE.get() {
         return;
@@ -35,7 +35,7 @@ pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<Ran
 
 /// A SharedCteScan path. Its cost is that of an average probe, if each run of the reader's query makes `loops` probes.
 pub fn keyed_path(
-    reader: Reader,
+    reader: CteReader,
     stock: Node<Path>,
     conditions: &Conditions,
     join: Option<Node<ParamPathInfo>>,
@@ -45,7 +45,7 @@ pub fn keyed_path(
     let (costs, memory_limit) = (settings::costs(), guc::hash_memory_limit() as f64);
     let (indexed_rows, matches) = rows_for_each_key(reader, conditions);
     let row_bytes = f64::from(rel.target().map_or(0, |target| target.width));
-    let index = IndexShape { rows: indexed_rows, row_bytes, keys: conditions.key_count(), memory_limit };
+    let index = IndexEstimate { rows: indexed_rows, row_bytes, keys: conditions.key_count(), memory_limit };
 
     let filter_cost: f64 = conditions.with_role(Role::Filter).map(|filter| evaluation_cost(reader, filter.info)).sum();
     let recheck_cost: f64 = conditions.rechecks().map(|clause| evaluation_cost(reader, clause.info)).sum();
@@ -77,7 +77,7 @@ pub fn keyed_path(
 }
 
 /// The rows that pass the filters, and how many of them a probe finds.
-pub fn rows_for_each_key(reader: Reader, conditions: &Conditions) -> (f64, f64) {
+pub fn rows_for_each_key(reader: CteReader, conditions: &Conditions) -> (f64, f64) {
     let passing = |role| selectivity(reader.root, reader.rel, conditions.with_role(role).map(|clause| clause.info));
     let indexed_rows = (reader.rel.tuples * passing(Role::Filter)).round().max(1.0);
     (indexed_rows, (indexed_rows * passing(Role::Key)).max(1.0))

@@ -17,7 +17,7 @@ use crate::pg::scan::shared_cte::NAME;
 
 /// A reader that a rule has marked, and that a SharedCteScan may run.
 #[derive(Clone, Copy)]
-pub struct Reader {
+pub struct CteReader {
     pub root: Node<PlannerInfo>,
     pub rel: Node<RelOptInfo>,
     /// Whether enclosing queries pass in values, which can change from one scan to the next.
@@ -26,7 +26,7 @@ pub struct Reader {
     pub repeated: bool,
 }
 
-impl Reader {
+impl CteReader {
     /// Call it while the reader's query is being planned: only then is `plan_params` of the enclosing queries filled
     /// in.
     pub fn new(root: Node<PlannerInfo>, rel: Node<RelOptInfo>) -> Option<Self> {
