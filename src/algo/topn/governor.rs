@@ -116,12 +116,7 @@ impl Governor {
         let Thresholds { min_drop, spill_drop } = self.thresholds;
         let bypass = read.saturating_mul(BACK_OFF);
 
-        // Keeping the partitions sorted costs too much.
-        let weight = if self.forecast.is_collated { COLLATED_COMPARISON } else { 1.0 };
-        if weight * tally.insertion_work as f64 > INSERTION_ALLOWANCE * self.forecast.rows.max(read as f64)
-            && weight * share(tally.insertion_work - before.insertion_work, tally.offered - before.offered)
-                > INSERTION_LIMIT
-        {
+        if self.is_insertion_too_costly(tally, before, read) {
             return Verdict::Pause { flush: false, bypass };
         }
         let Some(at_full) = self.at_full else {
@@ -129,19 +124,32 @@ impl Governor {
             return if pays { Verdict::Pass } else { Verdict::Pause { flush: false, bypass } };
         };
         let filling_drop = share(at_full.dropped, at_full.offered);
-        // Splitting the partitions among files helps only if the table can hold several whole ones.
-        let divisible = 2.0 * self.bound <= tally.held() as f64
-            && self.outlook(table, read).partitions * self.bound <= self.spill_reach * tally.held() as f64;
         if filling_drop > recent_drop && filling_drop >= min_drop {
             // The input is clustered, and has moved on from the partitions in the table.
             Verdict::Pause { flush: true, bypass: 0 }
-        } else if self.spill_reach > 1.0 && divisible && expected_drop >= spill_drop {
+        } else if self.can_divide_by_spilling(table, read) && expected_drop >= spill_drop {
             Verdict::Spill
         } else if recent_drop >= min_drop {
             Verdict::Pass
         } else {
             Verdict::Pause { flush: true, bypass }
         }
+    }
+
+    /// Whether keeping partitions sorted has used up its allowance, and has stayed costly since the review `before`.
+    fn is_insertion_too_costly(&self, tally: Tally, before: Tally, read: u64) -> bool {
+        let weight = if self.forecast.is_collated { COLLATED_COMPARISON } else { 1.0 };
+        let recent = share(tally.insertion_work - before.insertion_work, tally.offered - before.offered);
+        weight * tally.insertion_work as f64 > INSERTION_ALLOWANCE * self.forecast.rows.max(read as f64)
+            && weight * recent > INSERTION_LIMIT
+    }
+
+    /// Spilling helps only if the table can hold several whole partitions, and all of them fit in the batches.
+    fn can_divide_by_spilling(&self, table: &Table, read: u64) -> bool {
+        let held = table.tally.held() as f64;
+        self.spill_reach > 1.0
+            && 2.0 * self.bound <= held
+            && self.outlook(table, read).partitions * self.bound <= self.spill_reach * held
     }
 
     /// The share of the whole input that a table with room for everything would drop.

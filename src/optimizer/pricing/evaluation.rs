@@ -88,15 +88,34 @@ impl Evaluation {
         (self.rows(step) / step.estimate.rows.max(1.0)).min(1.0)
     }
 
+    /// The cost of fetching a share of the step's rows, with everything below it.
     fn cost(&mut self, step: &Step, mut fetch: Fetch) -> f64 {
-        let (estimate, outlook) = (without_init_plans(step), self.outlook);
+        let outlook = self.outlook;
         if outlook == Outlook::Cautious {
             fetch = fetch.of_share(fetch.share + step.rejects().max(0.0));
         }
         if outlook == Outlook::Brief && fetch.share < 1.0 && has_guessed_filter(step) {
             fetch.share *= 1.0 - step.rejects();
         }
-        let mut cost = match (step.kind, step.inputs.as_slice()) {
+        let mut cost = self.cost_without_subplans(step, fetch);
+        if outlook == Outlook::Cautious {
+            cost += fetch.share * step.skew;
+        }
+        if let Kind::CteScan { cte, access, .. } = step.kind {
+            let share = self.cte_shares.entry(cte).or_default();
+            *share = share.max(if fetch.is_repeated && outlook != Outlook::Brief { 1.0 } else { fetch.share });
+            self.rescans_cte |= fetch.is_repeated && access != Access::Keyed;
+        }
+        // In reverse, so that all readers of a CTE have asked for their shares before the CTE is priced.
+        for subplan in step.subplans.iter().rev() {
+            cost = (cost + self.subplan(step, subplan, fetch)).max(0.0);
+        }
+        cost
+    }
+
+    fn cost_without_subplans(&mut self, step: &Step, fetch: Fetch) -> f64 {
+        let (estimate, outlook) = (without_init_plans(step), self.outlook);
+        match (step.kind, step.inputs.as_slice()) {
             (Kind::NestedLoop { is_parameterized, matches }, [outer, inner]) => {
                 let loops = self.nested_loop(estimate, [outer, inner], is_parameterized, matches, fetch);
                 loops + fetch.share * step.surcharge * self.present(step)
@@ -124,19 +143,7 @@ impl Evaluation {
                 self.over_inputs(step, estimate, fetch) * source.fewest / source.likely
             }
             _ => self.over_inputs(step, estimate, fetch),
-        };
-        if outlook == Outlook::Cautious {
-            cost += fetch.share * step.skew;
         }
-        if let Kind::CteScan { cte, access, .. } = step.kind {
-            let share = self.cte_shares.entry(cte).or_default();
-            *share = share.max(if fetch.is_repeated && outlook != Outlook::Brief { 1.0 } else { fetch.share });
-            self.rescans_cte |= fetch.is_repeated && access != Access::Keyed;
-        }
-        for subplan in step.subplans.iter().rev() {
-            cost = (cost + self.subplan(step, subplan, fetch)).max(0.0);
-        }
-        cost
     }
 
     /// The cost of a step that reads each of its inputs once: theirs, for the share that it needs, plus its own.

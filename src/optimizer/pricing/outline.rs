@@ -180,38 +180,14 @@ impl Matches {
 impl Step {
     pub fn new(kind: Kind, estimate: Estimate, inputs: Vec<Self>) -> Self {
         let most = most_rows(kind, estimate.rows, &inputs).max(1.0);
-        // A guessed selectivity is more often far too low than too high. So assume a third of the way from the estimate
-        // to no filter at all, on a logarithmic scale.
-        let likely = foreseen_rows(
-            kind,
-            estimate.rows,
-            &inputs,
-            |rows| rows.likely,
-            |source, access, _| match access {
-                Access::Guessed => estimate.rows * (source / estimate.rows.max(1.0)).max(1.0).cbrt(),
-                _ => estimate.rows,
-            },
-        );
-        let fewest = foreseen_rows(
-            kind,
-            estimate.rows,
-            &inputs,
-            |rows| rows.fewest,
-            |_, _, selection| {
-                if selection.has_blind_filter || selection.has_blind_keys { 1.0 } else { estimate.rows }
-            },
-        );
-        let fewest = match largest_partition(kind, &inputs) {
-            Some(partition) => partition.rows.fewest,
-            None => fewest,
-        };
-        let likely = likely.min(most).max(1.0);
+        let likely = likely_rows(kind, estimate.rows, &inputs).min(most).max(1.0);
+        let fewest = fewest_rows(kind, estimate.rows, &inputs).min(likely).max(1.0);
         let shortfall = match kind {
             Kind::CteScan { source, .. } => source.shortfall,
             Kind::OneRow | Kind::Limit { .. } => 1.0,
             _ => inputs.iter().map(|input| input.rows.shortfall).fold(1.0, f64::max),
         };
-        let rows = Rows { likely, fewest: fewest.min(likely).max(1.0), most, shortfall };
+        let rows = Rows { likely, fewest, most, shortfall };
         Self { kind, estimate, rows, surcharge: 0.0, skew: 0.0, inputs, subplans: Vec::new() }
     }
 
@@ -245,6 +221,26 @@ pub fn largest_partition(kind: Kind, inputs: &[Step]) -> Option<&Step> {
         2 * inputs.iter().filter(is_pruned).count() < inputs.len()
     };
     inputs.iter().filter(|_| is_blind).max_by(|a, b| a.estimate.total.total_cmp(&b.estimate.total))
+}
+
+fn likely_rows(kind: Kind, estimated: f64, inputs: &[Step]) -> f64 {
+    // A guessed selectivity is more often far too low than too high. So assume a third of the way from the estimate to
+    // no filter at all, on a logarithmic scale.
+    let scanned = |source: f64, access, _| match access {
+        Access::Guessed => estimated * (source / estimated.max(1.0)).max(1.0).cbrt(),
+        _ => estimated,
+    };
+    foreseen_rows(kind, estimated, inputs, |rows| rows.likely, scanned)
+}
+
+fn fewest_rows(kind: Kind, estimated: f64, inputs: &[Step]) -> f64 {
+    let scanned = |_, _, selection: Selection| {
+        if selection.has_blind_filter || selection.has_blind_keys { 1.0 } else { estimated }
+    };
+    match largest_partition(kind, inputs) {
+        Some(partition) => partition.rows.fewest,
+        None => foreseen_rows(kind, estimated, inputs, |rows| rows.fewest, scanned),
+    }
 }
 
 /// Estimates a step's rows from one `figure` of its inputs' rows, likely or fewest. `scanned` gives that figure for a

@@ -3,8 +3,8 @@
 //! For `row_number() OVER (PARTITION BY g ORDER BY v) <= k`, PostgreSQL sorts every row in order to keep `k` of each
 //! partition. This node runs below that Sort, and drops the rows that cannot rank within `k`, the *bound*. The Sort,
 //! the WindowAgg or Unique, and the filter on the rank all stay in the plan and decide the answer. So the node must
-//! return every row that ranks, and may return any others. It does so whenever memory is short or dropping does not
-//! pay.
+//! return every row that ranks, and may return any others. It passes rows through whenever memory is short, or
+//! dropping them does not pay.
 //!
 //! The bound is an expression. Each scan evaluates it at its first row, since PostgreSQL would not evaluate it for an
 //! empty input. The planner chooses one of three strategies:

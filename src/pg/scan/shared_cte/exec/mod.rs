@@ -1,7 +1,7 @@
 //! The executor of SharedCteScan.
 //!
-//! A CTE Scan can only read its tuplestore from the start. Under a nested loop or in a correlated subquery it so reads
-//! the whole CTE for each outer row, to find those with `key = outer value`. This node answers such a rescan, a
+//! A CTE Scan can only read its tuplestore from the start. Under a nested loop or in a correlated subquery it reads the
+//! whole CTE for each outer row, to find those with `key = outer value`. This node answers such a rescan, a
 //! *probe*, from a private hash index. Its child is an ordinary CTE Scan, which applies the conditions that are the
 //! same for every probe.
 //!
@@ -14,7 +14,7 @@
 //!    index, and returns those with its hash.
 //!
 //! So matches come in the CTE's own order, and the CTE's query never runs further than it would under a CTE Scan. That
-//! matters if it is infinite, or raises an error on a later row. The index holds only hashes, so every row is rechecked
+//! matters if it is infinite, or raises an error on a later row. A lookup goes by hash alone, so every row is rechecked
 //! against the key equalities and the remaining conditions. A row or a probe with a NULL key matches nothing.
 //!
 //! When a parameter of the child changes, its rows may change, so the index is emptied and the node returns to step 1.
