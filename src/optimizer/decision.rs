@@ -2,22 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum RankFunction {
-    RowNumber,
-    Rank,
-    DenseRank,
-}
-
-impl RankFunction {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RowNumber => "row_number",
-            Self::Rank => "rank",
-            Self::DenseRank => "dense_rank",
-        }
-    }
-}
+pub use crate::algo::topn::RankFunction;
 
 /// The largest rank that anything above a window can use. `V` names an expression that reads no row.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,18 +1,19 @@
 //! The optimizer core: logical plans, rules, the Memo and the search. It knows nothing of PostgreSQL.
 //!
-//! A query passes through the steps below. Each returns edits, which are applied to the Query before it is lifted
-//! again for the next.
+//! A statement passes through the steps below. Each returns a plan, which is lowered to a Query and lifted again for the
+//! next step, so that no rule reasons about a tree that PostgreSQL will not see.
 //!
 //! 1. [`settle_ctes`] inlines or stores CTEs by their reference counts.
-//! 2. [`search::choose`] picks by cost among the alternatives in the Memo.
+//! 2. [`search::choose`] picks by cost among the rewrites that rules offer.
 //! 3. [`push_down`] moves bounds, filters and column needs down, and decides where our nodes may run.
-//! 4. [`search::early_cuts`] picks by cost the tables to cut below their joins. If there are any, step 3 runs again.
+//! 4. [`search::choose`] picks among the rewrites that follow from a cut. If it takes any, step 3 runs again.
 #![forbid(unsafe_code)]
 
 pub mod analysis;
 pub mod decision;
-pub mod driver;
-pub mod edit;
+mod driver;
+pub mod factory;
+pub mod invariants;
 pub mod memo;
 pub mod plan;
 pub mod pricing;
@@ -22,7 +23,9 @@ pub mod search;
 #[cfg(test)]
 mod tests;
 
-pub use self::driver::{push_down, settle_ctes};
+pub use self::driver::{PushedDown, producer_changes, push_down, settle_ctes};
+use self::factory::Factory;
+use self::report::Report;
 
 /// The settings that steer the rules and the search.
 #[derive(Clone, Debug)]
@@ -39,33 +42,41 @@ pub struct Settings {
     pub search_margin: f64,
 }
 
-/// The most that trials may add to the time of the best plan, as a share of it.
-const TRIALS_SHARE: f64 = 0.05;
-
-impl Settings {
-    /// `made` counts the plan of the query as it is. `effort` is what one trial takes.
-    fn allows_trial(&self, made: usize, best_cost: f64, effort: f64) -> bool {
-        let for_each = if self.search_min_cost > 0.0 { self.search_min_cost.max(effort / TRIALS_SHARE) } else { 0.0 };
-        made <= self.search_max_trials && best_cost >= for_each * made as f64
-    }
-
-    fn is_clear_win(&self, cost: f64, best_cost: f64) -> bool {
-        cost < best_cost * (1.0 - self.search_margin)
-    }
-}
-
-/// One run of the optimizer.
+/// One step of the optimizer: what its rules may use, and what they report.
 pub struct Session<'a> {
     pub settings: &'a Settings,
+    pub factory: &'a dyn Factory,
     /// Called in every loop and recursion. It may unwind, to cancel the run.
     pub checkpoint: &'a dyn Fn(),
-    pub report: report::Report,
-    /// Whether rules that are switched off are tried all the same, to tell a user that they would have fired.
+    pub report: Report,
+    /// Whether rules that may not fire are tried all the same, to tell a user why they did not.
     pub explains: bool,
+    /// Whether the trigger of any rule holds. Only `winnow.explain` gets this far if none does.
+    pub is_triggered: bool,
+    /// False if the result is SQL for a server without the extension.
+    pub has_our_nodes: bool,
+    /// Whether each rule's result is checked against the [`invariants`].
+    pub verifies: bool,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(settings: &'a Settings, checkpoint: &'a dyn Fn()) -> Self {
-        Self { settings, checkpoint, report: report::Report::default(), explains: false }
+    pub fn new(settings: &'a Settings, factory: &'a dyn Factory, checkpoint: &'a dyn Fn()) -> Self {
+        Self {
+            settings,
+            factory,
+            checkpoint,
+            report: Report::default(),
+            explains: false,
+            is_triggered: true,
+            has_our_nodes: true,
+            verifies: settings.verifies(),
+        }
+    }
+}
+
+impl Settings {
+    /// Debug builds check the [`invariants`], and so does `winnow.force`, under which tests run a release build.
+    pub fn verifies(&self) -> bool {
+        cfg!(debug_assertions) || self.force
     }
 }

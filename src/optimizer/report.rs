@@ -2,8 +2,9 @@
 
 use thiserror::Error;
 
-use super::edit::Edit;
-use super::plan::{BlockId, Origin};
+use super::decision::TopNClause;
+use super::plan::{BlockId, Plan};
+use super::rules::Rule;
 
 /// Why a rule did not apply. `winnow.explain` shows the text.
 #[derive(Clone, Debug, PartialEq, Error)]
@@ -15,6 +16,8 @@ pub enum Decline {
     SettingOff(&'static str),
     #[error("the rule {0} is in winnow.disabled_rules")]
     RuleDisabled(&'static str),
+    #[error("the statement has nothing that triggers {0} or any other rule")]
+    NotTriggered(&'static str),
 
     #[error("it has no row_number, rank or dense_rank")]
     NoRankFunction,
@@ -34,6 +37,35 @@ pub enum Decline {
     NothingToSort,
     #[error("a partition key's type cannot be hashed")]
     Unhashable,
+
+    #[error("no index has one of the keys")]
+    NoIndex,
+    #[error("no condition is on a column that partitions every window of the subquery")]
+    NoPartitionKey,
+    #[error("an outer join keeps the subquery's rows whatever the condition says")]
+    PreservedSide,
+    #[error("the subquery cannot become LATERAL beside a LATERAL item, a JOIN with an alias or a row lock")]
+    CannotBeLateral,
+    #[error("it is a security barrier")]
+    SecurityBarrier,
+    #[error("an expression that can raise an error could meet other rows")]
+    CouldRaise,
+    #[error("the condition holds a whole row, grouping sets or an outer query's aggregate, which cannot move")]
+    Immovable,
+    #[error("a window function needs the rows that the cut drops")]
+    NeedsDroppedRows,
+    #[error("no order key is a column that ranks the rows of one joined table")]
+    NoOrderKeyOfTable,
+    #[error(
+        "the order keys are not those of a plain table, or it has row policies, virtual columns or a LATERAL reader"
+    )]
+    NoPlainTable,
+    #[error("a key or a join condition does more than compare a column of the table")]
+    KeyIsNoColumn,
+    #[error("the query reads a whole row or a system column of the table")]
+    WholeRowReference,
+    #[error("the bound is a LIMIT, a subquery or no integer")]
+    BoundIsNoInteger,
 
     #[error("it is declared MATERIALIZED")]
     Materialized,
@@ -55,6 +87,8 @@ pub enum Decline {
     SharingIsCheaper,
     #[error("separate copies are estimated to cost less than sharing")]
     CopiesAreCheaper,
+    #[error("it is not estimated to save enough")]
+    NotCheaper,
     #[error("the plan is too cheap, or the trials too many, to try an alternative")]
     NotTried,
 }
@@ -68,22 +102,56 @@ pub enum Subject {
     Cte(BlockId),
     /// Named by its first occurrence.
     Repeated(BlockId),
+    /// What the rule of this name offers for the block.
+    Rewrite(&'static str, BlockId),
 }
 
-/// One plan that the search had costed.
-#[derive(Clone, Debug)]
+impl Subject {
+    pub fn of_cut(clause: TopNClause, block: BlockId) -> Self {
+        if clause == TopNClause::DistinctOn { Self::DistinctOn(block) } else { Self::Window(block) }
+    }
+}
+
+/// One application of a rule.
+#[derive(Clone)]
+pub struct Change {
+    pub rule: &'static Rule,
+    pub subject: Subject,
+    pub before: Plan,
+    /// Its leaves are still those of `before`, without the changes inside them.
+    pub after: Plan,
+}
+
+/// The plan of a whole statement, and the changes that led to it.
+#[derive(Clone)]
+pub struct Rewritten {
+    pub plan: Plan,
+    pub changes: Vec<Change>,
+}
+
+impl Rewritten {
+    pub fn unchanged(plan: &Plan) -> Self {
+        Self { plan: plan.clone(), changes: Vec::new() }
+    }
+}
+
+/// One plan that the search has priced.
+#[derive(Clone)]
 pub struct Trial {
-    pub edits: Vec<Edit>,
+    pub changes: Vec<Change>,
     /// `None` if planning it raised an error.
     pub cost: Option<f64>,
     pub chosen: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Report {
-    pub fired: Vec<(&'static str, Origin)>,
+    /// A rule's name for each time that it fired.
+    pub fired: Vec<&'static str>,
     pub declined: Vec<(Subject, Decline)>,
     pub trials: Vec<Trial>,
+    /// The first invariant that a rule's result violated. It is a bug, and the step's plan must not be used.
+    pub broken: Option<String>,
 }
 
 impl Report {

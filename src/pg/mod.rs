@@ -5,7 +5,6 @@
 
 mod catalog;
 mod ffi;
-#[allow(clashing_extern_declarations)]
 mod functions;
 mod hooks;
 mod planning;

@@ -7,7 +7,7 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 use crate::algo::cost_settings::CostSettings;
 use crate::algo::topn::Thresholds;
 use crate::optimizer::Settings;
-use crate::optimizer::rules::RULES;
+use crate::optimizer::rules;
 use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{c_string, rust_string};
@@ -170,10 +170,10 @@ unsafe extern "C-unwind" fn check_rule_names(
     // current memory context.
     boundary(|| unsafe {
         let list = rust_string(*list).unwrap_or_default();
-        let Some(unknown) = rule_names(&list).find(|name| !RULES.iter().any(|rule| rule.name == name)) else {
+        let Some(unknown) = rule_names(&list).find(|name| !rules::names().any(|(known, _)| known == name)) else {
             return true;
         };
-        let valid: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
+        let valid: Vec<_> = rules::names().map(|(name, _)| name).collect();
         pg_sys::GUC_check_errdetail_string = c_string(&format!("There is no rule named \"{unknown}\"."));
         pg_sys::GUC_check_errhint_string = c_string(&format!("The rules are: {}.", valid.join(", ")));
         false

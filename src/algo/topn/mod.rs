@@ -16,7 +16,23 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-pub use crate::optimizer::decision::RankFunction;
 pub use governor::{Forecast, Thresholds};
 pub use pruner::{Config, Emitted, Input, Pruner, ROWS_PER_STREAMED_PARTITION, Statistics};
 pub use table::Candidate;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum RankFunction {
+    RowNumber,
+    Rank,
+    DenseRank,
+}
+
+impl RankFunction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RowNumber => "row_number",
+            Self::Rank => "rank",
+            Self::DenseRank => "dense_rank",
+        }
+    }
+}

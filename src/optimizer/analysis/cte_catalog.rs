@@ -3,31 +3,28 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
-use super::demand::{Demand, ReaderDemand};
+use super::demand::Demand;
 use super::lineage::{self, Lineage};
 use super::predicate::implied_where;
 use super::restriction::is_pinned;
-use crate::optimizer::Settings;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    BlockId, Column, CteId, CteKind, CteProducer, Filter, FilterKind, Logical, Origin, Plan, Scalar, Source, Use,
+    BlockId, Column, CteId, CteKind, CteProducer, Filter, FilterKind, Logical, Plan, Scalar, Source, Use,
 };
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::Context;
-use crate::optimizer::rules::cte::prune_producer_columns;
 
 #[derive(Default)]
 pub struct Ctes {
     /// In an order in which each comes after those that it reads.
     all: Vec<Cte>,
-    /// Whether the way that readers are scanned and joined can change how often a volatile function runs.
+    /// Whether the way in which readers are scanned and joined can change how often a volatile function runs.
     pub have_volatile_neighbours: bool,
 }
 
 pub struct Cte {
     pub producer: CteProducer,
     pub body: Body,
-    /// With the CTEs that it reads inlined by their reference counts. Computed on first use.
+    /// The operators in a copy of the body, once the CTEs that it reads are inlined by their reference counts.
     pub size_of_copy: OnceCell<usize>,
 }
 
@@ -58,14 +55,14 @@ impl Ctes {
     }
 
     /// The number of operators that `plan` would have with some readers inlined.
-    /// `is_inlined` is told the reader, its CTE, and the size of a copy of that CTE.
-    pub fn size_after_inlining(&self, plan: &Plan, is_inlined: &mut dyn FnMut(Origin, &Cte, usize) -> bool) -> usize {
+    /// `is_inlined` is told a reader's CTE, and the size of a copy of that CTE.
+    pub fn size_after_inlining(&self, plan: &Plan, is_inlined: &mut dyn FnMut(&Cte, usize) -> bool) -> usize {
         let mut copy_sizes = HashMap::new();
         let mut size_of = |plan: &Plan, copy_sizes: &HashMap<CteId, (&Cte, usize)>| {
             let copies = plan.descendants().filter_map(|plan| {
                 let Logical::CteConsumer(consumer) = plan.logical()? else { return None };
                 let &(cte, size) = copy_sizes.get(&consumer.cte)?;
-                is_inlined(plan.origin(), cte, size).then_some(size)
+                is_inlined(cte, size).then_some(size)
             });
             copies.fold(plan.size(), usize::saturating_add)
         };
@@ -119,16 +116,6 @@ impl Cte {
         }
         Ok(())
     }
-}
-
-/// The CTE and the readers of a producer that rules may rewrite.
-pub fn rewritable_producer<'a>(plan: &Plan, context: &Context<'a>) -> Result<(&'a Cte, &'a [ReaderDemand]), Decline> {
-    let (Some(Logical::CteProducer(producer)), Some(place)) = (plan.logical(), context.place) else {
-        return Err(Decline::NotApplicable);
-    };
-    let cte = context.ctes.get(producer.cte)?;
-    cte.is_rewritable()?;
-    if place.readers.is_empty() { Err(Decline::NotApplicable) } else { Ok((cte, place.readers)) }
 }
 
 /// A block whose rows are, or could be, stored.
@@ -189,40 +176,49 @@ impl Body {
             })
     }
 
-    /// Whether storing the rows once evaluates nothing that can raise beyond what separate copies would.
-    pub fn is_safe_to_store<'a>(
-        &self,
-        demands: impl Iterator<Item = &'a Demand> + Clone,
-        settings: &Settings,
-    ) -> Result<(), Decline> {
+    /// Checks that storing the rows once, for readers with these demands, evaluates nothing that can raise an error beyond
+    /// what separate copies would. `will_prune` tells whether the columns that no reader uses will be left out.
+    pub fn is_safe_to_store(&self, demands: &[&Demand], will_prune: bool) -> Result<(), Decline> {
         if self.plan.facts().any(Facts::VOLATILE) {
             return Err(Decline::SideEffects);
         }
-        let is_used = |column: Column, least| demands.clone().any(|demand| demand.uses(column, least));
-        // Other unused columns are pruned. These would be planned, and their tables checked.
-        let keeps_unused =
-            self.columns_with(Facts::SUBLINK).into_iter().any(|column| !is_used(column, Use::Conditional));
-        let mut risky = self.columns_with(Facts::CAN_RAISE);
-        let prunes = prune_producer_columns::RULE.allowed(settings).is_ok();
-        risky.retain(|&column| !prunes || is_used(column, Use::Incidental));
-        let can_raise = !risky.is_empty() || lineage::unavoidable_facts(&self.plan).any(Facts::CAN_RAISE);
-        // Once a block is merged into its parent, any join can narrow it, and a column is computed where it is used.
-        let is_merged = !self.is_planned_apart();
-        let reads_all = |demand: &Demand| {
-            demand.restricted.iter().all(|&column| self.only_follows_aggregates(column))
-                && demand.volatile.is_none()
-                && !(is_merged && demand.has_use(Use::Tested))
-                && risky.iter().all(|&column| demand.uses(column, if is_merged { Use::Read } else { Use::Conditional }))
-                && risky.iter().all(|column| demand.never_folded.contains(column))
-        };
-        // A constant that the body hands to a join may be all that keeps another FROM item from a row that raises.
-        let tested: BTreeSet<_> = demands.clone().flat_map(Demand::tested_columns).collect();
-        let hides_constant = tested.into_iter().any(|column| is_pinned(&self.plan, column));
-        if keeps_unused || hides_constant || can_raise && !demands.clone().all(reads_all) {
-            Err(Decline::SharingCouldRaise)
-        } else {
-            Ok(())
-        }
+        let is_safe = !self.has_unused_sublink(demands)
+            && !self.hides_constant(demands)
+            && self.raises_only_where_copies_do(demands, will_prune);
+        if is_safe { Ok(()) } else { Err(Decline::SharingCouldRaise) }
+    }
+
+    /// An unused column that holds a sublink is not pruned, so its subquery would be planned and its tables checked.
+    fn has_unused_sublink(&self, demands: &[&Demand]) -> bool {
+        let is_used = |column| demands.iter().any(|demand| demand.uses(column, Use::Conditional));
+        !self.columns_with(Facts::SUBLINK).into_iter().all(is_used)
+    }
+
+    /// In `(SELECT id FROM u WHERE id = 1) s JOIN t ON t.id = s.id`, PostgreSQL derives `t.id = 1`. That may be all that
+    /// keeps `t` from a row that raises an error, and it cannot be derived from stored rows.
+    fn hides_constant(&self, demands: &[&Demand]) -> bool {
+        let tested: BTreeSet<_> = demands.iter().flat_map(|demand| demand.tested_columns()).collect();
+        tested.into_iter().any(|column| is_pinned(&self.plan, column))
+    }
+
+    /// Storing computes every row. In `(SELECT v, 1 / v FROM t) s WHERE v <> 0` a copy does not, so if anything in the
+    /// body can raise an error, each copy must be known to compute it for all rows.
+    fn raises_only_where_copies_do(&self, demands: &[&Demand], will_prune: bool) -> bool {
+        let mut raising = self.columns_with(Facts::CAN_RAISE);
+        raising.retain(|&column| !will_prune || demands.iter().any(|demand| demand.uses(column, Use::Incidental)));
+        let can_raise = !raising.is_empty() || lineage::unavoidable_facts(&self.plan).any(Facts::CAN_RAISE);
+        !can_raise || demands.iter().all(|demand| self.is_computed_in_full(demand, &raising))
+    }
+
+    /// Whether a copy with this demand produces all of its rows, and computes these columns for each.
+    fn is_computed_in_full(&self, demand: &Demand, columns: &BTreeSet<Column>) -> bool {
+        // Once a subquery is pulled up into its parent, any join can narrow it, and a column is computed where it is used.
+        let is_pulled_up = !self.is_planned_apart();
+        let takes_no_condition = demand.restricted.iter().all(|&column| self.only_follows_aggregates(column))
+            && demand.volatile.is_none()
+            && !(is_pulled_up && demand.has_use(Use::Tested));
+        let least_use = if is_pulled_up { Use::Read } else { Use::Conditional };
+        takes_no_condition && columns.iter().all(|it| demand.uses(*it, least_use) && demand.never_folded.contains(it))
     }
 
     /// Whether a result column is an aggregate of the block itself, after which nothing can raise.
@@ -244,7 +240,8 @@ impl Body {
         false
     }
 
-    /// Whether all that can raise lies in or below a block that PostgreSQL does not merge into its parent.
+    /// Whether all that can raise an error lies in or below a block that PostgreSQL does not pull up into its parent. This
+    /// mirrors part of `is_simple_subquery` in prepjointree.c.
     fn is_planned_apart(&self) -> bool {
         let mut can_raise = false;
         for operator in lineage::spine(&self.plan) {

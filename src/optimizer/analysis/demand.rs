@@ -178,7 +178,7 @@ impl Demand {
                 && !condition.facts().any(Facts::CAN_RAISE);
             below.accepts_nulls |= !condition.propagates_nulls() && !only_rejects_nulls;
         }
-        let is_condition = tests_rows(operator);
+        let is_condition = operator.tests_rows();
         let facts = operator.facts();
         // A condition that can raise has marked the columns that it reads instead.
         below.raises_before_test |= facts.any(Facts::CAN_RAISE) && !is_condition && !self.rows.is_empty();
@@ -200,7 +200,7 @@ impl Demand {
         let Some(operator) = plan.logical() else { return vec![self.clone(); plan.children().len()] };
         let mut below = self.below_expressions(operator);
         // `restricted` only decides whether a block that can raise may be shared, so other plans skip the work.
-        if tests_rows(operator) && plan.facts().any(Facts::CAN_RAISE) {
+        if operator.tests_rows() && plan.facts().any(Facts::CAN_RAISE) {
             add_restricted_columns(plan, &mut below.restricted);
         }
         match operator {
@@ -209,7 +209,7 @@ impl Demand {
                 apply.hidden.iter().for_each(|value| below.add_value(value, Use::Tested));
                 below.accepts_nulls |= !apply.hidden.is_empty();
                 let sublinks = plan.children().iter().skip(1).zip(&apply.sublinks);
-                let sublinks = sublinks.map(|(sublink, &usage)| Self::on_sublink(sublink, usage));
+                let sublinks = sublinks.map(|(sublink, &(_, usage))| Self::on_sublink(sublink, usage));
                 return std::iter::once(below).chain(sublinks).collect();
             }
             Logical::Subquery(subquery) => {
@@ -323,11 +323,6 @@ impl Demand {
     }
 }
 
-/// Whether the operator's expressions are conditions, which PostgreSQL may evaluate as early as it can.
-fn tests_rows(operator: &Logical) -> bool {
-    matches!(operator, Logical::Filter(_) | Logical::Join(_) | Logical::Apply(_))
-}
-
 /// Whether one row of the operator's result depends on several rows of its input.
 fn combines_rows(operator: &Logical) -> bool {
     match operator {
@@ -399,7 +394,7 @@ impl Walk<'_> {
             _ => demand,
         };
         let plan = (self.visit)(plan, &Place { demand, readers: &readers, enclosing: &self.enclosing });
-        if plan.children().is_empty() || plan.is_inlined_copy() {
+        if plan.children().is_empty() {
             return plan;
         }
         let depth = self.enclosing.len();
@@ -413,7 +408,6 @@ impl Walk<'_> {
             *child = self.descend(child, &demand);
         }
         self.enclosing.truncate(depth);
-        let is_unchanged = children.iter().zip(plan.children()).all(|(new, old)| new.address() == old.address());
-        if is_unchanged { plan } else { plan.with_children(children) }
+        plan.with_children(children)
     }
 }

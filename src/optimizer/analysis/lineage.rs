@@ -57,7 +57,7 @@ pub fn of_value(plan: &Plan, value: &Scalar) -> Lineage {
 fn of_columns(plan: &Plan, mut columns: Vec<Column>) -> Lineage {
     columns.sort_unstable();
     columns.dedup();
-    let plan = plan.resolved();
+
     let Some(operator) = plan.logical().filter(|_| !columns.is_empty()) else { return Lineage::default() };
     let below = |columns: Vec<Column>| {
         let inputs = match operator {
@@ -71,9 +71,10 @@ fn of_columns(plan: &Plan, mut columns: Vec<Column>) -> Lineage {
     }
     match operator {
         _ if columns.is_empty() => Lineage::default(),
-        Logical::Scan(scan) => {
-            Lineage { indexed: columns.iter().any(|c| scan.indexed.contains(&c.position)), ..Lineage::default() }
-        }
+        Logical::Scan(scan) => Lineage {
+            indexed: columns.iter().any(|c| scan.relation.indexed.contains(&c.position)),
+            ..Lineage::default()
+        },
         Logical::CteConsumer(consumer) => Lineage::of_facts(consumer.facts),
         Logical::Opaque(opaque) => Lineage { whole: operator.facts(), late: true, ..Lineage::of_facts(opaque.facts) },
         Logical::Subquery(_) => below(columns.iter().map(|&c| Column { source: Source::OUTPUT, ..c }).collect()),
@@ -148,7 +149,7 @@ fn is_in_every_key_list(operator: &Logical, column: Column) -> bool {
 
 /// The operators from the top of the plan down through their inputs.
 pub fn spine(plan: &Plan) -> impl Iterator<Item = &Logical> {
-    std::iter::successors(Some(plan), |plan| plan.resolved().input()).filter_map(|plan| plan.resolved().logical())
+    std::iter::successors(Some(plan), |plan| plan.input()).filter_map(|plan| plan.logical())
 }
 
 /// The columns of a subquery that have one value throughout the statement, and those values.

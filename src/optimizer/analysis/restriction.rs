@@ -70,7 +70,6 @@ pub fn add_restricted_columns(plan: &Plan, restricted: &mut BTreeSet<Column>) {
 
 /// Whether `column` of `plan` equals a constant, which PostgreSQL carries into whatever the column is joined to.
 pub fn is_pinned(plan: &Plan, column: Column) -> bool {
-    let plan = plan.resolved();
     let below = |column: Column| plan.input().is_some_and(|input| is_pinned(input, column));
     match plan.logical() {
         Some(Logical::Output(output)) => {

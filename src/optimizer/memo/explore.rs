@@ -1,16 +1,10 @@
-//! Runs rules on the Memo.
-
-use std::collections::HashMap;
+//! Runs the exploration rules on the Memo.
 
 use super::{Expression, Memo};
 use crate::optimizer::Session;
 use crate::optimizer::analysis::cte_catalog::Ctes;
-use crate::optimizer::analysis::demand::Demand;
-use crate::optimizer::plan::{GroupId, Operator, Plan};
+use crate::optimizer::plan::{Operator, Plan};
 use crate::optimizer::rules::{self, Context, Pattern, Phase};
-
-/// For each group, the demand on every block of the query that belongs to it.
-pub type Occurrences = HashMap<GroupId, Vec<Demand>>;
 
 /// Exploration stops when the Memo is this many times its first size. Nothing is wrong then, only some twins unseen.
 const MOST_GROWTH: usize = 8;
@@ -19,27 +13,20 @@ const MOST_GROWTH: usize = 8;
 const DEEPEST_BINDING: usize = 64;
 
 impl Memo {
-    /// Applies each rule of the phase to every expression, new ones included, and returns the names of those that fired.
-    pub fn apply_rules(
-        &mut self,
-        phase: Phase,
-        ctes: &Ctes,
-        occurrences: &Occurrences,
-        session: &mut Session,
-    ) -> Vec<&'static str> {
+    /// Applies each rule to every expression, new ones included, and returns the names of those that fired.
+    pub fn explore(&mut self, ctes: &Ctes, session: &mut Session) -> Vec<&'static str> {
         let budget = (self.expressions.len() + 16) * MOST_GROWTH;
-        let rules: Vec<_> = rules::of_phase(phase, session).collect();
+        let rules: Vec<_> = rules::of_phase(Phase::Explore, session).collect();
+        let context = Context::new(session, ctes, None);
         let mut fired = Vec::new();
         let mut index = 0;
         while index < self.expressions.len().min(budget) {
             (session.checkpoint)();
             for &rule in &rules {
-                let group = self.find(self.expressions[index].group);
-                let demands = occurrences.get(&group).map_or([].as_slice(), Vec::as_slice);
-                let context = Context { settings: session.settings, ctes, place: None, group: Some((group, demands)) };
-                for binding in self.bind(&self.expressions[index], rule.pattern, DEEPEST_BINDING) {
-                    if let Some(result) = rule.attempt(&binding, &context, session) {
-                        self.add_to_group(&result, group);
+                let plans = self.plans_from(&self.expressions[index], rule.pattern, DEEPEST_BINDING);
+                for matched in plans.iter().filter_map(|plan| rule.pattern.bind(plan)) {
+                    if let Some(result) = rule.rewrite(&matched, &context, session) {
+                        self.add_to_group(&result, self.expressions[index].group);
                         fired.push(rule.name);
                     }
                 }
@@ -49,26 +36,35 @@ impl Memo {
         fired
     }
 
-    /// Every plan that starts with `expression` and matches `pattern`, with placeholders for what the pattern leaves free.
-    fn bind(&self, expression: &Expression, pattern: Pattern, depth: usize) -> Vec<Plan> {
-        let Operator::Logical(operator) = &*expression.operator else { return Vec::new() };
-        let next_patterns = pattern.after(operator);
-        if next_patterns.is_empty() || expression.is_repeat || depth == 0 {
+    /// Every plan of a group that matches `pattern`, with placeholders for the pattern's leaves.
+    pub fn plans_matching(&self, placeholder: &Plan, pattern: Pattern) -> Vec<Plan> {
+        self.plans_of_group(placeholder, pattern, DEEPEST_BINDING)
+    }
+
+    fn plans_of_group(&self, placeholder: &Plan, pattern: Pattern, depth: usize) -> Vec<Plan> {
+        if matches!(pattern, Pattern::Any) {
+            return vec![placeholder.clone()];
+        }
+        let members = self.group_of(placeholder).into_iter().flat_map(|group| self.members(group));
+        members.flat_map(|member| self.plans_from(member, pattern, depth)).collect()
+    }
+
+    /// The matching plans that start with `expression`: one for each combination of matching children.
+    fn plans_from(&self, expression: &Expression, pattern: Pattern, depth: usize) -> Vec<Plan> {
+        let fits = matches!(&*expression.operator, Operator::Logical(operator) if pattern.starts_with(operator));
+        if !fits || expression.is_repeat || depth == 0 {
             return Vec::new();
         }
         let placeholders = expression.children.iter().map(|&child| self.groups[self.find(child).0].placeholder.clone());
         let top = Plan::with_operator(expression.operator.clone(), placeholders.collect(), expression.origin);
-        let mut bindings = Vec::new();
-        for next in next_patterns {
-            match (next, expression.children.get(top.input_index())) {
-                (Pattern::Any, _) => bindings.push(top.clone()),
-                (_, Some(&input)) => {
-                    let inputs = self.members(input).flat_map(|member| self.bind(member, next, depth - 1));
-                    bindings.extend(inputs.map(|input| top.with_input(input)));
-                }
-                _ => {}
-            }
+        let mut combinations = vec![Vec::new()];
+        for (index, child) in top.children().iter().enumerate() {
+            let patterns = pattern.for_child(&top, index);
+            let choices: Vec<_> = patterns.flat_map(|pattern| self.plans_of_group(child, pattern, depth - 1)).collect();
+            let extended = |earlier: &Vec<Plan>, choice: &Plan| [earlier, std::slice::from_ref(choice)].concat();
+            combinations =
+                combinations.iter().flat_map(|it| choices.iter().map(|choice| extended(it, choice))).collect();
         }
-        bindings
+        combinations.into_iter().map(|children| top.with_children(children)).collect()
     }
 }

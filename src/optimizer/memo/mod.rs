@@ -5,13 +5,15 @@
 //! be equal they merge, which can make their parents equal in turn.
 
 mod explore;
+mod offers;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub use explore::Occurrences;
+pub use self::offers::{Offer, Replay, Selection};
 
-use super::plan::{GroupId, Operator, Origin, Physical, Plan};
+use super::plan::facts::Facts;
+use super::plan::{BlockId, GroupId, Logical, Operator, Origin, Plan, Scalar};
 
 type Signature = (Rc<Operator>, Vec<GroupId>);
 
@@ -19,9 +21,9 @@ struct Expression {
     operator: Rc<Operator>,
     children: Vec<GroupId>,
     group: GroupId,
-    /// That of the first plan that had it.
+    /// Where the expression first occurred.
     origin: Origin,
-    /// A merge made it a repeat of another.
+    /// A merge of groups has made it equal to another expression.
     is_repeat: bool,
 }
 
@@ -38,15 +40,21 @@ pub struct Memo {
     groups: Vec<Group>,
     expressions: Vec<Expression>,
     interned: HashMap<Signature, usize>,
-    /// By address. Each entry keeps its plan alive, so that the address is not used again.
+    /// The group of each plan that was copied in, by its address. Each entry keeps its plan alive, so that the address is not used again.
     copied: HashMap<usize, (Plan, GroupId)>,
     lookups: usize,
+    offers: Vec<Offer>,
 }
 
 impl Memo {
-    /// Adds `plan`, and returns its group.
-    pub fn copy_in(&mut self, plan: &Plan) -> GroupId {
-        self.insert(plan, None)
+    /// Adds the plan of a whole statement, and returns its group.
+    pub fn copy_in(&mut self, root: &Plan) -> GroupId {
+        let comparable = with_relative_blocks(root, &mut Vec::new());
+        let group = self.insert(&comparable, None);
+        for (plan, copy) in root.descendants().zip(comparable.descendants()).filter(|(plan, copy)| !plan.is(copy)) {
+            self.copied.extend(self.group_of(copy).map(|group| (plan.address(), (plan.clone(), group))));
+        }
+        group
     }
 
     /// Adds `plan` as another way to compute `group`.
@@ -57,20 +65,8 @@ impl Memo {
 
     /// The group of a plan that was copied in, or of a placeholder.
     pub fn group_of(&self, plan: &Plan) -> Option<GroupId> {
-        let known = match **plan.operator() {
-            Operator::Group(group) => Some(group),
-            _ => self.copied.get(&plan.address()).map(|&(_, group)| group),
-        };
+        let known = plan.group().or_else(|| self.copied.get(&plan.address()).map(|&(_, group)| group));
         known.map(|group| self.find(group))
-    }
-
-    /// The physical operators that implement a plan which was copied in.
-    pub fn implementations(&self, plan: &Plan) -> impl Iterator<Item = &Physical> {
-        let expressions = self.group_of(plan).into_iter().flat_map(|group| self.members(group));
-        expressions.filter_map(|expression| match &*expression.operator {
-            Operator::Physical(physical) => Some(physical),
-            _ => None,
-        })
     }
 
     /// The number of different expressions.
@@ -119,7 +115,7 @@ impl Memo {
 
     fn new_group(&mut self, member: &Plan) -> GroupId {
         let id = GroupId(self.groups.len());
-        let placeholder = Plan::with_operator(Rc::new(Operator::Group(id)), vec![member.clone()], member.origin());
+        let placeholder = member.as_placeholder(id);
         self.groups.push(Group { merged_into: None, expressions: Vec::new(), parents: Vec::new(), placeholder });
         id
     }
@@ -164,4 +160,20 @@ impl Memo {
         self.expressions[index].is_repeat = twin != index;
         Some((self.expressions[twin].group, group))
     }
+}
+
+/// `plan`, with the block of each outer reference replaced by how many levels out it is. Two copies of a subquery that has
+/// a correlated one inside then have equal operators.
+fn with_relative_blocks(plan: &Plan, enclosing: &mut Vec<BlockId>) -> Plan {
+    let Some(operator) = plan.logical().filter(|_| plan.facts().any(Facts::OUTER_REFERENCE)) else {
+        return plan.clone();
+    };
+    let depth = enclosing.len();
+    enclosing.extend(matches!(operator, Logical::Output(_)).then_some(plan.origin().block));
+    let children = plan.children().iter().map(|child| with_relative_blocks(child, enclosing)).collect();
+    let levels_out = |block| enclosing.iter().rev().position(|&outer| outer == block).unwrap_or(0) as u32;
+    let relative = |block, column| Scalar::Outer { block: BlockId(levels_out(block)), column };
+    let operator = operator.with_scalars(|value| value.with_outer_columns(&relative));
+    enclosing.truncate(depth);
+    Plan::new(operator, children, plan.origin())
 }

@@ -1,36 +1,53 @@
 //! The logical plan: an operator plus children.
 
+mod block;
 pub mod facts;
 mod operator;
 pub mod print;
+mod properties;
 mod scalar;
 mod window;
 
+use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use self::block::*;
 use self::facts::Facts;
 pub use self::operator::*;
+pub use self::properties::Properties;
 pub use self::scalar::*;
 pub use self::window::*;
 
-/// A SELECT, or a statement, with its own FROM list.
+/// Names a query block: a SELECT, or a statement, with its own FROM list. In PostgreSQL that is one `Query` node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BlockId(pub u32);
 
+/// Names a group of the Memo.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub usize);
 
-/// Where an operator stands in the query. Edits need it, and the Memo ignores it.
+/// Where an operator stood in the lifted query. Lowering finds the original nodes by it, and the Memo ignores it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Origin {
     pub block: BlockId,
-    /// For a FROM item or a JOIN, its place in the block's range table. Otherwise zero.
+    /// For a lifted FROM item or JOIN, its range table index. Otherwise zero.
     pub item: usize,
+}
+
+impl From<BlockId> for Origin {
+    fn from(block: BlockId) -> Self {
+        Self { block, item: 0 }
+    }
 }
 
 /// Immutable, and cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Plan(Rc<PlanNode>);
+pub struct Plan {
+    node: Rc<PlanNode>,
+    /// Set in a placeholder, which stands for this whole group of the Memo, and reads as one of its members.
+    group: Option<GroupId>,
+}
 
 #[derive(Debug)]
 struct PlanNode {
@@ -40,6 +57,7 @@ struct PlanNode {
     facts: Facts,
     size: usize,
     depth: usize,
+    properties: OnceCell<Box<Properties>>,
 }
 
 impl Plan {
@@ -49,14 +67,16 @@ impl Plan {
 
     pub fn with_operator(operator: Rc<Operator>, children: Vec<Plan>, origin: Origin) -> Self {
         let own = if let Operator::Logical(logical) = &*operator { logical.facts() } else { Facts::NONE };
-        Self(Rc::new(PlanNode {
+        let node = PlanNode {
             facts: own | children.iter().map(Plan::facts).collect(),
             size: children.iter().fold(1, |size, child| size.saturating_add(child.size())),
             depth: 1 + children.iter().map(Plan::depth).max().unwrap_or(0),
+            properties: OnceCell::new(),
             operator,
             children,
             origin,
-        }))
+        };
+        Self { node: Rc::new(node), group: None }
     }
 
     /// Another operator in this one's place, over the same children.
@@ -68,56 +88,114 @@ impl Plan {
         Self::with_operator(Rc::new(Operator::Physical(operator)), self.children().to_vec(), self.origin())
     }
 
+    /// The same operator over other children. If none differs, it is this very plan.
     pub fn with_children(&self, children: Vec<Plan>) -> Self {
-        Self::with_operator(self.operator().clone(), children, self.origin())
+        match children.iter().map(Plan::address).eq(self.children().iter().map(Plan::address)) {
+            true => self.clone(),
+            false => Self::with_operator(self.operator().clone(), children, self.origin()),
+        }
     }
 
     /// A new operator of the same block on top of this plan.
     pub fn under(&self, operator: Logical) -> Self {
-        Self::new(operator, vec![self.clone()], Origin { block: self.origin().block, item: 0 })
+        Self::new(operator, vec![self.clone()], self.origin().block.into())
+    }
+
+    /// This plan, with `new` in place of the subplan `old`.
+    pub fn with_replaced(&self, old: &Plan, new: &Plan) -> Self {
+        match self.is(old) {
+            true => new.clone(),
+            false if self.size() <= old.size() => self.clone(),
+            false => self.with_children(self.children().iter().map(|child| child.with_replaced(old, new)).collect()),
+        }
+    }
+
+    /// A Filter or Join with only the conditions that pass `keep`, which is told their indexes. Other plans stay as they are.
+    pub fn keeping_conditions(&self, keep: impl Fn(usize, &Scalar) -> bool) -> Option<Self> {
+        let all = self.logical()?.conditions().iter().enumerate();
+        if all.clone().all(|(index, condition)| keep(index, condition)) {
+            return Some(self.clone());
+        }
+        let conditions: Vec<_> = all.filter(|&(index, it)| keep(index, it)).map(|(_, it)| it.clone()).collect();
+        match self.logical()? {
+            Logical::Filter(_) if conditions.is_empty() => self.input().cloned(),
+            &Logical::Filter(Filter { kind, .. }) => Some(self.replaced(Logical::Filter(Filter { kind, conditions }))),
+            &Logical::Join(Join { kind, .. }) => Some(self.replaced(Logical::Join(Join { kind, conditions }))),
+            _ => Some(self.clone()),
+        }
+    }
+
+    /// Applies `change` to each subplan, children first.
+    pub fn transformed(&self, change: &mut impl FnMut(Plan) -> Option<Plan>) -> Option<Self> {
+        let children = self.children().iter().map(|child| child.transformed(change)).collect::<Option<_>>()?;
+        change(self.with_children(children))
+    }
+
+    /// This plan, with each reference to a column of an enclosing block replaced by what `replace` gives for it.
+    pub fn with_outer_columns(&self, replace: &impl Fn(BlockId, Column) -> Scalar) -> Self {
+        let Some(operator) = self.logical().filter(|_| self.facts().any(Facts::OUTER_REFERENCE)) else {
+            return self.clone();
+        };
+        let children = self.children().iter().map(|child| child.with_outer_columns(replace)).collect();
+        match operator.with_scalars(|value| value.with_outer_columns(replace)) {
+            same if same == *operator => self.with_children(children),
+            changed => Self::new(changed, children, self.origin()),
+        }
+    }
+
+    /// A placeholder for `group`, of which this plan is a member.
+    pub fn as_placeholder(&self, group: GroupId) -> Self {
+        Self { node: self.node.clone(), group: Some(group) }
+    }
+
+    /// The group that a placeholder stands for.
+    pub fn group(&self) -> Option<GroupId> {
+        self.group
     }
 
     pub fn operator(&self) -> &Rc<Operator> {
-        &self.0.operator
+        &self.node.operator
     }
 
     pub fn logical(&self) -> Option<&Logical> {
-        if let Operator::Logical(logical) = &*self.0.operator { Some(logical) } else { None }
+        if let Operator::Logical(logical) = &*self.node.operator { Some(logical) } else { None }
     }
 
     pub fn children(&self) -> &[Plan] {
-        &self.0.children
+        &self.node.children
     }
 
     pub fn origin(&self) -> Origin {
-        self.0.origin
+        self.node.origin
     }
 
-    /// Those of every operator and expression in the plan.
+    /// The facts of every operator and expression in the plan.
     pub fn facts(&self) -> Facts {
-        self.0.facts
+        self.node.facts
+    }
+
+    /// Computed on first use.
+    pub fn properties(&self) -> &Properties {
+        self.node.properties.get_or_init(|| Box::new(Properties::of(self)))
     }
 
     /// The number of operators.
     pub fn size(&self) -> usize {
-        self.0.size
+        self.node.size
     }
 
     pub fn depth(&self) -> usize {
-        self.0.depth
+        self.node.depth
     }
 
     /// Equal for clones of one plan, for as long as one of them lives.
     pub fn address(&self) -> usize {
-        Rc::as_ptr(&self.0).addr()
+        Rc::as_ptr(&self.node).addr()
     }
 
-    /// The plan itself, or one of the group that it stands for.
-    pub fn resolved(&self) -> &Plan {
-        match (&*self.0.operator, self.children()) {
-            (Operator::Group(_), [member]) => member,
-            _ => self,
-        }
+    /// Whether the two are clones of one plan, and not merely equal.
+    pub fn is(&self, other: &Plan) -> bool {
+        self.address() == other.address()
     }
 
     /// Which child the rows come from.
@@ -137,14 +215,18 @@ impl Plan {
         self.with_children(children)
     }
 
-    /// Every operator, parents first. An inlined body is met under its producer only.
+    /// Every subplan, parents first. It is for a lifted plan, in which no subplan stands in two places.
     pub fn descendants(&self) -> impl Iterator<Item = &Plan> {
         let mut pending = vec![self];
+        std::iter::from_fn(move || pending.pop().inspect(|plan| pending.extend(plan.children().iter().rev())))
+    }
+
+    /// Every subplan once, although copies of a CTE's body may put it in exponentially many places.
+    pub fn distinct_descendants(&self) -> impl Iterator<Item = &Plan> {
+        let (mut pending, mut seen) = (vec![self], HashSet::new());
         std::iter::from_fn(move || {
             let plan = pending.pop()?;
-            if !plan.is_inlined_copy() {
-                pending.extend(plan.children().iter().rev());
-            }
+            pending.extend(plan.children().iter().rev().filter(|child| seen.insert(child.address())));
             Some(plan)
         })
     }
@@ -153,31 +235,44 @@ impl Plan {
         self.descendants().filter_map(Plan::logical)
     }
 
-    pub fn is_inlined_copy(&self) -> bool {
-        matches!(self.logical(), Some(Logical::Subquery(Subquery { inlined_from: Some(_), .. })))
+    /// The operators of the block or join tree that starts here, without those of the blocks inside it.
+    pub fn own_subplans(&self) -> impl Iterator<Item = &Plan> {
+        let mut pending = vec![self];
+        let is_own = |child: &&Plan| !matches!(child.logical(), Some(Logical::Output(_)));
+        std::iter::from_fn(move || {
+            pending.pop().inspect(|plan| pending.extend(plan.children().iter().rev().filter(is_own)))
+        })
     }
 
-    /// The FROM items of a join tree.
-    pub fn sources(&self) -> Vec<Source> {
-        let plan = self.resolved();
-        match plan.logical() {
-            Some(Logical::Join(_)) => plan.children().iter().flat_map(Plan::sources).collect(),
-            other => other.and_then(Logical::source).into_iter().collect(),
+    /// The name of the FROM item that this plan is.
+    pub fn source(&self) -> Option<Source> {
+        self.logical()?.source()
+    }
+
+    /// The FROM items of a join tree, from left to right.
+    pub fn items(&self) -> Vec<&Plan> {
+        match self.logical() {
+            Some(Logical::Join(_)) => self.children().iter().flat_map(Plan::items).collect(),
+            _ => vec![self],
         }
     }
 
-    /// The FROM items of a join tree that no outer join in it pads with NULLs.
+    /// The names of a join tree's FROM items, from left to right.
+    pub fn sources(&self) -> Vec<Source> {
+        self.items().into_iter().filter_map(Plan::source).collect()
+    }
+
+    /// The FROM items of a join tree that are on the nullable side of no outer join in it.
     pub fn non_nullable_items(&self) -> Vec<&Plan> {
-        let plan = self.resolved();
-        let Some(Logical::Join(join)) = plan.logical() else { return vec![plan] };
-        let inputs = plan.children().iter().enumerate().filter(|&(side, _)| !join.kind.null_extends(side));
+        let Some(Logical::Join(join)) = self.logical() else { return vec![self] };
+        let inputs = self.children().iter().enumerate().filter(|&(side, _)| !join.kind.null_extends(side));
         inputs.flat_map(|(_, input)| input.non_nullable_items()).collect()
     }
 
     /// The inputs of the inner joins at the top of a join tree, and those joins' conditions.
     pub fn inner_join_cluster(&self) -> (Vec<&Plan>, Vec<&Scalar>) {
         let (mut inputs, mut conditions, mut pending) = (Vec::new(), Vec::new(), vec![self]);
-        while let Some(plan) = pending.pop().map(Plan::resolved) {
+        while let Some(plan) = pending.pop() {
             match plan.logical() {
                 Some(Logical::Join(join)) if join.kind == JoinKind::Inner => {
                     conditions.extend(&join.conditions);

@@ -1,5 +1,7 @@
 //! Operators. None holds its children, or says where in the query it came from.
 
+use std::rc::Rc;
+
 use super::facts::Facts;
 use super::scalar::{Column, Handle, Scalar, Source};
 use super::window::Window;
@@ -10,8 +12,6 @@ use crate::optimizer::decision::{Bound, Hazards, RankFunction, Strategy, TopNCla
 pub enum Operator {
     Logical(Logical),
     Physical(Physical),
-    /// Stands for a group of the Memo. Its one child is a plan of that group, there only to be inspected.
-    Group(GroupId),
 }
 
 /// Project, Aggregate and Window add columns to those of their input.
@@ -48,23 +48,35 @@ pub enum Logical {
 pub enum Physical {
     PartitionTopN(PartitionTopN, Strategy),
     SharedCteScan(CteConsumer),
-    /// A private copy of a CTE's body.
-    InlinedScan(Subquery),
-    /// A nested loop that runs a ranked subquery once for each outer row, on that row's groups alone.
-    KeyedLoop(Box<Logical>),
 }
 
+/// Two scans of one table have equal relations, although they may read different columns, and so need other rights.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scan {
     pub source: Source,
-    /// The table, ONLY, and the privileges checked on it.
-    pub table: Handle,
+    pub relation: Rc<Relation>,
+    /// The privilege check: its role, its actions and its columns.
+    pub rights: Handle,
+    /// The conditions of row security policies, and the arguments of TABLESAMPLE.
     pub policies: Vec<Scalar>,
+    pub facts: Facts,
+}
+
+/// A table, with or without its children. The lists hold attribute numbers, and are filled only as far as the
+/// [triggers](crate::optimizer::rules::Trigger) of the rules ask.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Relation {
+    pub id: Handle,
+    /// The number of columns, dropped ones included.
+    pub width: usize,
+    /// Whether reading a row may compute a generated column, which can raise an error.
+    pub has_virtual_columns: bool,
+    pub dropped: Vec<i32>,
     /// The columns that are keys of an index.
     pub indexed: Vec<i32>,
-    /// Whether reading a row may compute a generated column, which can raise.
-    pub has_virtual_columns: bool,
-    pub facts: Facts,
+    pub not_null: Vec<i32>,
+    /// The columns of each unique index that binds every row, under their types' default equality.
+    pub unique_keys: Vec<Vec<i32>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -76,14 +88,15 @@ pub struct Subquery {
     /// It may be made LATERAL: its block is a plain SELECT in which no FROM item refers to another, and no JOIN has an
     /// alias that hides the names of its tables.
     pub may_become_lateral: bool,
-    pub inlined_from: Option<CteId>,
+    /// What EXPLAIN is to call a subquery that a rule adds. By default it is named after what it replaces.
+    pub alias: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FilterKind {
     Where,
     Having,
-    /// Copied into a producer from its readers.
+    /// Copied into a CTE's producer from its readers.
     Moved,
     /// Holds for every row that is used further up. It is never evaluated.
     Implied,
@@ -93,7 +106,6 @@ pub enum FilterKind {
 pub struct Filter {
     pub kind: FilterKind,
     pub conditions: Vec<Scalar>,
-    pub passes_keys: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -111,6 +123,15 @@ pub enum JoinKind {
 }
 
 impl JoinKind {
+    /// The same join with its inputs exchanged.
+    pub fn commuted(self) -> Self {
+        match self {
+            Self::Left => Self::Right,
+            Self::Right => Self::Left,
+            Self::Inner | Self::Full => self,
+        }
+    }
+
     /// Whether the join may give NULLs in place of a row of its first (0) or second (1) input.
     pub fn null_extends(self, side: usize) -> bool {
         matches!((self, side), (Self::Full, _) | (Self::Left, 1) | (Self::Right, 0))
@@ -121,38 +142,41 @@ impl JoinKind {
 pub struct Join {
     pub kind: JoinKind,
     pub conditions: Vec<Scalar>,
-    pub passes_keys: bool,
 }
 
 /// How a column is used further up, from the most harmless use to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Use {
-    /// Only by something unused that can raise or is volatile, and that PostgreSQL may compute all the same.
+    /// Only by an expression that can raise or is volatile, and that PostgreSQL may compute although nothing reads it.
     Incidental,
-    /// Perhaps from only some of the rows, as under a CASE or a LIMIT.
+    /// Read, but perhaps from only some of the rows, as under a CASE or a LIMIT.
     Conditional,
-    /// From the rows that have passed every condition.
+    /// Read from each row that has passed every condition.
     Read,
     /// In a condition, which PostgreSQL may evaluate as early as it can.
     Tested,
-    /// Likewise, by something that can raise.
+    /// In a condition that can raise an error.
     RaisingTest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Apply {
-    /// How each sublink's columns are used. EXISTS uses none.
-    pub sublinks: Vec<Option<Use>>,
+    /// For each child after the first, the sublink's number and how its columns are used. EXISTS uses none.
+    pub sublinks: Vec<(usize, Option<Use>)>,
     /// Expressions that may run anywhere among the joins: lateral references, and the join condition of a MERGE.
     pub hidden: Vec<Scalar>,
 }
 
-/// A key to sort, group or partition by.
+/// The OID of an operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct OperatorId(pub u32);
+
+/// A key to sort, group or partition by. In PostgreSQL that is a `SortGroupClause`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Key {
     pub value: Scalar,
-    pub equality: Handle,
-    pub order: Handle,
+    pub equality: OperatorId,
+    pub order: OperatorId,
     pub descending: bool,
     pub nulls_first: bool,
     /// The operators are the type's default ones.
@@ -163,20 +187,6 @@ pub struct Key {
 }
 
 impl Key {
-    /// Groups as the column's type does. Its operators have no handles, and nothing else is known of it.
-    pub fn by_default_equality(column: Column) -> Self {
-        Self {
-            value: Scalar::Column(column),
-            equality: Handle(0),
-            order: Handle(0),
-            descending: false,
-            nulls_first: false,
-            standard: true,
-            is_equalimage: false,
-            hashable: false,
-        }
-    }
-
     pub fn of_column(&self, column: Column) -> Self {
         Self { value: Scalar::Column(column), ..self.clone() }
     }
@@ -245,6 +255,17 @@ pub struct Output {
     pub checks: Vec<Handle>,
     /// The block reads no outer row, and no CTE outside itself but the statement's own.
     pub self_contained: bool,
+    /// Set for a correlated block whose rows are to be kept for each combination of outer values.
+    pub cache: Option<KeyCache>,
+}
+
+/// How a Memoize node over a block gets the rows of one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum KeyCache {
+    /// As the block's reader asks for them.
+    AsRead,
+    /// To their end, since Memoize drops an entry whose reader stops early, as EXISTS and a unique join do.
+    Drained,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -258,11 +279,18 @@ pub struct PartitionTopN {
     pub hazards: Hazards,
 }
 
+impl PartitionTopN {
+    /// Whether the windows above depend on the rows that this cut drops, so that no row may go any earlier.
+    pub fn needs_dropped_rows(&self) -> bool {
+        !self.counting_windows.is_empty() || !self.hazards.spoiled_functions.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CteId {
     /// The CTE whose body is this block.
     Written(BlockId),
-    /// One that would hold the subquery that this group repeats.
+    /// A new CTE, which holds the subquery that the blocks of this group repeat.
     Repeated(GroupId),
 }
 
@@ -293,7 +321,7 @@ pub struct CteProducer {
 
 impl CteProducer {
     pub fn columns(&self) -> impl Iterator<Item = Column> + use<> {
-        (1..=self.width).map(|position| Source::OUTPUT.column(position))
+        Source::OUTPUT.columns(self.width)
     }
 }
 
@@ -301,7 +329,8 @@ impl CteProducer {
 pub struct CteConsumer {
     pub source: Source,
     pub cte: CteId,
-    /// None for stored rows. If PostgreSQL will inline the CTE, those of its body.
+    pub width: usize,
+    /// The facts of the CTE's body if PostgreSQL will inline it. Reading stored rows has no facts.
     pub facts: Facts,
 }
 
@@ -310,6 +339,9 @@ pub struct CteConsumer {
 pub struct Opaque {
     pub label: &'static str,
     pub source: Source,
+    /// The number of a FROM item's columns.
+    pub width: usize,
+    /// Equal for operators that do the same with equal arguments.
     pub identity: Handle,
     pub arguments: Vec<Scalar>,
     pub facts: Facts,
@@ -325,6 +357,11 @@ impl Logical {
             | Self::Opaque(Opaque { source, .. }) => Some(*source),
             _ => None,
         }
+    }
+
+    /// Whether the operator's expressions are conditions, which PostgreSQL may evaluate as early as it can.
+    pub fn tests_rows(&self) -> bool {
+        matches!(self, Self::Filter(_) | Self::Join(_) | Self::Apply(_))
     }
 
     /// The conditions that decide which rows pass.
@@ -356,28 +393,77 @@ impl Logical {
         }
     }
 
-    /// Those of the operator and its expressions, without its children.
+    /// Every expression of the operator.
+    pub fn scalars(&self) -> Vec<&Scalar> {
+        let others: Vec<_> = match self {
+            Self::Opaque(opaque) => opaque.arguments.iter().collect(),
+            Self::Apply(apply) => apply.hidden.iter().collect(),
+            Self::Window(windows) => windows.iter().flat_map(|window| &window.offsets).collect(),
+            Self::TopN(_, limit) | Self::Limit(limit) => limit.count.iter().chain(&limit.offset).collect(),
+            _ => Vec::new(),
+        };
+        let keys = self.keys().into_iter().map(|key| &key.value);
+        let values = self.definitions().into_iter().map(|definition| &definition.value);
+        self.conditions().iter().chain(keys).chain(values).chain(others).collect()
+    }
+
+    /// The operator with `change` applied to each of its [`scalars`](Self::scalars).
+    pub fn with_scalars(&self, change: impl Fn(&Scalar) -> Scalar) -> Self {
+        let each = |values: &mut dyn Iterator<Item = &mut Scalar>| values.for_each(|value| *value = change(value));
+        let each_key = |keys: &mut [Key]| each(&mut keys.iter_mut().map(|key| &mut key.value));
+        let mut changed = self.clone();
+        match &mut changed {
+            Self::Filter(Filter { conditions: values, .. })
+            | Self::Join(Join { conditions: values, .. })
+            | Self::Scan(Scan { policies: values, .. })
+            | Self::Apply(Apply { hidden: values, .. })
+            | Self::Opaque(Opaque { arguments: values, .. }) => each(&mut values.iter_mut()),
+            Self::Project(definitions) => each(&mut definitions.iter_mut().map(|it| &mut it.value)),
+            Self::Aggregate(aggregate) => {
+                each_key(&mut aggregate.keys);
+                each(&mut aggregate.calls.iter_mut().map(|it| &mut it.value));
+            }
+            Self::Window(windows) => windows.iter_mut().for_each(|window| {
+                each_key(&mut window.partition);
+                each_key(&mut window.order);
+                each(&mut window.functions.iter_mut().map(|it| &mut it.definition.value).chain(&mut window.offsets));
+            }),
+            Self::Distinct(distinct) => {
+                each_key(&mut distinct.keys);
+                each_key(distinct.first_by.as_deref_mut().unwrap_or_default());
+            }
+            Self::Sort(keys) => each_key(keys),
+            Self::TopN(keys, limit) => {
+                each_key(keys);
+                each(&mut limit.count.iter_mut().chain(&mut limit.offset));
+            }
+            Self::Limit(limit) => each(&mut limit.count.iter_mut().chain(&mut limit.offset)),
+            _ => {}
+        }
+        changed
+    }
+
+    /// The facts of the operator and its expressions, without those of its children.
     pub fn facts(&self) -> Facts {
         let own = match self {
             Self::Filter(Filter { kind: FilterKind::Implied, .. }) => return Facts::NONE,
             Self::Scan(Scan { facts, .. })
+            | Self::Opaque(Opaque { facts, .. })
             | Self::Union(Union { facts, .. })
             | Self::CteConsumer(CteConsumer { facts, .. }) => *facts,
             Self::Distinct(Distinct { first_by: Some(_), .. }) => Facts::UNREPEATABLE,
-            // Which of several spellings stands for its group is a matter of chance.
-            Self::Aggregate(Aggregate { keys, .. }) | Self::Distinct(Distinct { keys, .. }) => {
-                Facts::UNREPEATABLE.when(!keys.iter().all(|key| key.is_equalimage))
+            Self::Distinct(distinct) => facts_of_grouping(&distinct.keys),
+            Self::Aggregate(aggregate) => {
+                facts_of_grouping(&aggregate.keys) | Facts::IMMOVABLE.when(aggregate.grouping_sets.is_some())
             }
-            Self::Opaque(opaque) => opaque.facts | opaque.arguments.iter().map(Scalar::facts).collect(),
-            Self::Apply(apply) => apply.hidden.iter().map(Scalar::facts).collect(),
-            Self::Window(windows) => windows.iter().flat_map(|window| &window.offsets).map(Scalar::facts).collect(),
-            Self::TopN(_, limit) | Self::Limit(limit) => {
-                Facts::UNREPEATABLE | limit.count.iter().chain(&limit.offset).map(Scalar::facts).collect()
-            }
+            Self::TopN(..) | Self::Limit(_) => Facts::UNREPEATABLE,
             _ => Facts::NONE,
         };
-        let keys = self.keys().into_iter().map(|key| &key.value);
-        let values = self.definitions().into_iter().map(|definition| &definition.value);
-        own | self.conditions().iter().chain(keys).chain(values).map(Scalar::facts).collect()
+        own | self.scalars().into_iter().map(Scalar::facts).collect()
     }
+}
+
+/// Of values that are equal but not identical, chance picks the one that stands for their group.
+fn facts_of_grouping(keys: &[Key]) -> Facts {
+    Facts::UNREPEATABLE.when(!keys.iter().all(|key| key.is_equalimage))
 }

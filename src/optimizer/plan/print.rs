@@ -2,13 +2,16 @@
 
 use serde::Serialize;
 
-use super::{BlockId, Column, CteId, CteKind, FilterKind, Handle, Key, Limit, Logical, Plan, Scalar, Source};
+use super::{
+    BlockId, Column, CteId, CteKind, FilterKind, Handle, Key, Limit, Logical, Meaning, Plan, Scalar, Source,
+    SublinkKind,
+};
 use crate::optimizer::decision::Bound;
 
 /// The names that a plan leaves out.
 pub trait Names {
     fn column(&self, block: BlockId, column: Column) -> String;
-    fn outer_column(&self, block: BlockId, levels: u32, column: Column) -> String;
+    fn outer_column(&self, block: BlockId, column: Column) -> String;
     fn source(&self, block: BlockId, source: Source) -> String;
     fn cte(&self, body: BlockId) -> String;
     fn call(&self, template: Handle, arguments: &[String]) -> String;
@@ -24,7 +27,6 @@ pub struct Tree {
 
 impl Tree {
     pub fn of(plan: &Plan, names: &dyn Names) -> Self {
-        let plan = plan.resolved();
         // A filter in a producer reads the columns of the body below it, and has that body's block.
         let printer = Printer { names, block: plan.origin().block };
         let (operator, detail) = plan.logical().map_or(("Physical", String::new()), |op| printer.operator(op, plan));
@@ -159,11 +161,19 @@ impl Printer<'_> {
     pub fn scalar(&self, scalar: &Scalar) -> String {
         match scalar {
             Scalar::Column(column) => self.names.column(self.block, *column),
-            Scalar::Outer { levels, column } => self.names.outer_column(self.block, *levels, *column),
+            Scalar::Outer { block, column } => self.names.outer_column(*block, *column),
             Scalar::And(parts) => format!("({})", self.conditions(parts)),
             Scalar::Or(parts) => format!("({})", joined(parts, " OR ", |part| self.scalar(part))),
             Scalar::Call(call) => {
-                self.names.call(call.template, &call.arguments.iter().map(|a| self.scalar(a)).collect::<Vec<_>>())
+                let arguments: Vec<_> = call.arguments.iter().map(|argument| self.scalar(argument)).collect();
+                let Meaning::Sublink(kind, number) = call.meaning else {
+                    return self.names.call(call.template, &arguments);
+                };
+                let word = match kind {
+                    SublinkKind::Scalar | SublinkKind::RowCompare => String::new(),
+                    _ => format!("{kind:?} ").to_uppercase(),
+                };
+                format!("{word}(subquery {number}: {})", arguments.join(", "))
             }
         }
     }

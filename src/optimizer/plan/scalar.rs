@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use super::BlockId;
 use super::facts::Facts;
 
 /// Names a FROM item within its query block.
@@ -17,6 +18,14 @@ impl Source {
     pub const OUTPUT: Self = Self(0);
     /// Values that a block's own projections, aggregates and window functions compute.
     pub const COMPUTED: Self = Self(1);
+
+    /// Free for the FROM item of a block that a rule makes.
+    pub const INNER: Self = Self(2);
+
+    /// The first `width` columns.
+    pub fn columns(self, width: usize) -> impl Iterator<Item = Column> + Clone + use<> {
+        (1..=width).map(move |position| self.column(position))
+    }
 
     /// Positions count from 1.
     pub fn column(self, position: usize) -> Column {
@@ -38,8 +47,9 @@ impl Column {
     }
 }
 
-/// A handle on something that only the server understands. Handles are equal only if the things are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Stands for something that only the server understands, such as an expression's nodes or a privilege check. Two
+/// handles are equal only if what they stand for is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct Handle(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -125,9 +135,30 @@ pub enum Meaning {
     IsFalse,
     IsNull,
     IsNotNull,
-    /// The sublink that is this child of the block's Apply. The arguments are its test and the columns it reads.
-    Sublink(usize),
+    /// The block's sublink with this number. The arguments are its test, if it has one, and then the columns that its
+    /// subquery reads from the block.
+    Sublink(SublinkKind, usize),
     Other,
+}
+
+/// PostgreSQL's `SubLinkType`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SublinkKind {
+    Exists,
+    /// `IN`, or a comparison with `ANY`.
+    Any,
+    All,
+    /// `(a, b) < (SELECT ...)`
+    RowCompare,
+    Scalar,
+    Array,
+}
+
+impl SublinkKind {
+    /// Whether an expression compares each row of the subquery with the block's own values.
+    pub fn has_test(self) -> bool {
+        matches!(self, Self::Any | Self::All | Self::RowCompare)
+    }
 }
 
 /// An expression with holes, and the arguments that fill them. A constant has none.
@@ -135,7 +166,7 @@ pub enum Meaning {
 pub struct Call {
     pub template: Handle,
     pub meaning: Meaning,
-    /// Those of the template alone.
+    /// The facts of the template, without those of the arguments.
     pub facts: Facts,
     /// NULL in any argument gives NULL.
     pub strict: bool,
@@ -145,9 +176,10 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scalar {
     Column(Column),
-    /// A column of the block that many levels out.
+    /// A column of an enclosing block. The block is named, and not counted to as by `varlevelsup`, so that a subplan can
+    /// move to another depth unchanged.
     Outer {
-        levels: u32,
+        block: BlockId,
         column: Column,
     },
     And(Vec<Scalar>),
@@ -211,16 +243,52 @@ impl Scalar {
 
     /// The expression with each column replaced, or `None` if one has no replacement.
     pub fn substitute(&self, replace: &impl Fn(Column) -> Option<Scalar>) -> Option<Scalar> {
-        let all = |parts: &[Scalar]| parts.iter().map(|part| part.substitute(replace)).collect::<Option<Vec<_>>>();
-        Some(match self {
-            Self::Column(column) => replace(*column)?,
-            Self::And(parts) => Self::And(all(parts)?),
-            Self::Or(parts) => Self::Or(all(parts)?),
-            Self::Call(call) if !call.arguments.is_empty() => {
-                Self::Call(Rc::new(Call { arguments: all(&call.arguments)?, ..**call }))
+        if let Self::Column(column) = self {
+            return replace(*column);
+        }
+        Some(self.with_arguments(self.arguments().iter().map(|part| part.substitute(replace)).collect::<Option<_>>()?))
+    }
+
+    /// The columns of enclosing blocks that the expression reads.
+    pub fn outer_columns(&self) -> Vec<(BlockId, Column)> {
+        match self {
+            Self::Outer { block, column } => vec![(*block, *column)],
+            _ => self.arguments().iter().flat_map(Self::outer_columns).collect(),
+        }
+    }
+
+    /// The expression with each column of an enclosing block replaced.
+    pub fn with_outer_columns(&self, replace: &impl Fn(BlockId, Column) -> Scalar) -> Scalar {
+        match self {
+            Self::Outer { block, column } => replace(*block, *column),
+            _ => self.with_arguments(self.arguments().iter().map(|part| part.with_outer_columns(replace)).collect()),
+        }
+    }
+
+    /// The numbers of the sublinks in the expression.
+    pub fn sublinks(&self) -> Vec<usize> {
+        let own = if let Meaning::Sublink(_, number) = self.meaning() { Some(number) } else { None };
+        own.into_iter().chain(self.arguments().iter().flat_map(Self::sublinks)).collect()
+    }
+
+    /// The expression with `offset` added to the number of each sublink, as it must be on moving to another block.
+    pub fn with_sublinks_renumbered(&self, offset: usize) -> Scalar {
+        let arguments = self.arguments().iter().map(|part| part.with_sublinks_renumbered(offset)).collect();
+        match (self, self.meaning()) {
+            (Self::Call(call), Meaning::Sublink(kind, number)) => {
+                Self::Call(Rc::new(Call { meaning: Meaning::Sublink(kind, number + offset), arguments, ..**call }))
             }
-            Self::Outer { .. } | Self::Call(_) => self.clone(),
-        })
+            _ => self.with_arguments(arguments),
+        }
+    }
+
+    fn with_arguments(&self, arguments: Vec<Scalar>) -> Scalar {
+        match self {
+            Self::And(_) => Self::And(arguments),
+            Self::Or(_) => Self::Or(arguments),
+            Self::Call(call) if !arguments.is_empty() => Self::Call(Rc::new(Call { arguments, ..**call })),
+            _ => self.clone(),
+        }
     }
 
     /// Whether the value is NULL when all of its columns are.
@@ -232,7 +300,7 @@ impl Scalar {
         }
     }
 
-    /// Whether the condition fails when all of its columns are NULL, as on the padded side of an outer join.
+    /// Whether the condition fails when all of its columns are NULL, as in a null-extended row of an outer join.
     pub fn rejects_nulls(&self) -> bool {
         match (self, self.meaning()) {
             (Self::And(parts), _) => parts.iter().any(Self::rejects_nulls),

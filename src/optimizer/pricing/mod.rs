@@ -124,7 +124,7 @@ pub enum Loss {
     #[error("PostgreSQL's own plan costs less than winnow.min_plan_cost")]
     Cheap,
     #[error("planning it again would take too large a share of its time")]
-    DearToPlan,
+    CostlyToPlan,
     #[error("no rule may change its CTEs, and no loop reads one of them again and again")]
     NothingToGain,
     #[error("the rewritten plan is estimated to cost no less than PostgreSQL's own")]

@@ -1,20 +1,23 @@
-//! The rules, one in each file, and what they share.
+//! The rules, and how one is applied.
 //!
-//! A rule gets a plan that matches its pattern, and returns an equivalent one that reuses the inputs. Inside the Memo
-//! those inputs are placeholders for groups.
+//! A rule gets a plan that matches its pattern, and returns an equivalent plan that reuses the leaves of the match. That
+//! plan is what runs: the rule has no other way to change the query. `docs/adding-a-rule.md` walks through one.
 
+mod context;
 pub mod cte;
 pub mod implement;
-pub mod joins;
+mod joins;
 mod pattern;
 pub mod topn;
+mod trigger;
 
-pub use self::pattern::Pattern;
-use super::analysis::cte_catalog::Ctes;
-use super::analysis::demand::{Demand, Place};
-use super::plan::{CteId, GroupId, Logical, Plan};
+pub use self::context::{Context, Twins};
+pub(super) use self::pattern::operator;
+pub use self::pattern::{Match, Pattern};
+pub use self::trigger::{CatalogDetail, Feature, Trigger};
+use super::plan::{CteId, Logical, Plan};
 use super::report::{Decline, Subject};
-use super::{Session, Settings};
+use super::{Session, Settings, invariants};
 
 /// In the order in which they are tried.
 pub const RULES: &[Rule] = &[
@@ -38,39 +41,83 @@ pub const RULES: &[Rule] = &[
     implement::HASH_TOPN,
     implement::INDEX_TOPN,
     implement::SHARED_CTE_SCAN,
-    implement::INLINED_SCAN,
-    implement::KEYED_LOOP,
 ];
+
+/// Other names that `winnow.disabled_rules` and `winnow.status` know rules by, each with the rule's own name.
+const ALIASES: &[(&str, &str)] =
+    &[("inlined_scan", cte::inline_cte_reader::RULE.name), ("keyed_loop", topn::join_keys_into_window::RULE.name)];
+
+/// Every name that a user may give, with the name of the rule that it means.
+pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
+    RULES.iter().map(|rule| (rule.name, rule.name)).chain(ALIASES.iter().copied())
+}
 
 pub struct Rule {
     pub name: &'static str,
-    pub phase: Phase,
     pub family: Family,
+    pub trigger: Trigger,
     pub pattern: Pattern,
-    pub apply: fn(&Plan, &Context) -> Outcome,
+    pub action: Action,
 }
 
-const CTE_REUSE_IS_OFF: Decline = Decline::SettingOff("winnow.enable_cte_reuse");
-
 pub type Outcome = Result<Plan, Decline>;
+pub type Rewrite = fn(&Match, &Context) -> Outcome;
+
+/// What a rule does, and in which step.
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// Decides a CTE by its reference count.
+    Settle(Rewrite),
+    /// Adds another spelling of a plan to the Memo, so that equal subqueries meet in one group.
+    Explore(Rewrite),
+    /// Proposes plans that only their cost can justify.
+    Offer {
+        round: Round,
+        /// What `winnow.explain` calls one. It fills in the `{subject}`, the `{block}` that is rewritten, and the
+        /// `{count}` of places that are rewritten together.
+        summary: &'static str,
+        propose: fn(&Match, &Context) -> Vec<Proposal>,
+    },
+    /// A rewrite that is never worse.
+    PushDown(Rewrite),
+    /// Turns a logical operator into a physical one.
+    Implement(Rewrite),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
-    /// Decides CTEs by their reference counts.
     Settle,
-    /// Adds other spellings of a plan to the Memo, so that equal subqueries meet in one group.
     Explore,
-    /// Adds plans to the Memo that only their cost can justify.
-    Offer,
-    /// Rewrites that are never worse.
+    Offer(Round),
     PushDown,
-    /// Rewrites of a cut that only their cost can justify.
-    OfferCut,
-    /// Logical to physical.
     Implement,
 }
 
-/// The setting that turns a rule off.
+/// The search runs once before the push-down step, and once after it, for offers that start from a `PartitionTopN`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Round {
+    BeforeCuts,
+    AfterCuts,
+}
+
+/// One plan that a rule offers for a match, or the reason why it does not.
+pub struct Proposal {
+    /// Proposals that share the subject of a CTE or a repeated subquery are first tried together.
+    pub subject: Subject,
+    /// Tells this proposal from the rule's others for the match, and finds it again after one of those has been taken.
+    pub variant: u64,
+    /// Whether `winnow.force` takes it.
+    pub is_forced: bool,
+    pub outcome: Outcome,
+}
+
+impl Proposal {
+    pub fn new(subject: Subject, outcome: Outcome) -> Self {
+        Self { subject, variant: 0, is_forced: true, outcome }
+    }
+}
+
+/// The setting that turns a group of rules off.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
     TopN,
@@ -79,54 +126,87 @@ pub enum Family {
     Either,
 }
 
-/// What a rule may know beyond the plan that it matched.
-pub struct Context<'a> {
-    pub settings: &'a Settings,
-    pub ctes: &'a Ctes,
-    /// Unknown in the Memo, where one group stands for many places.
-    pub place: Option<&'a Place<'a>>,
-    /// In the Memo, the matched group and the demand on each block of the query that belongs to it.
-    pub group: Option<(GroupId, &'a [Demand])>,
+impl Family {
+    /// Whether the settings let the rule of this family that is called `name` fire.
+    pub fn allows(self, name: &'static str, settings: &Settings) -> Result<(), Decline> {
+        let names = ALIASES.iter().filter(|&&(_, rule)| rule == name).map(|&(alias, _)| alias).chain([name]);
+        let is_disabled = |name: &&str| settings.disabled_rules.iter().any(|disabled| disabled == name);
+        match self {
+            Self::TopN if !settings.partition_topn => Err(Decline::SettingOff("winnow.enable_partition_topn")),
+            Self::Cte if !settings.cte_reuse => Err(CTE_REUSE_IS_OFF),
+            Self::Either if !settings.cte_reuse && !settings.partition_topn => Err(CTE_REUSE_IS_OFF),
+            _ if settings.disabled_rules.is_empty() => Ok(()),
+            _ => { names }.find(is_disabled).map_or(Ok(()), |name| Err(Decline::RuleDisabled(name))),
+        }
+    }
 }
 
+const CTE_REUSE_IS_OFF: Decline = Decline::SettingOff("winnow.enable_cte_reuse");
+
 impl Rule {
-    /// Applies the rule to a plan that matches, and records why if it declines.
-    pub fn attempt(&self, plan: &Plan, context: &Context, session: &mut Session) -> Option<Plan> {
-        (session.checkpoint)();
-        let outcome = (self.apply)(plan, context).and_then(|result| self.allowed(session.settings).map(|()| result));
-        outcome.map_err(|reason| session.report.decline(subject_of(plan), reason)).ok()
+    pub fn phase(&self) -> Phase {
+        match self.action {
+            Action::Settle(_) => Phase::Settle,
+            Action::Explore(_) => Phase::Explore,
+            Action::Offer { round, .. } => Phase::Offer(round),
+            Action::PushDown(_) => Phase::PushDown,
+            Action::Implement(_) => Phase::Implement,
+        }
     }
 
     pub fn allowed(&self, settings: &Settings) -> Result<(), Decline> {
-        match self.family {
-            Family::TopN if !settings.partition_topn => Err(Decline::SettingOff("winnow.enable_partition_topn")),
-            Family::Cte if !settings.cte_reuse => Err(CTE_REUSE_IS_OFF),
-            Family::Either if !settings.cte_reuse && !settings.partition_topn => Err(CTE_REUSE_IS_OFF),
-            _ if settings.disabled_rules.iter().any(|name| name == self.name) => Err(Decline::RuleDisabled(self.name)),
-            _ => Ok(()),
+        self.family.allows(self.name, settings)
+    }
+
+    /// Applies a rule that makes no offer, and records why if it declines.
+    pub fn rewrite(&self, matched: &Match, context: &Context, session: &mut Session) -> Option<Plan> {
+        let (Action::Settle(apply) | Action::Explore(apply) | Action::PushDown(apply) | Action::Implement(apply)) =
+            self.action
+        else {
+            return None;
+        };
+        (session.checkpoint)();
+        self.accept(matched, apply(matched, context), subject_of(matched.plan()), session)
+    }
+
+    /// The plans that a rule offers, each with its proposal. It records why for those that the rule declines.
+    pub fn offers(&self, matched: &Match, context: &Context, session: &mut Session) -> Vec<(Proposal, Plan)> {
+        let Action::Offer { propose, .. } = self.action else { return Vec::new() };
+        (session.checkpoint)();
+        let accepted = propose(matched, context).into_iter().filter_map(|proposal| {
+            let plan = self.accept(matched, proposal.outcome.clone(), Some(proposal.subject), session)?;
+            Some((proposal, plan))
+        });
+        accepted.collect()
+    }
+
+    fn accept(&self, matched: &Match, outcome: Outcome, about: Option<Subject>, session: &mut Session) -> Option<Plan> {
+        let may_fire = || match self.allowed(session.settings) {
+            Ok(()) if session.is_triggered => Ok(()),
+            Ok(()) if self.trigger.is_never() => Err(Decline::NotApplicable),
+            Ok(()) => Err(Decline::NotTriggered(self.name)),
+            switched_off => switched_off,
+        };
+        let outcome = outcome.and_then(|plan| may_fire().map(|()| plan));
+        let plan = outcome.map_err(|reason| session.report.decline(about, reason)).ok()?;
+        if session.verifies
+            && let Err(violation) = invariants::check_rewrite(matched.plan(), &plan)
+        {
+            session.report.broken.get_or_insert(format!("the rule {} made a plan in which {violation}", self.name));
+            return None;
         }
+        Some(plan)
     }
 }
 
 /// The rules to try. No code of one that is switched off runs, unless the session only explains.
 pub fn of_phase<'a>(phase: Phase, session: &Session<'a>) -> impl Iterator<Item = &'static Rule> + use<'a> {
     let (settings, explains) = (session.settings, session.explains);
-    RULES.iter().filter(move |rule| rule.phase == phase && (explains || rule.allowed(settings).is_ok()))
-}
-
-/// Tries each rule of the phase once at the top of `plan`, each on the result of the one before.
-pub fn rewrite(phase: Phase, plan: &Plan, context: &Context, session: &mut Session) -> Plan {
-    of_phase(phase, session).fold(plan.clone(), |plan, rule| {
-        let Some(result) = rule.pattern.matches(&plan).then(|| rule.attempt(&plan, context, session)).flatten() else {
-            return plan;
-        };
-        session.report.fired.push((rule.name, plan.origin()));
-        result
-    })
+    RULES.iter().filter(move |rule| rule.phase() == phase && (explains || rule.allowed(settings).is_ok()))
 }
 
 /// What a rule that matched `plan` is about.
-fn subject_of(plan: &Plan) -> Option<Subject> {
+pub fn subject_of(plan: &Plan) -> Option<Subject> {
     let block = plan.origin().block;
     let written = |cte| if let CteId::Written(body) = cte { Some(Subject::Cte(body)) } else { None };
     match plan.logical()? {
@@ -134,8 +214,7 @@ fn subject_of(plan: &Plan) -> Option<Subject> {
         Logical::CteProducer(producer) => written(producer.cte),
         Logical::Window(_) => Some(Subject::Window(block)),
         Logical::Distinct(_) => Some(Subject::DistinctOn(block)),
-        Logical::PartitionTopN(cut) => Some(topn::window_cut::subject(cut.clause, block)),
-        Logical::Output(_) if plan.input()?.logical().is_none() => Some(Subject::Repeated(block)),
+        Logical::PartitionTopN(cut) => Some(Subject::of_cut(cut.clause, block)),
         _ => subject_of(plan.input()?),
     }
 }

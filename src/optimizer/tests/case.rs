@@ -1,11 +1,14 @@
 //! What a rule does to a query, found by running the query with the rule and without it.
 
 use super::query::{Query, Run, eager};
+use super::sql::lift;
+use crate::optimizer::invariants::check_round_trip;
+use crate::optimizer::plan::{Logical, Output};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::{Phase, RULES};
+use crate::optimizer::rules::{Phase, RULES, Round};
 
 /// Makes a module for each rule and a test for each case, and lists the cases as `CASES`.
-/// A case calls [`fires`], [`declines`] or [`ignores`], and leaves out the first argument.
+/// A case calls [`becomes`], [`fires`], [`declines`] or [`ignores`], and leaves out the first argument.
 macro_rules! cases {
     ($($rule:ident { $($name:ident: $check:ident($($argument:expr),+ $(,)?);)+ })+) => {
         pub const CASES: &[(&str, &str)] = &[$($((stringify!($rule), stringify!($check)),)+)+];
@@ -22,43 +25,61 @@ macro_rules! cases {
 }
 pub(super) use cases;
 
-/// The runs of the steps that try the rule, and the effects that go away when it is disabled.
-fn effects_of(rule: &str, sql: &str) -> (Vec<Run>, Vec<String>) {
-    let phase = RULES.iter().find(|known| known.name == rule).expect("a rule's name").phase;
-    let run = |query: Query| match phase {
-        Phase::Settle => vec![query.settle()],
-        Phase::Explore | Phase::Offer => vec![query.choose(eager)],
-        Phase::PushDown => vec![query.push_down()],
-        Phase::OfferCut => vec![query.cut_early(eager)],
-        Phase::Implement => vec![query.choose(eager), query.push_down()],
-    };
-    let (with, without) = (run(Query::new(sql)), run(Query::new(format!("SET disabled_rules = {rule}; {sql}"))));
-    assert!(!without.iter().any(|run| run.fired(rule)), "{rule} fired though disabled");
-    let mut effects: Vec<_> = with.iter().flat_map(|run| run.effects.clone()).collect();
-    effects.retain(|effect| !without.iter().any(|run| run.effects.contains(effect)));
+fn phase_of(rule: &str) -> Phase {
+    RULES.iter().find(|known| known.name == rule).expect("a rule's name").phase()
+}
+
+/// Runs the step that tries the rule. The search takes whatever is offered.
+fn run(rule: &str, query: &Query) -> Run {
+    match phase_of(rule) {
+        Phase::Settle => query.settle(),
+        Phase::Explore | Phase::Offer(Round::BeforeCuts) => query.choose(eager),
+        Phase::Offer(Round::AfterCuts) => query.choose_after_cuts(eager),
+        Phase::PushDown | Phase::Implement => query.push_down(),
+    }
+}
+
+/// The run with the rule, and the effects that go away when it is disabled.
+fn effects_of(rule: &str, sql: &str) -> (Run, Vec<String>) {
+    let [with, without] = [sql, &format!("SET disabled_rules = {rule}; {sql}")].map(|sql| run(rule, &Query::new(sql)));
+    assert!(!without.fired(rule), "{rule} fired though disabled");
+    let mut effects = with.effects.clone();
+    effects.retain(|effect| !without.effects.contains(effect));
     // Strategies follow from any cut, and the implementation rules have their own cases.
-    effects.retain(|effect| phase == Phase::Implement || !effect.starts_with("strategy"));
+    effects.retain(|effect| phase_of(rule) == Phase::Implement || !effect.starts_with("strategy"));
     effects.sort();
     (with, effects)
 }
 
+/// The rule fires, and its step leaves the plan that `expected` has, names aside.
+pub fn becomes(rule: &str, sql: impl AsRef<str>, expected: &str) {
+    assert!(effects_of(rule, sql.as_ref()).0.fired(rule), "{rule} did not fire");
+    let query = Query::new(sql);
+    // SQL cannot ask for a cache.
+    let result = run(rule, &query).result.plan.transformed(&mut |plan| match plan.logical() {
+        Some(Logical::Output(output)) => Some(plan.replaced(Logical::Output(Output { cache: None, ..output.clone() }))),
+        _ => Some(plan),
+    });
+    assert_eq!(check_round_trip(&result.unwrap(), &lift(expected, Some(&query.labels)).0), Ok(()));
+}
+
 /// The rule has exactly these effects, given in alphabetical order.
 pub fn fires<const N: usize>(rule: &str, sql: impl AsRef<str>, expected: [&str; N]) {
-    let (runs, effects) = effects_of(rule, sql.as_ref());
+    let (run, effects) = effects_of(rule, sql.as_ref());
     assert_eq!(effects, expected, "{}", sql.as_ref());
-    assert!(runs.iter().any(|run| run.fired(rule)), "the report lacks {rule}");
+    assert!(run.fired(rule), "the report lacks {rule}");
 }
 
 /// The rule does nothing.
-pub fn ignores(rule: &str, sql: impl AsRef<str>) -> Vec<Run> {
-    let (runs, effects) = effects_of(rule, sql.as_ref());
+pub fn ignores(rule: &str, sql: impl AsRef<str>) -> Run {
+    let (run, effects) = effects_of(rule, sql.as_ref());
     assert_eq!(effects, [""; 0], "{}", sql.as_ref());
-    assert!(!runs.iter().any(|run| run.fired(rule)), "the report has {rule}");
-    runs
+    assert!(!run.fired(rule), "the report has {rule}");
+    run
 }
 
 /// The rule does nothing, and the user is told this reason.
 pub fn declines(rule: &str, sql: impl AsRef<str>, reason: Decline) {
-    let reasons: Vec<_> = ignores(rule, &sql).iter().flat_map(Run::reasons).collect();
+    let reasons: Vec<_> = ignores(rule, &sql).reasons();
     assert!(reasons.contains(&reason), "{reasons:?} for {}", sql.as_ref());
 }

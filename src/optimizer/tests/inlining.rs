@@ -1,7 +1,7 @@
 //! When a reader may get its own copy of a CTE, and when a CTE read once may be stored.
 
 use super::case::cases;
-use super::query::Query;
+
 use crate::optimizer::report::Decline::*;
 
 const TABLE: &str = "SELECT g, v FROM t";
@@ -20,6 +20,14 @@ fn at_threshold(threshold: usize, sql: impl AsRef<str>) -> String {
 cases! {
     inline_cte {
         read_once: fires("WITH c AS (SELECT g FROM t) SELECT * FROM c", ["inline c"]);
+        a_body_gets_its_copies_before_it_is_copied: becomes(
+            "WITH c AS (SELECT g FROM t), d AS (SELECT g FROM c), e AS (SELECT g FROM d) SELECT * FROM e",
+            "SELECT * FROM (SELECT g FROM (SELECT g FROM (SELECT g FROM t) c) d) e",
+        );
+        a_correlated_body_reads_the_same_block_from_further_in: becomes(
+            "SELECT (WITH c AS (SELECT v FROM t WHERE g = u.k) SELECT max(v) FROM (SELECT v FROM c) x) FROM u",
+            "SELECT (SELECT max(v) FROM (SELECT v FROM (SELECT v FROM t WHERE g = u.k) c) x) FROM u",
+        );
         read_once_needs_no_fence:
             fires("WITH c AS (SELECT v FROM t WHERE v <> 0) SELECT * FROM c WHERE 1 / v > 0", ["inline c"]);
         not_materialized: fires("WITH c AS NOT MATERIALIZED (SELECT g FROM t LIMIT 5) SELECT * FROM c a, c b", BOTH);
@@ -55,6 +63,18 @@ cases! {
 
     inline_cte_reader {
         table: fires(read_twice(TABLE, "WHERE a.g = 1"), BOTH);
+        the_unread_cte_goes: becomes(
+            read_twice("SELECT v FROM t WHERE v <> 0", "WHERE 1 / a.v > 0 AND a.v < 9"),
+            "SELECT * FROM (SELECT * FROM (SELECT v FROM t WHERE v <> 0) c WHERE v < 9 OFFSET 0) a,
+                           (SELECT v FROM t WHERE v <> 0) b
+             WHERE 1 / a.v > 0 AND a.v < 9",
+        );
+        inside_a_shared_subquery_no_outer_condition_passes_the_fence: becomes(
+            "WITH c AS (SELECT g, costly(v) AS s FROM t)
+             SELECT 1 FROM (SELECT g FROM c WHERE s > 0) a, (SELECT g FROM c WHERE s > 0) b WHERE a.g = 1 AND b.g = 2",
+            "WITH shared AS (SELECT g FROM (SELECT * FROM (SELECT g, costly(v) AS s FROM t) c OFFSET 0) c WHERE s > 0)
+             SELECT 1 FROM (SELECT * FROM shared) a, (SELECT * FROM shared) b WHERE a.g = 1 AND b.g = 2",
+        );
         exact_aggregate: fires(read_twice("SELECT g, sum(v) FROM t GROUP BY g", ""), BOTH);
         rank_gives_ties_one_value: fires(read_twice("SELECT g, rank() OVER (ORDER BY v) FROM t", ""), BOTH);
         condition_that_can_raise_is_fenced_out: fires(
@@ -84,16 +104,4 @@ cases! {
         volatile_body: declines(read_twice("SELECT volatile() FROM t", ""), SideEffects);
         volatile_condition_above: ignores(read_twice(TABLE, "WHERE volatile(a.g) > 0"));
     }
-
-    inlined_scan {
-        offered_copies: fires(read_twice(TABLE, ""), BOTH);
-        plain_subquery: ignores("SELECT * FROM (SELECT g FROM t) x");
-    }
-}
-
-#[test]
-fn a_body_gets_its_copies_before_it_is_copied() {
-    let query =
-        Query::new("WITH c AS (SELECT g FROM t), d AS (SELECT g FROM c), e AS (SELECT g FROM d) SELECT * FROM e");
-    assert_eq!(query.settle().effects, ["inline c", "inline d", "inline e"]);
 }

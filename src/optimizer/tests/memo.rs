@@ -2,9 +2,8 @@
 
 use super::query::Query;
 use crate::optimizer::analysis::cte_catalog::Ctes;
-use crate::optimizer::memo::{Memo, Occurrences};
+use crate::optimizer::memo::Memo;
 use crate::optimizer::plan::{Logical, Plan};
-use crate::optimizer::rules::Phase;
 
 const ONLY_COMMUTE: &str = "SET disabled_rules = normalize_inner_joins;";
 
@@ -15,7 +14,7 @@ fn copied_in(query: &Query) -> Memo {
 }
 
 fn explore(memo: &mut Memo, query: &Query) {
-    memo.apply_rules(Phase::Explore, &Ctes::default(), &Occurrences::new(), &mut query.session());
+    memo.explore(&Ctes::default(), &mut query.session());
 }
 
 /// The top of the block with this name.

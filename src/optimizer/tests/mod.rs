@@ -1,17 +1,21 @@
 //! The optimizer's tests, written as SQL. They need no server.
 
 mod case;
+mod effects;
 mod query;
 mod sql;
 
 mod early_cuts;
 mod inlining;
+mod invariants;
 mod join_keys;
 mod limits;
 mod memo;
+mod patterns;
 mod plans;
 mod predicate;
 mod producers;
+mod properties;
 mod repeats;
 mod search;
 mod settings;
@@ -33,7 +37,7 @@ fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
     .concat();
     for rule in RULES.iter().map(|rule| rule.name) {
         let has = |check| cases.contains(&(rule, check));
-        assert!(has("fires"), "{rule} has no case where it fires");
+        assert!(has("fires") || has("becomes"), "{rule} has no case where it fires");
         assert!(has("declines") || has("ignores"), "{rule} has no case where it must not fire");
     }
 }

@@ -98,7 +98,7 @@ proptest! {
     }
 
     #[test]
-    fn a_condition_said_to_reject_nulls_fails_on_a_padded_row(condition in condition()) {
+    fn a_condition_said_to_reject_nulls_fails_on_a_null_extended_row(condition in condition()) {
         prop_assert!(!condition.rejects_nulls() || evaluate(&condition, &[None; 4]) != Some(true));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::case::cases;
 use super::query::Query;
-use crate::optimizer::edit::Edit;
+
 use crate::optimizer::report::Decline::*;
 
 const TABLE: &str = "SELECT id, g, v FROM t";
@@ -108,6 +108,11 @@ cases! {
     }
 
     prune_producer_columns {
+        the_body_becomes_a_subquery: becomes(
+            with(TABLE, "SELECT a.g FROM c a, c b WHERE a.v = 1 AND b.v = 1"),
+            "WITH c AS (SELECT NULL AS id, g, v FROM (SELECT id, g, v FROM t) c WHERE v = 1)
+             SELECT a.g FROM c a, c b WHERE a.v = 1 AND b.v = 1",
+        );
         unused_columns: fires(with(TABLE, "SELECT a.g, b.g FROM c a, c b"), ["prune c: id, v"]);
         each_reader_keeps_its_own: fires(with(TABLE, "SELECT a.g FROM c a, c b WHERE b.v > 0"), ["prune c: id"]);
         sort_keys_are_kept: fires(with(TABLE, "SELECT a.g FROM c a, c b ORDER BY b.v"), ["prune c: id"]);
@@ -145,11 +150,7 @@ cases! {
 #[test]
 fn a_reader_learns_which_of_its_columns_the_producer_filters() {
     let query = Query::new(read_twice(TABLE, "a.g = 1 AND b.v = 2"));
-    let reads = query.push_down().edits.into_iter().filter_map(|edit| match edit {
-        Edit::SharedRead { reader, decision } => {
-            Some((query.labels.alias(reader), decision.producer_filters, decision.filtered_columns))
-        }
-        _ => None,
-    });
+    let reads = query.pushed_down().shared_reads.into_iter();
+    let reads = reads.map(|(reader, it)| (query.labels.alias(reader), it.producer_filters, it.filtered_columns));
     assert_eq!(reads.collect::<Vec<_>>(), [("a", 2, vec![2]), ("b", 2, vec![3])]);
 }

@@ -1,13 +1,12 @@
-//! Runs the optimizer's steps on SQL, and puts their edits into words.
+//! Runs the optimizer's steps on SQL.
 
 use super::sql::{Labels, lift};
-use crate::optimizer::decision::{Bound, TopNDecision};
-use crate::optimizer::edit::{Edit, KeyPass};
-use crate::optimizer::plan::print::{Printer, Tree};
-use crate::optimizer::plan::{BlockId, Origin, Plan, Scalar};
-use crate::optimizer::report::{Decline, Report};
-use crate::optimizer::search::{self, CostOracle, early_cuts};
-use crate::optimizer::{Session, Settings, push_down, settle_ctes};
+use crate::optimizer::plan::Plan;
+use crate::optimizer::plan::print::Tree;
+use crate::optimizer::report::{Change, Decline, Report, Rewritten};
+use crate::optimizer::rules::Round;
+use crate::optimizer::search::{self, CostOracle};
+use crate::optimizer::{PushedDown, Session, Settings, push_down, settle_ctes};
 
 pub struct Query {
     pub plan: Plan,
@@ -19,15 +18,15 @@ pub struct Query {
 
 /// What one step did.
 pub struct Run {
-    pub edits: Vec<Edit>,
-    /// The edits in words.
+    pub result: Rewritten,
+    /// What changed, in words.
     pub effects: Vec<String>,
     pub report: Report,
 }
 
 impl Run {
     pub fn fired(&self, rule: &str) -> bool {
-        self.report.fired.iter().any(|(name, _)| *name == rule)
+        self.report.fired.contains(&rule)
     }
 
     /// The reasons that a user would be shown.
@@ -42,9 +41,9 @@ impl Run {
 /// A price, and the effort of each trial.
 struct Oracle<F>(F, f64);
 
-impl<F: FnMut(&[Edit]) -> Option<f64>> CostOracle for Oracle<F> {
-    fn cost(&mut self, edits: &[Edit]) -> Option<f64> {
-        self.0(edits)
+impl<F: FnMut(&[Change]) -> Option<f64>> CostOracle for Oracle<F> {
+    fn cost(&mut self, rewritten: &Rewritten) -> Option<f64> {
+        self.0(&rewritten.changes)
     }
 
     fn effort(&self) -> f64 {
@@ -52,7 +51,7 @@ impl<F: FnMut(&[Edit]) -> Option<f64>> CostOracle for Oracle<F> {
     }
 }
 
-/// A price under which every further edit wins by far.
+/// A price under which every further change wins by far.
 pub fn eager(effects: &[String]) -> Option<f64> {
     Some(1e300 / 100f64.powi(effects.len() as i32))
 }
@@ -71,7 +70,7 @@ impl Query {
             search_margin: 0.1,
         };
         let mut statements: Vec<_> = sql.as_ref().split(';').collect();
-        let (plan, labels) = lift(statements.pop().unwrap());
+        let (plan, labels) = lift(statements.pop().unwrap(), None);
         for statement in statements {
             match statement.trim().strip_prefix("SET ").and_then(|rest| rest.split_once(" = ")) {
                 Some(("partition_topn", value)) => settings.partition_topn = value.parse().unwrap(),
@@ -89,113 +88,47 @@ impl Query {
     }
 
     pub fn session(&self) -> Session<'_> {
-        Session { explains: self.explains, ..Session::new(&self.settings, &|| {}) }
+        Session { explains: self.explains, verifies: true, ..Session::new(&self.settings, &self.labels, &|| {}) }
     }
 
-    fn run(&self, step: impl FnOnce(&mut Session) -> Vec<Edit>) -> Run {
+    fn run(&self, step: impl FnOnce(&mut Session) -> Rewritten) -> Run {
         let mut session = self.session();
-        let edits = step(&mut session);
-        Run { effects: self.effects(&edits), edits, report: session.report }
+        let result = step(&mut session);
+        assert_eq!(session.report.broken, None);
+        Run { effects: self.labels.effects_of_changes(&result.changes), result, report: session.report }
     }
 
     pub fn settle(&self) -> Run {
         self.run(|session| settle_ctes(&self.plan, session))
     }
 
-    /// `price` is given a trial's edits in words, and returns `None` for one that cannot be planned.
+    /// `price` is given a trial's changes in words, and returns `None` for one that cannot be planned.
     pub fn choose(&self, price: impl Fn(&[String]) -> Option<f64>) -> Run {
-        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)), self.effort);
-        self.run(|session| search::choose(&self.plan, &mut oracle, session))
+        self.search(&self.plan, Round::BeforeCuts, price)
+    }
+
+    pub fn choose_after_cuts(&self, price: impl Fn(&[String]) -> Option<f64>) -> Run {
+        self.search(&self.pushed_down().cuts_alone().unwrap(), Round::AfterCuts, price)
+    }
+
+    fn search(&self, plan: &Plan, round: Round, price: impl Fn(&[String]) -> Option<f64>) -> Run {
+        let mut oracle = Oracle(|changes: &[Change]| price(&self.labels.effects_of_changes(changes)), self.effort);
+        self.run(|session| search::choose(plan, round, &mut oracle, session))
     }
 
     pub fn push_down(&self) -> Run {
-        self.run(|session| push_down(&self.plan, session).1)
+        let mut session = self.session();
+        let pushed = push_down(&self.plan, &mut session);
+        assert_eq!(session.report.broken, None);
+        let result = Rewritten::unchanged(&pushed.in_blocks(&self.labels).unwrap());
+        Run { effects: self.labels.effects_of_push_down(&pushed), result, report: session.report }
     }
 
-    pub fn cut_early(&self, price: impl Fn(&[String]) -> Option<f64>) -> Run {
-        let mut oracle = Oracle(|edits: &[Edit]| price(&self.effects(edits)), self.effort);
-        let plan = push_down(&self.plan, &mut self.session()).0;
-        self.run(|session| early_cuts::choose(early_cuts::offers(&plan, session), &mut oracle, session))
+    pub fn pushed_down(&self) -> PushedDown {
+        push_down(&self.plan, &mut self.session())
     }
 
     pub fn printed_after_push_down(&self) -> Vec<String> {
-        Tree::of(&push_down(&self.plan, &mut self.session()).0, &self.labels).lines()
-    }
-
-    fn effects(&self, edits: &[Edit]) -> Vec<String> {
-        edits.iter().flat_map(|edit| self.describe(edit)).collect()
-    }
-
-    fn describe(&self, edit: &Edit) -> Vec<String> {
-        let name = |block: &BlockId| self.labels.block(*block);
-        vec![match edit {
-            Edit::Inline { reader, fence: None, .. } => format!("inline {}", self.labels.alias(*reader)),
-            Edit::Inline { reader, cte, fence: Some(conditions) } => {
-                format!("inline {} fenced [{}]", self.labels.alias(*reader), self.list(*cte, conditions, " AND "))
-            }
-            Edit::Store(cte) => format!("store {}", name(cte)),
-            Edit::Share(blocks) => format!("share {}", blocks.iter().map(name).collect::<Vec<_>>().join(", ")),
-            Edit::PassKeys(pass) => self.describe_pass(pass),
-            Edit::CutEarly(cut) => {
-                let list = |values: Vec<Scalar>| self.list(cut.table.block, &values, ", ");
-                let partition = list(cut.partition.iter().copied().map(Scalar::Column).collect());
-                let order = list(cut.order.iter().map(|&(column, _)| Scalar::Column(column)).collect());
-                let bound = describe_bound(&cut.bound.map(&mut |value| list(vec![value.clone()])));
-                format!("keep {bound} by [{partition}] on [{order}] where [{}]", list(cut.filter.clone()))
-            }
-            Edit::SharedRead { reader, .. } => format!("read {}", self.labels.alias(*reader)),
-            Edit::RewriteProducer { cte, filter, pruned } => {
-                let pruned: Vec<_> = pruned.iter().copied().map(Scalar::Column).collect();
-                let parts = [("filter", self.list(*cte, filter, " AND ")), ("prune", self.list(*cte, &pruned, ", "))];
-                let parts = parts.into_iter().filter(|(_, text)| !text.is_empty());
-                return parts.map(|(verb, text)| format!("{verb} {}: {text}", name(cte))).collect();
-            }
-            Edit::TopN { decision, values } => return self.describe_cut(decision, values),
-        }]
-    }
-
-    fn list(&self, block: BlockId, values: &[Scalar], separator: &str) -> String {
-        let printer = Printer { names: &self.labels, block };
-        values.iter().map(|value| printer.scalar(value)).collect::<Vec<_>>().join(separator)
-    }
-
-    fn describe_pass(&self, pass: &KeyPass) -> String {
-        let clauses = self.plan.descendants().filter(|plan| plan.origin() == pass.clause);
-        let all = clauses.filter_map(Plan::logical).map(|clause| clause.conditions()).find(|all| !all.is_empty());
-        // The lifter orders the sides of an equality by a hash.
-        let alphabetical = |&index: &usize| {
-            let text = self.list(pass.clause.block, &all.unwrap()[index..=index], "");
-            text.split_once(" = ").map_or(text.clone(), |(a, b)| format!("{} = {}", a.min(b), a.max(b)))
-        };
-        let passed: Vec<_> = pass.conditions.iter().map(alphabetical).collect();
-        let subquery = self.labels.alias(Origin { item: pass.subquery, ..pass.clause });
-        format!("pass {} into {subquery} ({:?})", passed.join(" AND "), pass.kind)
-    }
-
-    fn describe_cut(&self, decision: &TopNDecision, values: &[Scalar]) -> Vec<String> {
-        let block = BlockId(decision.block);
-        let (name, function) = (self.labels.block(block), decision.function.name());
-        let bound = describe_bound(&decision.bound.map(&mut |&index| self.list(block, &values[index..=index], "")));
-        let counting = if decision.counting_windows.is_empty() { "" } else { ", counting" };
-        let strategies = decision.strategies.iter().map(|strategy| format!("strategy of {name}: {strategy:?}"));
-        let exact = if decision.hazards.needs_exact_cut { ", exactly" } else { "" };
-        let unless: String =
-            decision.hazards.spoiled_functions.iter().map(|it| format!(", unless {}", it.name)).collect();
-        std::iter::once(format!("cut {name}: {function} to {bound}{counting}{exact}{unless}"))
-            .chain(strategies)
-            .collect()
-    }
-}
-
-fn describe_bound(bound: &Bound<String>) -> String {
-    let all = |parts: &[Bound<String>]| parts.iter().map(describe_bound).collect::<Vec<_>>().join(", ");
-    match bound {
-        Bound::One => "1".to_owned(),
-        Bound::Value { value, strict: false } | Bound::Limit { count: value, offset: None } => value.clone(),
-        Bound::Value { value, strict: true } => format!("below {value}"),
-        Bound::Limit { count, offset: Some(offset) } => format!("{count} + {offset}"),
-        Bound::RunCondition => "the run condition".to_owned(),
-        Bound::Least(parts) => format!("least({})", all(parts)),
-        Bound::Greatest(parts) => format!("greatest({})", all(parts)),
+        Tree::of(&self.pushed_down().plan, &self.labels).lines()
     }
 }

@@ -29,6 +29,15 @@ fn joins(first: &str, second: &str) -> String {
 cases! {
     share_repeated_subquery {
         from_items: fires(twice(TOTALS, ""), SHARED);
+        one_copy_becomes_a_cte_of_the_statement: becomes(
+            format!("WITH c AS MATERIALIZED ({}) SELECT * FROM c", twice(TOTALS, "")),
+            &format!(
+                "WITH s AS ({TOTALS}), c AS MATERIALIZED (SELECT * FROM (SELECT * FROM s) a, (SELECT * FROM s) b)
+                 SELECT * FROM c"
+            ),
+        );
+        with_a_correlated_sublink_inside:
+            fires(twice("SELECT max(k) FROM u WHERE EXISTS (SELECT 1 FROM t WHERE g = u.k)", ""), SHARED);
         whatever_the_aliases: fires(pair(TOTALS, "SELECT x.g, sum(x.v) AS other FROM t x GROUP BY x.g"), SHARED);
         three_copies: fires(twice(TOTALS, &format!(", ({TOTALS}) c")), ["share a, b, c"]);
         union_branches: fires(format!("{TOTALS} UNION ALL {TOTALS}"), ["share left, right"]);

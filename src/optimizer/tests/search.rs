@@ -1,11 +1,9 @@
 //! The search, with made-up costs.
 
-use std::collections::HashMap;
-
 use super::query::{Query, eager};
-use crate::optimizer::edit::Edit;
-use crate::optimizer::plan::{CteId, Logical, Plan};
-use crate::optimizer::report::Decline;
+use crate::optimizer::memo::Memo;
+use crate::optimizer::producer_changes;
+use crate::optimizer::report::{Change, Decline, Trial};
 
 const THREE_READERS: &str = "WITH c AS (SELECT id, g FROM t) SELECT * FROM c a, c b, c x WHERE b.id = 7";
 const NOTHING: [&str; 0] = [];
@@ -26,7 +24,7 @@ fn one_reader_is_inlined_while_the_others_share() {
     let run = Query::new(THREE_READERS).choose(only_b_gains);
     assert_eq!(run.effects, ["inline b"]);
     let chosen: Vec<_> = run.report.trials.iter().filter(|trial| trial.chosen).collect();
-    assert_eq!(chosen.iter().map(|t| (&t.edits, t.cost)).collect::<Vec<_>>(), [(&run.edits, Some(STOCK / 2.0))]);
+    assert_eq!(chosen.iter().map(|it| (it.changes.len(), it.cost)).collect::<Vec<_>>(), [(1, Some(STOCK / 2.0))]);
 }
 
 #[test]
@@ -38,9 +36,9 @@ fn all_readers_are_inlined_when_only_that_saves_the_producer() {
 #[test]
 fn a_dearer_alternative_is_declined_with_its_reason() {
     let run = Query::new(THREE_READERS).choose(changed_costs(2.0));
-    assert_eq!((run.reasons(), run.edits), (vec![Decline::SharingIsCheaper], Vec::new()));
+    assert_eq!((run.reasons(), run.effects), (vec![Decline::SharingIsCheaper], Vec::new()));
     let run = Query::new("SELECT (SELECT max(v) FROM t), (SELECT max(v) FROM t)").choose(changed_costs(2.0));
-    assert_eq!((run.reasons(), run.edits), (vec![Decline::CopiesAreCheaper], Vec::new()));
+    assert_eq!((run.reasons(), run.effects), (vec![Decline::CopiesAreCheaper], Vec::new()));
 }
 
 #[test]
@@ -55,7 +53,7 @@ fn a_twin_whose_own_filter_pays_stays_apart() {
 fn a_change_must_win_by_the_margin() {
     let changes = |margin: f64, fraction: f64| {
         let query = Query::new(format!("SET search_margin = {margin}; {THREE_READERS}"));
-        !query.choose(changed_costs(fraction)).edits.is_empty()
+        !query.choose(changed_costs(fraction)).effects.is_empty()
     };
     assert_eq!([changes(0.1, 0.91), changes(0.1, 0.89)], [false, true]);
     assert_eq!([changes(0.5, 0.51), changes(0.5, 0.49)], [false, true]);
@@ -67,9 +65,9 @@ fn a_cheap_plan_gets_no_trial() {
     let run =
         |least: f64| Query::new(format!("SET search_min_cost = {least}; {THREE_READERS}")).choose(changed_costs(0.1));
     let skipped = run(STOCK * 1.01);
-    assert!(skipped.report.trials.iter().all(|trial| trial.edits.is_empty()));
-    assert_eq!((skipped.reasons(), skipped.edits), (vec![Decline::NotTried], Vec::new()));
-    assert!(!run(STOCK / 10.0).edits.is_empty());
+    assert!(skipped.report.trials.iter().all(|trial| trial.changes.is_empty()));
+    assert_eq!((skipped.reasons(), skipped.effects), (vec![Decline::NotTried], Vec::new()));
+    assert!(!run(STOCK / 10.0).effects.is_empty());
 }
 
 #[test]
@@ -82,11 +80,12 @@ fn trials_stop_at_the_limit_and_none_is_made_twice() {
     for most in [0, 1, 3] {
         let query = Query::new(format!("SET search_max_trials = {most}; {}", independent_ctes(5)));
         let trials = query.choose(changed_costs(2.0)).report.trials;
-        assert_eq!(trials.iter().filter(|trial| !trial.edits.is_empty()).count(), most);
+        assert_eq!(trials.iter().filter(|trial| !trial.changes.is_empty()).count(), most);
     }
     let trials = Query::new(THREE_READERS).choose(only_b_gains).report.trials;
+    let places = |changes: &[Change]| Vec::from_iter(changes.iter().map(|change| change.before.origin()));
     for (index, trial) in trials.iter().enumerate() {
-        assert!(trials[..index].iter().all(|earlier| earlier.edits != trial.edits));
+        assert!(trials[..index].iter().all(|earlier| places(&earlier.changes) != places(&trial.changes)));
     }
 }
 
@@ -107,7 +106,7 @@ fn nothing_changes_if_the_stock_plan_has_no_price() {
 fn costly_functions_keep_sharing_unless_far_fewer_rows_reach_them() {
     let inlined = |body: &str, columns: &str, fraction: f64| {
         let query = Query::new(format!("WITH c AS ({body}) SELECT {columns} FROM c a, c b"));
-        query.choose(changed_costs(fraction)).edits.len()
+        query.choose(changed_costs(fraction)).effects.len()
     };
     let column = "SELECT id, costly(v) AS score FROM t";
     assert_eq!(inlined("SELECT id, harmless(v) FROM t", "*", 0.5), 2);
@@ -134,24 +133,11 @@ fn chain(modifier: &str) -> String {
     format!("WITH c0 AS (SELECT g, v FROM t){links} SELECT * FROM c30 a, c30 b WHERE a.g = 1 AND b.v = 2")
 }
 
-/// The number of operators once the edits are made.
-fn edited_size(plan: &Plan, edits: &[Edit]) -> usize {
-    let mut bodies = HashMap::new();
-    let size = |plan: &Plan, bodies: &HashMap<CteId, usize>| {
-        let copy = |plan: &Plan| {
-            edits.iter().find_map(|edit| match edit {
-                Edit::Inline { reader, cte, .. } if *reader == plan.origin() => Some(bodies[&CteId::Written(*cte)]),
-                _ => None,
-            })
-        };
-        plan.size() + plan.descendants().filter_map(copy).sum::<usize>()
-    };
-    for plan in plan.descendants() {
-        if let Some(Logical::CteProducer(producer)) = plan.logical() {
-            bodies.insert(producer.cte, size(plan, &bodies));
-        }
-    }
-    size(plan, &bodies)
+/// The number of operators that a trial has planned.
+fn size_of(trial: &Trial, query: &Query) -> usize {
+    let mut memo = Memo::default();
+    trial.changes.iter().for_each(|change| memo.add_offer(change.clone(), &[]));
+    memo.extract(&query.plan, &(0..trial.changes.len()).collect(), &mut |_| None).0.plan.size()
 }
 
 #[test]
@@ -159,9 +145,9 @@ fn trials_on_large_queries_stay_few_and_small() {
     for (sql, most) in [(independent_ctes(50), 12), (independent_ctes(50), 1000), (chain(""), 12), (chain(""), 1000)] {
         let query = Query::new(format!("SET search_max_trials = {most}; SET search_min_cost = 0; {sql}"));
         let run = query.choose(eager);
-        assert!(!run.edits.is_empty());
+        assert!(!run.effects.is_empty());
         assert!(run.report.trials.len() <= most + 1);
-        let planned: usize = run.report.trials.iter().map(|trial| edited_size(&query.plan, &trial.edits)).sum();
+        let planned: usize = run.report.trials.iter().map(|trial| size_of(trial, &query)).sum();
         assert!(planned <= 10 * query.plan.size(), "{planned} operators for a query of {}", query.plan.size());
     }
 }
@@ -171,17 +157,15 @@ fn inlining_by_count_does_not_double_a_chain_at_each_link() {
     for sql in [format!("SET inline_threshold = 2; {}", chain("")), chain("NOT MATERIALIZED")] {
         let query = Query::new(sql);
         let run = query.settle();
-        assert!(!run.edits.is_empty() && run.reasons().contains(&Decline::TooLarge));
-        assert!(edited_size(&query.plan, &run.edits) < 50_000);
+        assert!(!run.effects.is_empty() && run.reasons().contains(&Decline::TooLarge));
+        assert!(run.result.plan.size() < 50_000);
     }
 }
 
 #[test]
 fn filters_do_not_double_along_a_chain() {
-    let sizes = Query::new(chain("")).push_down().edits.into_iter().filter_map(|edit| match edit {
-        Edit::RewriteProducer { filter, .. } => Some(filter.iter().map(|condition| condition.size()).sum::<usize>()),
-        _ => None,
-    });
+    let plan = Query::new(chain("")).pushed_down().plan;
+    let sizes = plan.descendants().map(|part| producer_changes(part).0.iter().map(|it| it.size()).sum::<usize>());
     assert!((1..10_000).contains(&sizes.max().unwrap()));
 }
 

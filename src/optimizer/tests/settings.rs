@@ -2,7 +2,8 @@
 
 use super::query::{Query, eager};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::{self, Phase};
+use crate::optimizer::rules::{self, CatalogDetail, Feature, Phase, RULES};
+use crate::optimizer::{Session, push_down};
 
 const TOP_N: &str = "SELECT DISTINCT ON (g) * FROM t ORDER BY g, v";
 const RANKED: &str = "(SELECT g, rank() OVER (PARTITION BY g ORDER BY v) AS place FROM t)";
@@ -69,9 +70,9 @@ fn disabling_one_rule_leaves_the_others() {
 }
 
 #[test]
-fn a_cut_without_a_strategy_is_no_edit() {
+fn a_cut_without_a_strategy_is_no_decision() {
     let run = Query::new(format!("SET disabled_rules = hash_topn, index_topn; {TOP_N}")).push_down();
-    assert_eq!(run.edits, []);
+    assert_eq!(run.effects, [""; 0]);
     assert_eq!(run.reasons(), [Decline::RuleDisabled("hash_topn")]);
 }
 
@@ -98,7 +99,7 @@ fn the_threshold_is_the_most_references_that_are_inlined() {
 fn force_takes_our_alternatives_without_asking_for_costs() {
     let effects = |sql: &str| Query::new(format!("SET force = true; {sql}")).choose(|_| panic!("a trial")).effects;
     assert_eq!(effects(REPEATED), ["share a, b"]);
-    assert_eq!(effects(&format!("SELECT * FROM u JOIN {RANKED} r ON r.g = u.k")), ["pass r.g = u.k into r (Lateral)"]);
+    assert_eq!(effects(&format!("SELECT * FROM u JOIN {RANKED} r ON r.g = u.k")), ["pass g = outer.k into r"]);
     assert_eq!(effects(READ_TWICE), [""; 0]);
 }
 
@@ -106,5 +107,23 @@ fn force_takes_our_alternatives_without_asking_for_costs() {
 fn force_makes_nothing_legal() {
     let sql = "SET force = true; SELECT * FROM (SELECT max(volatile()) FROM t) a, (SELECT max(volatile()) FROM t) b";
     let run = Query::new(sql).choose(eager);
-    assert_eq!((run.reasons(), run.edits), (vec![Decline::SideEffects], Vec::new()));
+    assert_eq!((run.reasons(), run.effects), (vec![Decline::SideEffects], Vec::new()));
+}
+
+#[test]
+fn no_rule_fires_in_a_statement_that_triggers_none() {
+    let query = Query::new(TOP_N);
+    let mut session = Session { is_triggered: false, ..query.session() };
+    assert!(!push_down(&query.plan, &mut session).has_cut());
+    assert_eq!(session.report.declined[0].1, Decline::NotTriggered("distinct_on_as_topn"));
+}
+
+#[test]
+fn indexes_are_looked_up_only_for_a_rule_whose_trigger_holds() {
+    let detail = |features: &[Feature]| {
+        CatalogDetail::from_iter(RULES.iter().map(|rule| rule.trigger.catalog_detail(&|it| features.contains(&it))))
+    };
+    assert_eq!(detail(&[Feature::Rank]), CatalogDetail::empty());
+    assert_eq!(detail(&[Feature::RereadCte, Feature::SeveralItems]), CatalogDetail::empty());
+    assert_eq!(detail(&[Feature::Rank, Feature::SeveralItems]), CatalogDetail::INDEXES);
 }

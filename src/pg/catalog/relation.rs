@@ -5,19 +5,16 @@ use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
-use crate::pg::ffi::compat::parse::{has_valid_not_null, lists_virtual_column};
+use super::types::{ValueType, is_deterministic};
+use crate::pg::ffi::compat::parse::{column_reference, has_valid_not_null, lists_virtual_column};
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, cells};
-
-unsafe extern "C-unwind" {
-    fn has_subclass(table: Oid) -> bool;
-    fn find_all_inheritors(table: Oid, lock: pg_sys::LOCKMODE, parents: *mut *mut List) -> *mut List;
-}
+use crate::pg::ffi::raw::{find_all_inheritors, has_subclass};
 
 /// # Safety
 /// `list` is NIL or a list of oids.
 unsafe fn oids(list: *mut List) -> Vec<Oid> {
-    // SAFETY: the caller's promise.
+    // SAFETY: each cell of such a list holds an OID.
     unsafe { cells(list).iter().map(|cell| cell.oid_value).collect() }
 }
 
@@ -58,23 +55,62 @@ fn find_foreign_descendant(table: Oid) -> bool {
     }
 }
 
-/// The columns that are keys of one of the table's indexes.
-pub fn indexed_columns(table: Oid) -> Vec<i32> {
-    // SAFETY: the table is locked. Each catalog row is read before it is released, and lists that many keys.
-    unsafe {
-        let relation = pg_sys::relation_open(table, pg_sys::NoLock as i32);
-        let indexes = oids(pg_sys::RelationGetIndexList(relation));
-        pg_sys::relation_close(relation, pg_sys::NoLock as i32);
-        let keys = |index: Oid| {
-            let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, index.into());
-            (!row.is_null()).then(|| {
-                let index = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row);
-                let keys = index.indkey.values.as_slice(index.indnkeyatts as usize).to_vec();
-                pg_sys::ReleaseSysCache(row);
-                keys
-            })
-        };
-        indexes.into_iter().filter_map(keys).flatten().map(i32::from).filter(|&column| column > 0).collect()
+/// The key columns of one of a table's indexes. An expression is column 0.
+pub struct IndexKeys {
+    pub columns: Vec<i32>,
+    oid: Oid,
+    /// Unique at all times, and for all rows: valid, not deferrable, and without a WHERE clause.
+    is_always_unique: bool,
+}
+
+pub fn indexes_of(table: Oid) -> Vec<IndexKeys> {
+    // SAFETY: the statement has locked the table, which stays open while its list is read.
+    let indexes = unsafe { oids(pg_sys::RelationGetIndexList(pgrx::PgRelation::open(table).as_ptr())) };
+    // SAFETY: each row of pg_index is read before it is released, and `indkey` starts with that many keys.
+    let read = |oid: Oid| unsafe {
+        let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, oid.into());
+        (!row.is_null()).then(|| {
+            let index = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row);
+            let columns =
+                index.indkey.values.as_slice(index.indnkeyatts as usize).iter().map(|&it| it.into()).collect();
+            let is_always_unique = index.indisunique
+                && index.indimmediate
+                && index.indisvalid
+                && pg_sys::heap_attisnull(row, pg_sys::Anum_pg_index_indpred as i32, std::ptr::null_mut());
+            pg_sys::ReleaseSysCache(row);
+            IndexKeys { columns, oid, is_always_unique }
+        })
+    };
+    indexes.into_iter().filter_map(read).collect()
+}
+
+/// The columns of each index that lets no two rows of the entry be equal under their types' default equality.
+pub fn unique_keys(table: Node<RangeTblEntry>) -> Vec<Vec<i32>> {
+    let has_default_equality = |index: &IndexKeys, place: i32, column: i32| {
+        let of_type = Some(column).filter(|&it| it > 0).and_then(|it| column_reference(table, 1, it, 0));
+        // SAFETY: catalog lookups of a key column of an existing index.
+        let family = unsafe { pg_sys::get_opclass_family(pg_sys::get_index_column_opclass(index.oid, place)) };
+        // All deterministic collations find the same strings equal.
+        of_type.map(|column| ValueType::of(column.erase())).is_some_and(|it| {
+            it.btree_family() == family && (it.collation == pg_sys::InvalidOid || is_deterministic(it.collation))
+        })
+    };
+    let is_key = |index: &IndexKeys| {
+        index.is_always_unique && (1..).zip(&index.columns).all(|(place, &it)| has_default_equality(index, place, it))
+    };
+    let indexes = if constraints_bind_every_row(table) { indexes_of(table.relid) } else { Vec::new() };
+    indexes.into_iter().filter(is_key).map(|index| index.columns).collect()
+}
+
+/// An inheritance child need not have its parent's constraints, and a foreign partition does not enforce them.
+fn constraints_bind_every_row(table: Node<RangeTblEntry>) -> bool {
+    let oid = table.relid;
+    match table.relkind as u8 {
+        _ if table.rtekind != RTEKind::RTE_RELATION => false,
+        // SAFETY: the closure holds nothing, and the table exists.
+        pg_sys::RELKIND_RELATION => !table.inh || !unsafe { protect(|| has_subclass(oid)) },
+        pg_sys::RELKIND_PARTITIONED_TABLE => !has_foreign_descendant(oid),
+        _ => false,
     }
 }
 
@@ -95,22 +131,8 @@ pub fn has_virtual_columns(table: Oid) -> bool {
 
 /// Whether a constraint keeps NULL out of the column, in every table that the entry reads.
 pub fn is_never_null(table: Node<RangeTblEntry>, column: i16) -> bool {
-    let Some(index) = usize::try_from(column - 1).ok().filter(|_| table.rtekind == RTEKind::RTE_RELATION) else {
-        return false;
-    };
-    let oid = table.relid;
-    let binds_every_row = match table.relkind as u8 {
-        // SAFETY: a catalog lookup. A child need not have its parent's constraint.
-        pg_sys::RELKIND_RELATION => !table.inh || !unsafe { protect(|| has_subclass(oid)) },
-        pg_sys::RELKIND_PARTITIONED_TABLE => !has_foreign_descendant(oid),
-        _ => false,
-    };
-    // SAFETY: the table is locked, and the query reads this column of it.
-    binds_every_row
-        && unsafe {
-            let relation = pg_sys::relation_open(oid, pg_sys::NoLock as i32);
-            let is_constrained = has_valid_not_null((*relation).rd_att, index);
-            pg_sys::relation_close(relation, pg_sys::NoLock as i32);
-            is_constrained
-        }
+    let Ok(index) = usize::try_from(column - 1) else { return false };
+    // SAFETY: the statement has locked the table, which has this column, and stays open while it is read.
+    constraints_bind_every_row(table)
+        && unsafe { has_valid_not_null(pgrx::PgRelation::open(table.relid).rd_att, index) }
 }

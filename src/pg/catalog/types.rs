@@ -32,7 +32,23 @@ pub fn unlabelled(mut expression: Node) -> Node {
     expression
 }
 
+impl Node<pg_sys::Query> {
+    pub fn result_types(self) -> Vec<ValueType> {
+        self.results().into_iter().filter_map(Node::<pg_sys::TargetEntry>::value).map(ValueType::of).collect()
+    }
+}
+
+/// A member of a btree operator family, with the types that it takes.
+pub struct BtreeOperator {
+    pub oid: Oid,
+    pub function: Oid,
+    pub left: Oid,
+    pub right: Oid,
+}
+
 impl ValueType {
+    pub const BOOLEAN: Self = Self { oid: pg_sys::BOOLOID, modifier: -1, collation: pg_sys::InvalidOid };
+
     pub fn of(expression: Node) -> Self {
         let node = expression.as_ptr();
         // SAFETY: the node is an expression.
@@ -58,6 +74,18 @@ impl ValueType {
     pub fn element(self) -> Self {
         // SAFETY: a catalog lookup. It gives no type for one that is not an array.
         Self { oid: unsafe { pg_sys::get_element_type(self.oid) }, ..self }
+    }
+
+    /// The type of an array of this one, if there is any.
+    pub fn array(self) -> Option<Oid> {
+        // SAFETY: a catalog lookup, which gives no type if there is none.
+        Some(unsafe { pg_sys::get_array_type(self.oid) }).filter(|&array| array != pg_sys::InvalidOid)
+    }
+
+    /// Whether it stands for other types, as `anyenum` and `record` do.
+    pub fn is_pseudo(self) -> bool {
+        // SAFETY: a catalog lookup, which gives no kind for an unknown type.
+        unsafe { pg_sys::get_typtype(self.oid) as u8 == pg_sys::TYPTYPE_PSEUDO }
     }
 
     pub fn is_integer(self) -> bool {
@@ -95,13 +123,55 @@ impl ValueType {
         }
     }
 
+    fn btree_entry(self) -> &'static pg_sys::TypeCacheEntry {
+        // SAFETY: the type is valid, and entries of the type cache are never freed.
+        unsafe { &*pg_sys::lookup_type_cache(self.oid, pg_sys::TYPECACHE_BTREE_OPFAMILY as c_int) }
+    }
+
+    /// The operator family that sorts the type by default.
+    pub fn btree_family(self) -> Oid {
+        self.btree_entry().btree_opf
+    }
+
+    /// The member of the type's default family that makes this test against a value of the type `right`.
+    pub fn operator_for(self, test: Comparison, right: Self) -> Option<BtreeOperator> {
+        let strategy = match test {
+            Comparison::Less => pg_sys::BTLessStrategyNumber,
+            Comparison::LessOrEqual => pg_sys::BTLessEqualStrategyNumber,
+            Comparison::Equal => pg_sys::BTEqualStrategyNumber,
+            Comparison::GreaterOrEqual => pg_sys::BTGreaterEqualStrategyNumber,
+            Comparison::Greater => pg_sys::BTGreaterStrategyNumber,
+            Comparison::NotEqual => return None,
+        };
+        (self.collation == right.collation).then_some(())?;
+        let left = self.btree_entry().btree_opintype;
+        let right = if right.oid == self.oid { left } else { right.oid };
+        // SAFETY: catalog lookups, which give no OID for what does not exist.
+        let (oid, function) = unsafe {
+            let operator = pg_sys::get_opfamily_member(self.btree_family(), left, right, strategy as i16);
+            (operator, pg_sys::get_opcode(operator))
+        };
+        (oid != pg_sys::InvalidOid).then_some(BtreeOperator { oid, function, left, right })
+    }
+
+    /// The default operators that order the type and that find it equal, and whether the second can hash.
+    pub fn sort_operators(self, descending: bool) -> Option<(Oid, Oid, bool)> {
+        let ([mut less, mut equal, mut greater], mut hashable) = ([pg_sys::InvalidOid; 3], false);
+        let operators = (&raw mut less, &raw mut equal, &raw mut greater);
+        // SAFETY: a catalog lookup that requires no operator, and so raises no error, into live variables.
+        unsafe {
+            let (oid, (less, equal, greater)) = (self.oid, operators);
+            pg_sys::get_sort_group_operators(oid, false, false, false, less, equal, greater, &raw mut hashable);
+        }
+        let order = if descending { greater } else { less };
+        (order != pg_sys::InvalidOid && equal != pg_sys::InvalidOid).then_some((order, equal, hashable))
+    }
+
     /// What `operator` tests, if it is one of the type's default comparisons.
     pub fn comparison(self, operator: Oid) -> Option<Comparison> {
-        // SAFETY: catalog lookups, and type cache entries are never freed.
-        let strategy = |operator| unsafe {
-            let family = (*pg_sys::lookup_type_cache(self.oid, pg_sys::TYPECACHE_BTREE_OPFAMILY as c_int)).btree_opf;
-            pg_sys::get_op_opfamily_strategy(operator, family) as u32
-        };
+        let family = self.btree_family();
+        // SAFETY: a catalog lookup, which gives no strategy for an operator outside the family.
+        let strategy = |operator| unsafe { pg_sys::get_op_opfamily_strategy(operator, family) as u32 };
         Some(match strategy(operator) {
             pg_sys::BTLessStrategyNumber => Comparison::Less,
             pg_sys::BTLessEqualStrategyNumber => Comparison::LessOrEqual,

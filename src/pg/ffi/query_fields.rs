@@ -1,9 +1,10 @@
 //! Safe access to the children of parse-tree nodes.
 
-use pgrx::pg_sys::{Alias, CommonTableExpr, PlannerInfo, Query, TargetEntry};
+use std::ffi::CStr;
 
-use super::node::{Node, accessors, rust_string};
-use crate::pg::catalog::types::ValueType;
+use pgrx::pg_sys::{self, Alias, CommonTableExpr, PlannerInfo, Query, RangeTblEntry, TargetEntry};
+
+use super::node::{Node, accessors, members, rust_string};
 
 accessors!(Query {
     range_table: list(rtable) -> RangeTblEntry,
@@ -28,9 +29,10 @@ accessors!(RangeTblEntry {
     function_calls: list(functions) -> Node,
     rows: list(values_lists) -> Node,
     table_function: node(tablefunc) -> Node,
+    join_columns: list(joinaliasvars) -> Node,
 });
 accessors!(Alias { columns: list(colnames) -> Node });
-accessors!(Aggref { arguments: list(args) -> TargetEntry });
+accessors!(Aggref { arguments: list(args) -> TargetEntry, filter: node(aggfilter) -> Node });
 accessors!(CommonTableExpr { query: node(ctequery) -> Query, columns: list(ctecolnames) -> Node });
 accessors!(FromExpr { items: list(fromlist) -> Node, condition: node(quals) -> Node });
 accessors!(JoinExpr { left: node(larg) -> Node, right: node(rarg) -> Node, condition: node(quals) -> Node });
@@ -64,8 +66,23 @@ impl Node<Query> {
         self.targets().into_iter().filter(|target| !target.resjunk).collect()
     }
 
-    pub fn result_types(self) -> Vec<ValueType> {
-        self.results().into_iter().filter_map(Node::<TargetEntry>::value).map(ValueType::of).collect()
+    /// The range table, without allocating. It must not grow meanwhile.
+    pub fn entries(self) -> impl Iterator<Item = Node<RangeTblEntry>> {
+        // SAFETY: the field lists range table entries.
+        unsafe { members(self.rtable) }
+    }
+
+    /// The entry with this range table index, which counts from 1.
+    pub fn entry_at(self, index: usize) -> Option<Node<RangeTblEntry>> {
+        self.entries().nth(index.checked_sub(1)?)
+    }
+}
+
+impl Node {
+    /// Whether it is a String node without a character, as the name of a dropped column is.
+    pub fn is_empty_string(self) -> bool {
+        // SAFETY: the tag tells the type, and a String node holds a C string.
+        self.tag() == pg_sys::NodeTag::T_String && unsafe { *(*self.as_ptr::<pg_sys::String>()).sval == 0 }
     }
 }
 
@@ -97,5 +114,11 @@ impl Node<CommonTableExpr> {
     pub fn name(self) -> String {
         // SAFETY: the field is a C string.
         unsafe { rust_string(self.ctename) }.unwrap_or_default()
+    }
+
+    /// Whether the range table entry reads a CTE of this name.
+    pub fn is_named_by(self, reader: Node<RangeTblEntry>) -> bool {
+        // SAFETY: both fields are C strings, once the entry is known to have a name.
+        !reader.ctename.is_null() && unsafe { CStr::from_ptr(self.ctename) == CStr::from_ptr(reader.ctename) }
     }
 }

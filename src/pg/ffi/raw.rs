@@ -97,9 +97,7 @@ checked_externs! {
 
 // The SQL functions, which parse, plan and run a user's statement.
 checked_externs! {
-    #[allow(dead_code)]
     fn pg_parse_query(text: *const c_char) -> *mut List;
-    #[allow(dead_code)]
     fn parse_analyze_varparams(
         raw: *mut RawStmt,
         text: *const c_char,
@@ -107,27 +105,16 @@ checked_externs! {
         count: *mut c_int,
         environment: *mut QueryEnvironment,
     ) -> *mut Query;
-    #[allow(dead_code)]
     fn QueryRewrite(query: *mut Query) -> *mut List;
-    #[allow(dead_code)]
     fn pg_plan_query(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo) -> *mut PlannedStmt;
-    #[allow(dead_code)]
     fn ExecutorStart(run: *mut QueryDesc, flags: c_int);
-    #[allow(dead_code)]
     fn ExecutorFinish(run: *mut QueryDesc);
-    #[allow(dead_code)]
     fn ExecutorEnd(run: *mut QueryDesc);
-    #[allow(dead_code)]
     fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;
-    #[allow(dead_code)]
     fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
-    #[allow(dead_code)]
     fn geterrposition() -> c_int;
-    #[allow(dead_code)]
     fn errposition(position: c_int) -> c_int;
-    #[allow(dead_code)]
     fn internalerrposition(position: c_int) -> c_int;
-    #[allow(dead_code)]
     fn internalerrquery(text: *const c_char) -> c_int;
 }
 
@@ -149,10 +136,7 @@ unsafe extern "C-unwind" {
     pub fn BufFileWrite(file: *mut BufFile, from: *const c_void, size: usize);
 
     // utils/datum.h and catalog/pg_inherits.h, which `pg_sys` lacks.
-    #[allow(dead_code)]
     pub fn datum_image_hash(value: Datum, by_value: bool, length: i32) -> u32;
-    #[allow(dead_code)]
     pub fn has_subclass(table: Oid) -> bool;
-    #[allow(dead_code)]
     pub fn find_all_inheritors(table: Oid, lock: LOCKMODE, parents: *mut *mut List) -> *mut List;
 }

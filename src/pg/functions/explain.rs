@@ -8,13 +8,14 @@ use serde::Serialize;
 use super::refuse;
 use super::statement::{Statement, reported};
 use crate::optimizer::decision::TopNClause;
-use crate::optimizer::edit::Edit;
 use crate::optimizer::plan::print::{Names, Printer, Tree};
 use crate::optimizer::plan::{BlockId, CteId, CteKind, Logical, Plan};
 use crate::optimizer::pricing::Price;
-use crate::optimizer::report::{Decline, Subject};
+use crate::optimizer::producer_changes;
+use crate::optimizer::report::{Change, Decline, Subject};
+use crate::optimizer::rules::{Action, RULES};
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
-use crate::pg::planning::pipeline::{Optimized, Step};
+use crate::pg::planning::pipeline::{Finished, Optimized, Step};
 use crate::pg::report::trace::{PathNote, TopNNote};
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lift::QueryNames;
@@ -63,9 +64,11 @@ pub fn explain(sql: &str, format: &str) -> Vec<String> {
         instead_of: None,
         chosen: true,
     });
-    match stock.and_then(|stock| Ok((statement.optimize(Purpose::Planning, &stock)?, stock))) {
+    let settings = settings::settings();
+    let optimize = |stock| Ok((statement.optimize(&settings, Purpose::Planning, stock)?, stock));
+    match stock.as_ref().map_err(Clone::clone).and_then(optimize) {
         _ if !settings::ENABLED.get() => explanation.leave(WHOLE.to_owned(), "winnow.enabled is off"),
-        Ok((optimized, stock)) => explanation.describe(optimized, &statement, &stock),
+        Ok((optimized, stock)) => explanation.describe(optimized, &statement, stock),
         Err(setback) => explanation.leave(WHOLE.to_owned(), setback),
     }
     if is_json { vec![serde_json::to_string_pretty(&explanation).unwrap_or_default()] } else { explanation.lines() }
@@ -79,13 +82,13 @@ impl Explanation {
     fn describe(&mut self, mut optimized: Optimized, statement: &Statement, stock: &Incumbent) {
         let settings = settings::settings();
         let blocks = QueryBlocks::of(statement.query).filter(|blocks| !is_overruled(blocks, &settings));
-        let plan = reported(optimized.priced_plan(blocks.as_ref().map(|_| stock))).ok();
+        let plan = reported(optimized.priced_plan()).ok();
         let names = |step| names_of(step, &optimized);
         let last = &optimized.finished.step;
         self.before = optimized.all_steps().next().map(|first| Tree::of(&first.lifted.plan, &names(first)));
-        self.after = Some(Tree::of(&optimized.finished.plan, &names(last)));
+        self.after = Some(Tree::of(&optimized.finished.pushed.plan, &names(last)));
         for step in optimized.all_steps() {
-            for (rule, _) in &step.report.fired {
+            for rule in &step.report.fired {
                 if !self.rules.iter().any(|known| known == rule) {
                     self.rules.push((*rule).to_owned());
                 }
@@ -93,16 +96,16 @@ impl Explanation {
             self.describe_search(step, &names(step));
         }
         let notes = plan.as_ref().map_or([].as_slice(), |(plan, _)| &plan.notes);
-        for part in optimized.finished.plan.descendants() {
-            self.describe_ranking(part, last, notes, &names(last));
+        for part in optimized.finished.pushed.plan.descendants() {
+            self.describe_ranking(part, &optimized.finished, notes, &names(last));
             self.describe_cte(part, &optimized);
         }
         let price = plan.as_ref().map(|(_, price)| price);
         let challenge = |(blocks, price): (QueryBlocks, &Price)| {
             stock.is_worth_challenging(&blocks, &settings).and_then(|()| price.beats(&stock.price)).err()
         };
-        let loss = blocks.zip(price).and_then(challenge).filter(|_| optimized.is_edited());
-        let is_ours = optimized.is_edited() && price.is_some() && loss.is_none();
+        let loss = blocks.zip(price).and_then(challenge).filter(|_| optimized.is_changed());
+        let is_ours = optimized.is_changed() && price.is_some() && loss.is_none();
         loss.into_iter().for_each(|loss| self.leave(WHOLE.to_owned(), loss));
         // The first cost is stock's, and the others are parts of our plan.
         self.costs.iter_mut().enumerate().for_each(|(index, cost)| cost.chosen &= is_ours == (index > 0));
@@ -112,23 +115,22 @@ impl Explanation {
 
     fn describe_search(&mut self, step: &Step, names: &QueryNames) {
         for trial in step.report.trials.iter().filter(|_| step.report.trials.len() > 1) {
-            let changes: Vec<_> = trial.edits.iter().filter_map(|edit| describe_choice(edit, names)).collect();
+            let changes = describe_changes(&trial.changes, names);
             let plan = if changes.is_empty() { "as written".to_owned() } else { changes.join(", ") };
             self.costs.push(Cost { plan, cost: trial.cost, instead_of: None, chosen: trial.chosen });
         }
-        let subjects: BTreeSet<_> = step.report.declined.iter().map(|&(subject, _)| subject).collect();
-        for subject in subjects {
-            let is_shared =
-                |block| step.edits.iter().any(|edit| matches!(edit, Edit::Share(blocks) if blocks.contains(&block)));
-            if let (Subject::Repeated(block), Some(reason)) = (subject, step.report.reason(subject))
-                && !is_shared(block)
-            {
-                self.leave(format!("the repeats of {}", names.block(block)), reason);
+        let mut subjects: BTreeSet<_> = step.report.declined.iter().map(|&(subject, _)| subject).collect();
+        subjects.retain(|&subject| !step.result.changes.iter().any(|change| change.subject == subject));
+        for (subject, reason) in subjects.into_iter().filter_map(|it| Some((it, step.report.reason(it)?))) {
+            match subject {
+                Subject::Repeated(block) => self.leave(format!("the repeats of {}", names.block(block)), reason),
+                Subject::Rewrite(rule, block) => self.leave(summary(rule, subject, block, 1, names), reason),
+                Subject::Window(_) | Subject::DistinctOn(_) | Subject::Cte(_) => {}
             }
         }
     }
 
-    fn describe_ranking(&mut self, part: &Plan, step: &Step, notes: &[TopNNote], names: &QueryNames) {
+    fn describe_ranking(&mut self, part: &Plan, finished: &Finished, notes: &[TopNNote], names: &QueryNames) {
         let block = part.origin().block;
         let printer = Printer { names, block };
         let (subject, title) = match part.logical() {
@@ -142,12 +144,8 @@ impl Explanation {
         let is_about = |of_block, clause| {
             BlockId(of_block) == block && (clause == TopNClause::DistinctOn) == (subject != Subject::Window(block))
         };
-        if !step
-            .edits
-            .iter()
-            .any(|edit| matches!(edit, Edit::TopN { decision, .. } if is_about(decision.block, decision.clause)))
-        {
-            return self.leave(title, step.report.reason(subject).unwrap_or(&Decline::NoBound));
+        if !finished.pushed.cuts.iter().any(|(decision, _)| is_about(decision.block, decision.clause)) {
+            return self.leave(title, finished.step.report.reason(subject).unwrap_or(&Decline::NoBound));
         }
         let (mut offers, mut reason) = (Vec::new(), "PostgreSQL does not compute it");
         for (.., note) in notes.iter().filter(|&&(of_block, clause, _)| is_about(of_block, clause)) {
@@ -174,18 +172,20 @@ impl Explanation {
         let CteId::Written(body) = producer.cte else { return };
         let name = names_of(last, optimized).cte(body);
         // Each step numbers the blocks anew, so only the name follows a CTE through them.
-        let reason_in = |step: &'_ Step| {
-            let is_this =
-                |subject| matches!(subject, Subject::Cte(body) if names_of(step, optimized).cte(body) == name);
-            step.report.declined.iter().find(|&&(subject, _)| is_this(subject)).map(|(_, reason)| reason.to_string())
+        let is_this =
+            |step: &Step, subject| matches!(subject, Subject::Cte(it) if names_of(step, optimized).cte(it) == name);
+        let reason_in = |step: &Step| {
+            step.report
+                .declined
+                .iter()
+                .find(|&&(subject, _)| is_this(step, subject))
+                .map(|(_, reason)| reason.to_string())
         };
         let is_inlined_somewhere = |step: &Step| {
-            step.edits
-                .iter()
-                .any(|edit| matches!(edit, Edit::Inline { cte, .. } if names_of(step, optimized).cte(*cte) == name))
+            let mut copies = step.result.changes.iter().filter(|change| change.before.source().is_some());
+            copies.any(|change| is_this(step, change.subject))
         };
-        let is_rewritten =
-            last.edits.iter().any(|edit| matches!(edit, Edit::RewriteProducer { cte, .. } if *cte == body));
+        let is_rewritten = producer_changes(part) != (&[], &[]);
         let is_ours = !optimized
             .all_steps()
             .next()
@@ -222,17 +222,34 @@ impl Explanation {
 }
 
 fn names_of<'a>(step: &'a Step, optimized: &'a Optimized) -> QueryNames<'a> {
-    QueryNames { lifted: &step.lifted, templates: &optimized.templates }
+    QueryNames { lifted: &step.lifted, templates: &optimized.pipeline.templates }
 }
 
-fn describe_choice(edit: &Edit, names: &QueryNames) -> Option<String> {
-    match edit {
-        Edit::Inline { reader, cte, .. } => {
-            Some(format!("inline {} in {}", names.cte(*cte), names.block(reader.block)))
+/// A phrase for each change. The twins of one subquery get one together.
+fn describe_changes(changes: &[Change], names: &QueryNames) -> Vec<String> {
+    let describe = |(index, change): (usize, &Change)| {
+        let is_twin =
+            |other: &&Change| matches!(change.subject, Subject::Repeated(_)) && other.subject == change.subject;
+        let (block, count) = (change.before.origin().block, changes.iter().filter(is_twin).count());
+        (!changes[..index].iter().any(|it| is_twin(&it)))
+            .then(|| summary(change.rule.name, change.subject, block, count, names))
+    };
+    changes.iter().enumerate().filter_map(describe).collect()
+}
+
+/// Fills in the summary of the rule with this name.
+fn summary(rule: &str, subject: Subject, block: BlockId, count: usize, names: &QueryNames) -> String {
+    let Some(Action::Offer { summary, .. }) = RULES.iter().find(|it| it.name == rule).map(|rule| rule.action) else {
+        return rule.to_owned();
+    };
+    let subject = match subject {
+        Subject::Cte(body) => names.cte(body),
+        Subject::Window(of) | Subject::DistinctOn(of) | Subject::Repeated(of) | Subject::Rewrite(_, of) => {
+            names.block(of)
         }
-        Edit::Share(blocks) => Some(format!("share {} copies of {}", blocks.len(), names.block(*blocks.first()?))),
-        Edit::CutEarly(cut) => Some(format!("cut a table below its join in {}", names.block(cut.table.block))),
-        Edit::PassKeys(pass) => Some(format!("pass join keys into {}", names.block(*pass.path.last()?))),
-        _ => None,
-    }
+    };
+    summary
+        .replace("{count}", &count.to_string())
+        .replace("{block}", &names.block(block))
+        .replace("{subject}", &subject)
 }

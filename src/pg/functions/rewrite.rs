@@ -5,27 +5,25 @@ use std::ffi::c_char;
 use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntry};
 
 use super::statement::{Statement, reported};
-use crate::optimizer::edit::Edit;
+use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::parse::{aliased_expressions, expanded_view};
 use crate::pg::ffi::node::{Node, list_of, members, rust_string};
+use crate::pg::ffi::raw::pg_get_querydef;
 use crate::pg::ffi::subtransaction;
 use crate::pg::ffi::walk::{descendants, expressions_of};
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::{Purpose, build};
-
-unsafe extern "C-unwind" {
-    fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;
-}
+use crate::pg::settings;
 
 /// The statement as it was given, if no rule changes anything that SQL can say.
 pub fn rewrite(sql: &str) -> String {
     let (statement, stock) = Statement::checked(sql);
-    let changes_sql = |edit: &Edit| !edit.is_for_our_nodes();
-    let optimized = stock.and_then(|stock| statement.optimize(Purpose::Printing, &stock)).ok();
-    let Some(optimized) = optimized.filter(|it| it.all_steps().flat_map(|step| &step.edits).any(changes_sql)) else {
+    let settings = settings::settings();
+    let optimized = stock.as_ref().ok().and_then(|stock| statement.optimize(&settings, Purpose::Printing, stock).ok());
+    let Some(optimized) = optimized.filter(|optimized| optimized.changes_sql()) else {
         return sql.to_owned();
     };
-    let printed = reported(optimized.query(Purpose::Printing)).ok().and_then(|query| print(query, &statement));
+    let printed = reported(optimized.query()).ok().and_then(|query| print(query, &statement));
     printed.filter(|printed| Statement::is_valid(printed)).unwrap_or_else(|| {
         pgrx::notice!(
             "the query is returned unchanged, because its rewritten form cannot be written as SQL with the same meaning and rights"
@@ -67,7 +65,7 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
 fn restore_assignments(query: Node<Query>, analyzed: Node<Query>) -> Option<()> {
     if query.commandType == pg_sys::CmdType::CMD_INSERT {
         let targets: Vec<_> = analyzed.targets().into_iter().map(Node::deep_copy).collect();
-        // The edits have not reached a subquery in this copy.
+        // A subquery in this copy would lack our rewrites.
         descendants(targets.iter().map(|target| target.erase())).all(|(node, _)| !node.is::<Query>()).then_some(())?;
         query.edit(|query| query.targetList = list_of(targets));
     }
@@ -94,7 +92,7 @@ fn qualify_sort_keys(query: Node<Query>) -> Option<()> {
     }
     // Columns are qualified only if the range table has several entries. This one is not printed.
     if let ([only], [_, ..]) = (&entries[..], &keys[..]) {
-        let unused = build::from_item("unused", query, |entry| {
+        let unused = build::from_item("unused", std::ptr::null_mut(), |entry| {
             (entry.rtekind, entry.inFromCl) = (RTEKind::RTE_RESULT, false);
         });
         let entries = list_of([*only, unused]);
@@ -137,10 +135,26 @@ fn name_untouched_views(query: Node<Query>, views: &[(Oid, Node<Query>)]) -> Opt
             }
         }
         if let Some((cte, view)) = block.cte.zip(view_with(block.query, None)) {
-            let item = build::from_item(&cte.name(), block.query, |entry| read_view(entry, view));
-            let reader = build::select(item, block.query, &[], None)?;
+            let item = build::from_item(&cte.name(), build::column_names(block.query), |entry| read_view(entry, view));
+            let reader = select_all(item, block.query);
             cte.edit(|cte| cte.ctequery = reader.as_ptr());
         }
     }
     Some(())
+}
+
+/// `SELECT * FROM item`, where the item has the columns of `body`.
+fn select_all(item: Node<RangeTblEntry>, body: Node<Query>) -> Node<Query> {
+    let target = |(result, of_type): (Node<TargetEntry>, ValueType)| {
+        // SAFETY: the arguments describe a column of the only FROM item.
+        let column = unsafe { pg_sys::makeVar(1, result.resno, of_type.oid, of_type.modifier, of_type.collation, 0) };
+        Node::make(|it: &mut TargetEntry| {
+            (it.expr, it.resno, it.resname) = (column.cast(), result.resno, result.resname)
+        })
+    };
+    let (query, from) = (build::empty_select(), Node::make(|it: &mut pg_sys::RangeTblRef| it.rtindex = 1));
+    query.join_tree().into_iter().for_each(|tree| tree.edit(|tree| tree.fromlist = list_of([from])));
+    let targets = list_of(body.results().into_iter().zip(body.result_types()).map(target));
+    query.edit(|query| (query.rtable, query.targetList) = (list_of([item]), targets));
+    query
 }

@@ -4,9 +4,10 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
 use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_SYNTAX_ERROR};
-use pgrx::pg_sys::{self, CmdType, DestReceiver, List, Oid, ParamListInfo, PlannedStmt, Query, QueryDesc, RawStmt};
+use pgrx::pg_sys::{self, CmdType, DestReceiver, ParamListInfo, PlannedStmt, Query, RawStmt};
 
 use super::refuse;
+use crate::optimizer::Settings;
 use crate::pg::ffi::compat::parse::run_to_end;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, c_string, members};
@@ -18,28 +19,11 @@ use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
-use crate::pg::settings;
 
-unsafe extern "C-unwind" {
-    fn pg_parse_query(text: *const c_char) -> *mut List;
-    fn parse_analyze_varparams(
-        raw: *mut RawStmt,
-        text: *const c_char,
-        types: *mut *mut Oid,
-        count: *mut c_int,
-        environment: *mut c_void,
-    ) -> *mut Query;
-    fn QueryRewrite(query: *mut Query) -> *mut List;
-    fn pg_plan_query(query: *mut Query, text: *const c_char, options: c_int, values: ParamListInfo)
-    -> *mut PlannedStmt;
-    fn ExecutorStart(run: *mut QueryDesc, flags: c_int);
-    fn ExecutorFinish(run: *mut QueryDesc);
-    fn ExecutorEnd(run: *mut QueryDesc);
-    fn geterrposition() -> c_int;
-    fn errposition(position: c_int) -> c_int;
-    fn internalerrposition(position: c_int) -> c_int;
-    fn internalerrquery(text: *const c_char) -> c_int;
-}
+use crate::pg::ffi::raw::{
+    ExecutorEnd, ExecutorFinish, ExecutorStart, QueryRewrite, errposition, geterrposition, internalerrposition,
+    internalerrquery, parse_analyze_varparams, pg_parse_query, pg_plan_query,
+};
 
 #[derive(Clone, Copy)]
 pub struct Statement {
@@ -177,10 +161,15 @@ impl Statement {
     }
 
     /// What the rules make of the statement, however cheap it is.
-    pub fn optimize(&self, purpose: Purpose, stock: &Incumbent) -> Result<Optimized, Setback> {
-        let (blocks, settings) = (QueryBlocks::of(self.query).ok_or(Setback::TooLarge)?, settings::settings());
-        let incumbent = Some(stock).filter(|_| !is_overruled(&blocks, &settings));
-        reported(optimize(self.query, blocks, &settings, self.request(), purpose, incumbent))
+    pub fn optimize<'a>(
+        &self,
+        settings: &'a Settings,
+        purpose: Purpose,
+        stock: &'a Incumbent,
+    ) -> Result<Optimized<'a>, Setback> {
+        let blocks = QueryBlocks::of(self.query).ok_or(Setback::TooLarge)?;
+        let incumbent = Some(stock).filter(|_| !is_overruled(&blocks, settings));
+        reported(optimize(blocks, settings, self.request(), purpose, incumbent))
     }
 
     /// Plans the statement through every hook, and runs it under the caller's snapshot.

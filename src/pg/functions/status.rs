@@ -5,7 +5,7 @@ use std::cell::Cell;
 use pgrx::{Spi, pg_sys};
 
 use super::Row;
-use crate::optimizer::rules::RULES;
+use crate::optimizer::rules;
 use crate::pg::ffi::compat::parse::setting_source;
 use crate::pg::ffi::node::{c_string, rust_string};
 use crate::pg::report::{counters, setback};
@@ -92,6 +92,6 @@ pub fn status() -> Vec<Row> {
     if !will_load && unsafe { pg_sys::superuser() } {
         rows.extend(load_command(&next).map(|command| ("load_command".to_owned(), command)));
     }
-    rows.extend(RULES.iter().map(|rule| (format!("rule.{}", rule.name), counters::count_of(rule.name).to_string())));
+    rows.extend(rules::names().map(|(name, rule)| (format!("rule.{name}"), counters::count_of(rule).to_string())));
     rows.into_iter().map(|(name, value)| vec![Some(name), Some(value)]).collect()
 }

@@ -1,25 +1,22 @@
 //! `winnow.verify`: runs a query with the extension on and off, and compares digests of the answers.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_int};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use pgrx::PgSqlErrorCode::{ERRCODE_READ_ONLY_SQL_TRANSACTION, ERRCODE_UNDEFINED_PARAMETER};
-use pgrx::pg_sys::{self, CmdType, Datum, DestReceiver, MemoryContext, Oid, TupleDesc, TupleTableSlot};
+use pgrx::pg_sys::{self, CmdType, DestReceiver, MemoryContext, Oid, TupleDesc, TupleTableSlot};
 
 use super::statement::Statement;
 use super::{Row, refuse};
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::ffi::errors::{boundary, protect};
 use crate::pg::ffi::memory::new_context;
+use crate::pg::ffi::raw::OidOutputFunctionCall;
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lift::lift;
 use crate::pg::rewrite::templates::Templates;
 use crate::pg::settings;
-
-unsafe extern "C-unwind" {
-    fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
-}
 
 pub fn verify(sql: &str) -> Row {
     let (statement, _) = Statement::checked(sql);
@@ -54,7 +51,8 @@ pub fn verify(sql: &str) -> Row {
 }
 
 fn explain_difference(statement: &Statement) -> &'static str {
-    let lifted = QueryBlocks::of(statement.query).and_then(|blocks| lift(blocks, &mut Templates::default()).ok());
+    let lifted = QueryBlocks::of(statement.query)
+        .and_then(|blocks| lift(blocks, &Templates::default(), Default::default()).ok());
     let facts = lifted.map_or(Facts::UNREPEATABLE, |lifted| lifted.plan.facts());
     if facts.any(Facts::VOLATILE) {
         "The query calls a volatile function, so two runs can differ."

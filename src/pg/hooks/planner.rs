@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_int};
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use crate::optimizer::Settings;
-use crate::optimizer::edit::Edit;
+use crate::optimizer::rules::cte::inline_cte;
 use crate::pg::ffi::errors::{boundary, protect};
 use crate::pg::ffi::memory::{in_context, new_context};
 use crate::pg::ffi::node::{Node, c_string, rust_string};
@@ -16,14 +16,14 @@ use crate::pg::planning::hazards::check_hazards;
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
 use crate::pg::planning::loop_guard;
 use crate::pg::planning::next_planner::{PREVIOUS_HOOK, PlannerCall, THROUGH_ALL_HOOKS};
-use crate::pg::planning::pipeline::{Optimized, optimize};
+use crate::pg::planning::pipeline::{Optimized, Step, optimize};
 use crate::pg::planning::pricing::is_cheaper_throughout;
 use crate::pg::planning::trial::TrialPlan;
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
-use crate::pg::rewrite::precheck::{is_worth_lifting, may_gain};
+use crate::pg::rewrite::precheck::{Features, may_gain};
 use crate::pg::settings;
 
 pub fn install() {
@@ -97,7 +97,7 @@ enum Approach {
 
 fn approach(query: Node<Query>, request: PlannerCall) -> Approach {
     let settings = settings::settings();
-    match QueryBlocks::of(query).filter(|blocks| is_worth_lifting(blocks, &settings)) {
+    match QueryBlocks::of(query).filter(|blocks| Features::of(blocks, &settings).is_worth_lifting()) {
         Some(blocks) if is_overruled(&blocks, &settings) => {
             Approach::Done(attempt(|| plan_regardless(query, blocks, &settings, request)))
         }
@@ -134,11 +134,11 @@ fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request:
         if incumbent.is_worth_challenging(&blocks, &settings).is_err() {
             return Ok(None);
         }
-        let mut optimized = optimize(query, blocks, &settings, request, Purpose::Planning, Some(&incumbent))?;
-        if !optimized.is_edited() {
+        let mut optimized = optimize(blocks, &settings, request, Purpose::Planning, Some(&incumbent))?;
+        if !optimized.is_changed() {
             return Ok(None);
         }
-        let (ours, price) = optimized.priced_plan(Some(&incumbent))?;
+        let (ours, price) = optimized.priced_plan()?;
         let ours = if price.beats(&incumbent.price).is_ok() { for_cursor(ours, stock, &optimized)? } else { None };
         Ok(ours.map(|ours| {
             count_rules(&optimized);
@@ -155,21 +155,21 @@ fn plan_regardless(
     settings: &Settings,
     request: PlannerCall,
 ) -> Result<Option<Node<PlannedStmt>>, Setback> {
-    let mut optimized = optimize(query, blocks, settings, request, Purpose::Planning, None)?;
-    if !optimized.is_edited() || !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
+    let mut optimized = optimize(blocks, settings, request, Purpose::Planning, None)?;
+    if !optimized.is_changed() || !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
         return Ok(None);
     }
     if cursor::is_declared(request.options) {
-        let (ours, _) = optimized.priced_plan(None)?;
+        let (ours, _) = optimized.priced_plan()?;
         let stock = TrialPlan::new(request, || Ok(query.deep_copy()))?;
         match ours.inspect(|ours| stock.inspect(|stock| cursor::fit(request.options, ours, stock))) {
             Fit::AsPlanned => {}
-            Fit::WithScroll => optimized.request.options |= pg_sys::CURSOR_OPT_SCROLL as c_int,
+            Fit::WithScroll => optimized.pipeline.request.options |= pg_sys::CURSOR_OPT_SCROLL as c_int,
             Fit::Never => return Ok(None),
         }
     }
     // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
-    let statement = optimized.request.plan(optimized.query(Purpose::Planning)?);
+    let statement = optimized.pipeline.request.plan(optimized.query()?);
     check_hazards(statement)?;
     count_rules(&optimized);
     Ok(Some(statement))
@@ -177,24 +177,26 @@ fn plan_regardless(
 
 /// Our plan, in a form that allows a cursor all that `stock` would.
 fn for_cursor(ours: TrialPlan, stock: Node<PlannedStmt>, optimized: &Optimized) -> Result<Option<TrialPlan>, Setback> {
-    let options = optimized.request.options;
+    let options = optimized.pipeline.request.options;
     match cursor::is_declared(options).then(|| ours.inspect(|ours| cursor::fit(options, ours, stock))) {
         None | Some(Fit::AsPlanned) => Ok(Some(ours)),
         Some(Fit::WithScroll) => {
-            let request = PlannerCall { options: options | pg_sys::CURSOR_OPT_SCROLL as c_int, ..optimized.request };
-            TrialPlan::new(request, || optimized.query(Purpose::Planning)).map(Some)
+            let request =
+                PlannerCall { options: options | pg_sys::CURSOR_OPT_SCROLL as c_int, ..optimized.pipeline.request };
+            TrialPlan::new(request, || optimized.query()).map(Some)
         }
         Some(Fit::Never) => Ok(None),
     }
 }
 
 fn count_rules(optimized: &Optimized) {
-    optimized.all_steps().flat_map(|step| &step.report.fired).for_each(|&(rule, _)| counters::count(rule));
+    optimized.all_steps().flat_map(|step| &step.report.fired).for_each(|&rule| counters::count(rule));
 }
 
 /// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise. A path hook
 /// raises if it cannot make a cut that is required.
 fn may_fail_to_plan(optimized: &Optimized, settings: &Settings) -> bool {
-    let mut edits = optimized.all_steps().flat_map(|step| &step.edits);
-    edits.any(|edit| edit.relies_on_exact_cut() || settings.inline_threshold > 1 && matches!(edit, Edit::Inline { .. }))
+    let copies_stored_cte =
+        |step: &Step| settings.inline_threshold > 1 && step.report.fired.contains(&inline_cte::RULE.name);
+    optimized.all_steps().any(|step| step.result.relies_on_exact_cut() || copies_stored_cte(step))
 }

@@ -10,13 +10,14 @@ use crate::optimizer::pricing::{Loss, Price, UNNOTICED_COST};
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
 use crate::pg::rewrite::blocks::QueryBlocks;
-use crate::pg::rewrite::precheck::may_rewrite;
+use crate::pg::rewrite::precheck::Features;
 use crate::pg::settings;
 
 /// The most that planning a statement a second time may take, as a share of its plan's cost.
 const SECOND_PLANNING_SHARE: f64 = 0.2;
 /// Lifting, lowering and pricing a small statement, in the units of a plan's cost.
 pub const OWN_EFFORT: f64 = 30.0;
+/// A stake that pays for the first trial of a small statement, whatever the default limits of the search.
 const ONE_TRIAL_STAKE: f64 = 1200.0;
 
 pub struct Incumbent {
@@ -46,8 +47,8 @@ impl Incumbent {
         } else if self.price.cached < least {
             Err(Loss::Cheap)
         } else if self.effort > affordable(self.price.cached).min(affordable(self.price.sparse) + UNNOTICED_COST) {
-            Err(Loss::DearToPlan)
-        } else if !self.price.rescans_cte && !may_rewrite(blocks, settings) {
+            Err(Loss::CostlyToPlan)
+        } else if !self.price.rescans_cte && !Features::of(blocks, settings).may_rewrite() {
             Err(Loss::NothingToGain)
         } else {
             Ok(())

@@ -1,4 +1,5 @@
-//! Takes one statement through the optimizer's steps, lifting it again after each that changes it.
+//! Takes one statement through the optimizer's steps. After each step that changes the plan, that is lowered to a Query
+//! and lifted again.
 
 use std::rc::Rc;
 
@@ -9,20 +10,23 @@ use super::incumbent::{Incumbent, OWN_EFFORT};
 use super::next_planner::PlannerCall;
 use super::pricing::price;
 use super::trial::TrialPlan;
-use crate::optimizer::edit::Edit;
+use crate::optimizer::invariants::check_round_trip;
 use crate::optimizer::plan::Plan;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::Price;
-use crate::optimizer::report::Report;
-use crate::optimizer::search::{self, CostOracle, early_cuts};
-use crate::optimizer::{Session, Settings, push_down, settle_ctes};
+use crate::optimizer::report::{Report, Rewritten};
+use crate::optimizer::rules::Round;
+use crate::optimizer::search::{self, CostOracle};
+use crate::optimizer::{PushedDown, Session, Settings, push_down, settle_ctes};
 use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::counters::planning_effort;
 use crate::pg::report::setback::Setback;
 use crate::pg::rewrite::blocks::QueryBlocks;
+use crate::pg::rewrite::factory::QueryFactory;
 use crate::pg::rewrite::lift::{Lifted, lift};
-use crate::pg::rewrite::lower::{Purpose, edited, spell_out_ctes};
+use crate::pg::rewrite::lower::{Purpose, lower, spell_out_ctes};
+use crate::pg::rewrite::precheck::Features;
 use crate::pg::rewrite::templates::Templates;
 
 /// First the CTEs that PostgreSQL would inline, then those that the threshold adds.
@@ -32,205 +36,252 @@ const SETTLING_ROUNDS: usize = 2;
 pub struct Step {
     pub lifted: Rc<Lifted>,
     pub report: Report,
-    pub edits: Vec<Edit>,
+    pub result: Rewritten,
 }
 
-/// The last step, on the query with one selection of alternatives.
+/// The push-down step, which is the last.
 pub struct Finished {
+    /// Its result is the plan to lower.
     pub step: Step,
-    /// The logical plan after the step.
-    pub plan: Plan,
-    /// The query before the step. Planning scribbles on a query, so each use makes its own from this.
-    source: Node<Query>,
-}
-
-impl Finished {
-    /// A new copy of the query after the step, as it is handed on.
-    fn query(&self, templates: &Templates, purpose: Purpose) -> Result<Node<Query>, Setback> {
-        let query = edited(self.source, &self.step.edits, templates, purpose)?;
-        spell_out_ctes(query, purpose)?;
-        Ok(query)
-    }
+    pub pushed: PushedDown,
 }
 
 type PricedPlan = (TrialPlan, Price);
 
-pub struct Optimized {
+pub struct Optimized<'a> {
     /// All but the last.
     pub steps: Vec<Step>,
     pub finished: Finished,
-    pub templates: Templates,
-    /// How the final query is to be planned.
-    pub request: PlannerCall,
+    pub pipeline: Pipeline<'a>,
     /// The plan of the final query, if the search has made it.
     plan: Option<PricedPlan>,
 }
 
-impl Optimized {
+impl Optimized<'_> {
     pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().chain([&self.finished.step])
     }
 
-    /// A new copy of the final query.
-    pub fn query(&self, purpose: Purpose) -> Result<Node<Query>, Setback> {
-        self.finished.query(&self.templates, purpose)
+    /// A new copy of the final query. Planning scribbles on a query, so each use needs its own.
+    pub fn query(&self) -> Result<Node<Query>, Setback> {
+        self.pipeline.final_query(&self.finished)
     }
 
-    pub fn is_edited(&self) -> bool {
-        self.all_steps().any(|step| !step.edits.is_empty())
+    /// Whether the final query differs from the original in something that SQL can say.
+    pub fn changes_sql(&self) -> bool {
+        self.all_steps().any(|step| !step.result.plan.is(&step.lifted.plan))
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.changes_sql() || !self.finished.pushed.cuts.is_empty() || !self.finished.pushed.shared_reads.is_empty()
     }
 
     /// The plan of the final query.
-    pub fn priced_plan(&mut self, incumbent: Option<&Incumbent>) -> Result<PricedPlan, Setback> {
-        self.plan.take().map_or_else(|| plan_and_price(self.request, incumbent, || self.query(Purpose::Planning)), Ok)
+    pub fn priced_plan(&mut self) -> Result<PricedPlan, Setback> {
+        self.plan.take().map_or_else(|| self.pipeline.plan_and_price(&self.finished), Ok)
     }
 }
 
-fn plan_and_price(
-    request: PlannerCall,
-    incumbent: Option<&Incumbent>,
-    make: impl FnOnce() -> Result<Node<Query>, Setback>,
-) -> Result<PricedPlan, Setback> {
-    let plan = TrialPlan::new(request, make)?;
-    let price = plan.inspect(|statement| {
-        check_hazards(statement)?;
-        incumbent.iter().for_each(|incumbent| incumbent.limit_jit(statement));
-        price(statement, request.options)
-    })?;
-    Ok((plan, price))
+/// What all steps of one statement share.
+pub struct Pipeline<'a> {
+    pub templates: Templates,
+    /// How our forms of the query are to be planned.
+    pub request: PlannerCall,
+    settings: &'a Settings,
+    /// SQL for another server is priced without our nodes.
+    purpose: Purpose,
+    incumbent: Option<&'a Incumbent>,
+    is_triggered: bool,
 }
 
-pub fn optimize(
-    query: Node<Query>,
+pub fn optimize<'a>(
     blocks: QueryBlocks,
-    settings: &Settings,
-    mut request: PlannerCall,
+    settings: &'a Settings,
+    request: PlannerCall,
     purpose: Purpose,
-    incumbent: Option<&Incumbent>,
-) -> Result<Optimized, Setback> {
-    let mut templates = Templates::default();
-    let (mut query, mut lifted) = (query, Rc::new(lift(blocks, &mut templates)?));
+    incumbent: Option<&'a Incumbent>,
+) -> Result<Optimized<'a>, Setback> {
+    // The planner hook has tested the triggers already. The SQL functions also want to know about rules that are off.
+    let is_triggered = !request.is_traced || Features::of(&blocks, settings).trigger(|_| true);
+    let mut pipeline =
+        Pipeline { templates: Templates::default(), request, settings, purpose, incumbent, is_triggered };
+    let mut lifted = pipeline.lift(blocks)?;
     // The method of a join decides how often a volatile function below it runs.
-    request.guards_loops = purpose == Purpose::Planning && !lifted.plan.facts().any(Facts::VOLATILE);
+    pipeline.request.guards_loops = purpose == Purpose::Planning && !lifted.plan.facts().any(Facts::VOLATILE);
     let mut steps = Vec::new();
     for _ in 0..SETTLING_ROUNDS {
-        let mut session = new_session(settings, request);
-        let edits = settle_ctes(&lifted.plan, &mut session);
-        let step = Step { lifted: lifted.clone(), report: session.report, edits };
-        let is_settled = step.edits.is_empty();
-        if !is_settled {
-            query = edited(query, &step.edits, &templates, purpose)?;
-            lifted = lift_again(query, &mut templates)?;
-        }
-        steps.push(step);
+        let (result, report) = pipeline.run(&lifted, |session| settle_ctes(&lifted.plan, session))?;
+        let (is_settled, next) = (result.changes.is_empty(), pipeline.lifted_after(&lifted, &result)?);
+        steps.push(Step { lifted: std::mem::replace(&mut lifted, next), report, result });
         if is_settled {
             break;
         }
     }
 
-    let (tried, effort, broken) = (Vec::new(), 0.0, None);
-    let mut oracle = Oracle {
-        query,
-        lifted: lifted.clone(),
-        templates,
-        settings,
-        request,
-        purpose,
-        incumbent,
-        tried,
-        effort,
-        broken,
-    };
-    let mut session = new_session(settings, request);
-    let has_choices = lifted.blocks.all.len() > 1;
-    let edits = if has_choices { search::choose(&lifted.plan, &mut oracle, &mut session) } else { Vec::new() };
-    let (mut finished, mut plan) = oracle.conclude(&edits)?;
-    steps.push(Step { lifted, report: session.report, edits });
-
-    let mut session = new_session(settings, request);
-    let mut offers = early_cuts::offers(&finished.plan, &mut session);
-    offers.retain(|offer| purpose == Purpose::Planning || !offer.relies_on_exact_cut());
-    if !offers.is_empty() {
-        drop(plan);
-        (oracle.query, oracle.lifted) = (finished.source, finished.step.lifted);
-        let edits = early_cuts::choose(offers, &mut oracle, &mut session);
-        (finished, plan) = oracle.conclude(&edits)?;
-        steps.push(Step { lifted: oracle.lifted, report: session.report, edits });
+    let (step, searched) = pipeline.search(&lifted, &lifted.plan, Round::BeforeCuts, None)?;
+    steps.push(step);
+    let (mut finished, mut plan) = searched;
+    if finished.pushed.has_cut() {
+        let (lifted, cut) = (finished.step.lifted.clone(), finished.pushed.cuts_alone().ok_or_else(not_in_blocks)?);
+        let (step, searched) = pipeline.search(&lifted, &cut, Round::AfterCuts, Some((finished, plan)))?;
+        steps.push(step);
+        (finished, plan) = searched;
     }
-    Ok(Optimized { steps, finished, templates: oracle.templates, request, plan })
+    Ok(Optimized { steps, finished, pipeline, plan })
 }
 
-fn new_session(settings: &Settings, request: PlannerCall) -> Session<'_> {
-    Session { explains: request.is_traced, ..Session::new(settings, &check_recursion) }
+fn not_in_blocks() -> Setback {
+    Setback::Broken("push-down made a plan that cannot be lowered".to_owned())
 }
 
-/// Edits may make a query too large, but never put anything into it that we do not model.
-fn lift_again(edited: Node<Query>, templates: &mut Templates) -> Result<Rc<Lifted>, Setback> {
-    match lift(QueryBlocks::of(edited).ok_or(Setback::TooLarge)?, templates) {
-        Err(Setback::Unsupported(what)) => Err(Setback::Broken(format!("an edit made {what}"))),
-        lifted => lifted.map(Rc::new),
+/// A form of the query after push-down, and its plan if a trial has made it.
+type Searched = (Finished, Option<PricedPlan>);
+
+impl Pipeline<'_> {
+    fn lift(&self, blocks: QueryBlocks) -> Result<Rc<Lifted>, Setback> {
+        let detail = Features::of(&blocks, self.settings).catalog_detail();
+        lift(blocks, &self.templates, detail).map(Rc::new)
+    }
+
+    /// Runs one step of the core.
+    fn run<R>(&self, lifted: &Lifted, step: impl FnOnce(&mut Session) -> R) -> Result<(R, Report), Setback> {
+        let factory = QueryFactory::new(lifted, &self.templates);
+        let mut session = Session {
+            explains: self.request.is_traced,
+            is_triggered: self.is_triggered,
+            has_our_nodes: self.purpose == Purpose::Planning,
+            ..Session::new(self.settings, &factory, &check_recursion)
+        };
+        let result = step(&mut session);
+        session.report.broken.take().map_or(Ok((result, session.report)), |cause| Err(Setback::Broken(cause)))
+    }
+
+    fn lifted_after(&self, lifted: &Rc<Lifted>, result: &Rewritten) -> Result<Rc<Lifted>, Setback> {
+        if result.changes.is_empty() {
+            return Ok(lifted.clone());
+        }
+        let rules: Vec<_> = result.changes.iter().map(|change| change.rule.name).collect();
+        self.lower_and_lift(lifted, &result.plan, &rules)
+    }
+
+    /// A rewrite may make a query too large, but never puts anything into it that we do not model.
+    fn lower_and_lift(&self, lifted: &Lifted, plan: &Plan, rules: &[&str]) -> Result<Rc<Lifted>, Setback> {
+        let blame = |what: String| Setback::Broken(format!("{what}, after the rules {}", rules.join(", ")));
+        let lowered = lower(lifted, plan, None, &self.templates, self.purpose);
+        let again = lowered.and_then(|query| self.lift(QueryBlocks::of(query).ok_or(Setback::TooLarge)?));
+        let again = again.map_err(|setback| match setback {
+            Setback::Unsupported(what) => blame(format!("the query held {what}")),
+            Setback::Broken(cause) => blame(cause),
+            other => other,
+        })?;
+        if self.settings.verifies() {
+            check_round_trip(plan, &again.plan).map_err(|at| blame(format!("lowering changed the plan at {at}")))?;
+        }
+        Ok(again)
+    }
+
+    /// Runs the push-down step on what the search has made of `lifted`.
+    fn finish(&self, lifted: &Rc<Lifted>, chosen: &Rewritten) -> Result<Finished, Setback> {
+        let lifted = self.lifted_after(lifted, chosen)?;
+        let ((mut pushed, plan), report) = self.run(&lifted, |session| {
+            let pushed = push_down(&lifted.plan, session);
+            let plan = if pushed.changes_sql() { pushed.in_blocks(session.factory) } else { Some(lifted.plan.clone()) };
+            (pushed, plan)
+        })?;
+        if chosen.relies_on_exact_cut() {
+            pushed.require_exact_cuts();
+        }
+        let result = Rewritten::unchanged(&plan.ok_or_else(not_in_blocks)?);
+        if self.settings.verifies()
+            && !result.plan.is(&lifted.plan)
+            && let Err(broken @ Setback::Broken(_)) = self.lower_and_lift(&lifted, &result.plan, &report.fired)
+        {
+            return Err(broken);
+        }
+        Ok(Finished { step: Step { lifted, report, result }, pushed })
+    }
+
+    /// Chooses among a round's offers for `plan`. `unchanged` is what comes of taking none, if that is known.
+    fn search(
+        &self,
+        lifted: &Rc<Lifted>,
+        plan: &Plan,
+        round: Round,
+        unchanged: Option<Searched>,
+    ) -> Result<(Step, Searched), Setback> {
+        let mut oracle = Oracle { pipeline: self, lifted, unchanged, tried: Vec::new(), effort: 0.0, broken: None };
+        let (mut result, report) = self.run(lifted, |session| search::choose(plan, round, &mut oracle, session))?;
+        let searched = oracle.conclude(&result)?;
+        if result.changes.is_empty() {
+            result.plan = lifted.plan.clone();
+        }
+        Ok((Step { lifted: lifted.clone(), report, result }, searched))
+    }
+
+    fn final_query(&self, Finished { step, pushed }: &Finished) -> Result<Node<Query>, Setback> {
+        let query = lower(&step.lifted, &step.result.plan, Some(pushed), &self.templates, self.purpose)?;
+        spell_out_ctes(query, self.purpose)?;
+        Ok(query)
+    }
+
+    fn plan_and_price(&self, finished: &Finished) -> Result<PricedPlan, Setback> {
+        let plan = TrialPlan::new(self.request, || self.final_query(finished))?;
+        let price = plan.inspect(|statement| {
+            check_hazards(statement)?;
+            self.incumbent.iter().for_each(|incumbent| incumbent.limit_jit(statement));
+            price(statement, self.request.options)
+        })?;
+        Ok((plan, price))
     }
 }
 
-/// Prices edits by planning the query with them.
+/// Prices a form of the query by having PostgreSQL plan it.
 struct Oracle<'a> {
-    query: Node<Query>,
-    lifted: Rc<Lifted>,
-    templates: Templates,
-    settings: &'a Settings,
-    request: PlannerCall,
-    /// SQL for another server is priced without our nodes.
-    purpose: Purpose,
-    incumbent: Option<&'a Incumbent>,
-    /// The trials that could still win, with their costs. The first is the query without any of the choices.
-    tried: Vec<(Vec<Edit>, Finished, PricedPlan, f64)>,
+    pipeline: &'a Pipeline<'a>,
+    lifted: &'a Rc<Lifted>,
+    /// What an earlier round has made of the query, until this round prices that again.
+    unchanged: Option<Searched>,
+    /// The trials that could still win, with their costs. The first is the query without any of the offers.
+    tried: Vec<(Plan, Finished, PricedPlan, f64)>,
     effort: f64,
     /// The first internal failure of a trial. The search only learns that the trial has no cost.
     broken: Option<Setback>,
 }
 
 impl Oracle<'_> {
-    /// The query with the chosen edits, and its plan if a trial has made it. The other trials are freed.
-    fn conclude(&mut self, chosen: &[Edit]) -> Result<(Finished, Option<PricedPlan>), Setback> {
+    /// The chosen form of the query. The other trials are freed.
+    fn conclude(mut self, chosen: &Rewritten) -> Result<Searched, Setback> {
         self.broken.take().map_or(Ok(()), Err)?;
-        let winner = self.tried.drain(..).find(|(tried, ..)| tried == chosen);
-        match winner {
-            Some((_, finished, plan, _)) => Ok((finished, Some(plan))),
-            None => Ok((self.finish(chosen)?, None)),
+        let winner = self.tried.drain(..).find(|(tried, ..)| tried.is(&chosen.plan));
+        match (winner, self.unchanged.filter(|_| chosen.changes.is_empty())) {
+            (Some((_, finished, plan, _)), _) => Ok((finished, Some(plan))),
+            (None, Some(unchanged)) => Ok(unchanged),
+            (None, None) => Ok((self.pipeline.finish(self.lifted, chosen)?, None)),
         }
     }
 
-    fn finish(&mut self, choices: &[Edit]) -> Result<Finished, Setback> {
-        let (mut source, mut lifted) = (self.query, self.lifted.clone());
-        if !choices.is_empty() {
-            source = edited(source, choices, &self.templates, self.purpose)?;
-            lifted = lift_again(source, &mut self.templates)?;
-        }
-        let mut session = new_session(self.settings, self.request);
-        let (plan, mut edits) = push_down(&lifted.plan, &mut session);
-        early_cuts::require_exact_cuts(choices, &mut edits);
-        Ok(Finished { step: Step { lifted, report: session.report, edits }, plan, source })
-    }
-
-    fn try_edits(&mut self, edits: &[Edit]) -> Result<f64, Setback> {
-        let finished = self.finish(edits)?;
+    fn try_plan(&mut self, rewritten: &Rewritten) -> Result<f64, Setback> {
+        // Each round measures the effort of planning for itself.
+        self.unchanged = None;
+        let finished = self.pipeline.finish(self.lifted, rewritten)?;
         let effort_before = planning_effort();
-        let plan = plan_and_price(self.request, self.incumbent, || finished.query(&self.templates, self.purpose))?;
-        if edits.is_empty() {
+        let (plan, price) = self.pipeline.plan_and_price(&finished)?;
+        if rewritten.changes.is_empty() {
             self.effort = planning_effort() - effort_before + OWN_EFFORT;
         }
-        let as_written = self.tried.first().map_or(&plan.1, |(_, _, (_, price), _)| price);
-        let cost = self.incumbent.map_or(plan.1.alone(), |incumbent| plan.1.as_trial(&incumbent.price, as_written));
+        let as_written = self.tried.first().map_or(&price, |(_, _, (_, price), _)| price);
+        let cost =
+            self.pipeline.incumbent.map_or(price.alone(), |incumbent| price.as_trial(&incumbent.price, as_written));
         if self.tried.first().is_none_or(|&(.., first)| cost < first) {
-            self.tried.push((edits.to_vec(), finished, plan, cost));
+            self.tried.push((rewritten.plan.clone(), finished, (plan, price), cost));
         }
         Ok(cost)
     }
 }
 
 impl CostOracle for Oracle<'_> {
-    fn cost(&mut self, edits: &[Edit]) -> Option<f64> {
-        match self.try_edits(edits) {
+    fn cost(&mut self, rewritten: &Rewritten) -> Option<f64> {
+        match self.try_plan(rewritten) {
             Err(broken @ Setback::Broken(_)) => {
                 self.broken.get_or_insert(broken);
                 None
@@ -244,6 +295,6 @@ impl CostOracle for Oracle<'_> {
     }
 
     fn incumbent_cost(&self) -> f64 {
-        self.incumbent.map_or(f64::INFINITY, Incumbent::stake)
+        self.pipeline.incumbent.map_or(f64::INFINITY, Incumbent::stake)
     }
 }

@@ -1,7 +1,6 @@
-//! Lists the query blocks of a statement, in an order that is the same for every copy of it.
+//! Lists the query blocks of a statement, parents first, in an order that is the same for every copy of it.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
 
 use pgrx::pg_sys::{CmdType, CommonTableExpr, Query, RTEKind, RangeTblEntry};
 
@@ -10,12 +9,12 @@ use crate::pg::ffi::errors::{check_interrupts, depth_limit};
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::{descendants, expressions_of};
 
-/// Beyond these a statement is left to PostgreSQL.
+/// A statement with more blocks, or deeper ones, is left to PostgreSQL.
 const MOST_BLOCKS: usize = 1000;
 const DEEPEST_BLOCK: usize = 100;
 
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct QueryBlock {
     pub query: Node<Query>,
     pub parent: Option<BlockId>,
     pub depth: usize,
@@ -28,7 +27,7 @@ pub struct Block {
 }
 
 pub struct QueryBlocks {
-    pub all: Vec<Block>,
+    pub all: Vec<QueryBlock>,
     ids: HashMap<Node<Query>, BlockId>,
 }
 
@@ -37,6 +36,7 @@ pub fn is_live(cte: &Node<CommonTableExpr>) -> bool {
     cte.cterefcount > 0 || cte.query().is_some_and(|body| body.commandType != CmdType::CMD_SELECT)
 }
 
+/// Combines two hashes.
 pub fn mix(first: u64, second: u64) -> u64 {
     let mixed = (first.rotate_left(29) ^ second).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     mixed ^ (mixed >> 32)
@@ -60,11 +60,11 @@ impl QueryBlocks {
         check_interrupts();
         let id = BlockId(self.all.len() as u32);
         let depth = parent.map_or(0, |parent| self.block(parent).depth + 1);
-        // A node that stands in two places could not be edited for one of them.
+        // A Query node that stands in two places could not be changed for one of them.
         if self.all.len() >= MOST_BLOCKS || depth > depth_limit(DEEPEST_BLOCK) || self.ids.insert(query, id).is_some() {
             return None;
         }
-        self.all.push(Block { query, parent, depth, cte, references: 0, signature: 0 });
+        self.all.push(QueryBlock { query, parent, depth, cte, references: 0, signature: 0 });
         for cte in query.ctes().into_iter().filter(is_live) {
             self.add(cte.query()?, Some(id), Some(cte))?;
         }
@@ -88,7 +88,7 @@ impl QueryBlocks {
         Some(signature)
     }
 
-    pub fn block(&self, id: BlockId) -> Block {
+    pub fn block(&self, id: BlockId) -> QueryBlock {
         self.all[id.0 as usize]
     }
 
@@ -103,18 +103,18 @@ impl QueryBlocks {
     /// The body of the CTE that a range table entry of `block` reads.
     pub fn cte_read_by(&self, block: BlockId, reader: Node<RangeTblEntry>) -> Option<BlockId> {
         let owner = self.ancestor(block, reader.ctelevelsup).filter(|_| reader.rtekind == RTEKind::RTE_CTE)?;
-        // SAFETY: a CTE and its reader both have a name.
-        let is_named =
-            |cte: &Node<CommonTableExpr>| unsafe { CStr::from_ptr(cte.ctename) == CStr::from_ptr(reader.ctename) };
-        self.id_of(self.block(owner).query.ctes().into_iter().find(is_named)?.query()?)
+        self.id_of(self.block(owner).query.ctes().into_iter().find(|cte| cte.is_named_by(reader))?.query()?)
     }
 
-    pub fn has_ranking(&self) -> bool {
-        self.all.iter().any(|block| block.query.hasWindowFuncs || block.query.hasDistinctOn)
+    /// The block and all blocks inside it.
+    pub fn subtree(&self, id: BlockId) -> &[QueryBlock] {
+        let (start, depth) = (id.0 as usize, self.block(id).depth);
+        let inner = self.all[start + 1..].iter().take_while(|block| block.depth > depth).count();
+        &self.all[start..=start + inner]
     }
 
-    /// Whether the statement reads more than one table or subquery.
-    pub fn has_several_items(&self) -> bool {
-        self.all.len() > 1 || self.all.iter().any(|block| block.query.range_table().len() > 1)
+    pub fn children_of(&self, id: BlockId) -> impl Iterator<Item = BlockId> {
+        let blocks = self.subtree(id).iter().zip(id.0..);
+        blocks.filter(move |(block, _)| block.parent == Some(id)).map(|(_, child)| BlockId(child))
     }
 }

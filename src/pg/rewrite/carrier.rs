@@ -12,6 +12,7 @@
 use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
 
 use crate::optimizer::decision::{SharedReadDecision, TopNClause, TopNDecision};
+use crate::optimizer::plan::KeyCache;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::private_data;
 
@@ -68,22 +69,20 @@ pub fn find_topn(query: Node<Query>, distinct_on: bool) -> Option<CarriedTopN> {
     })
 }
 
-/// Asks for a Memoize on top of a block that has been given join keys, and says how an entry is filled.
-#[derive(Clone, Copy, PartialEq)]
-pub enum KeyCache {
-    /// By the rows that the consumer fetches, for one that reads them all.
-    AsRead = -2,
-    /// By reading all of the key's rows first. Memoize discards an incomplete entry, and EXISTS or a join with a unique
-    /// inner side stops early.
-    Drained = -3,
+/// The `stmt_location` that asks for this cache. PostgreSQL itself uses -1 for "unknown".
+fn location_for(cache: KeyCache) -> i32 {
+    match cache {
+        KeyCache::AsRead => -2,
+        KeyCache::Drained => -3,
+    }
 }
 
 pub fn attach_key_cache(query: Node<Query>, cache: KeyCache) {
-    query.edit(|query| query.stmt_location = cache as i32);
+    query.edit(|query| query.stmt_location = location_for(cache));
 }
 
 pub fn find_key_cache(query: Node<Query>) -> Option<KeyCache> {
-    [KeyCache::AsRead, KeyCache::Drained].into_iter().find(|&cache| query.stmt_location == cache as i32)
+    [KeyCache::AsRead, KeyCache::Drained].into_iter().find(|&cache| query.stmt_location == location_for(cache))
 }
 
 pub fn attach_shared_read(reader: Node<RangeTblEntry>, decision: &SharedReadDecision) {

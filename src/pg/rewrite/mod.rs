@@ -3,6 +3,7 @@
 pub mod blocks;
 pub mod carrier;
 pub mod deparse;
+pub mod factory;
 pub mod lift;
 pub mod lower;
 pub mod precheck;

@@ -8,11 +8,12 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, Query, RelOptInfo};
 
+use crate::optimizer::plan::KeyCache;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::walk::parameters_in;
-use crate::pg::rewrite::carrier::{self, KeyCache};
+use crate::pg::rewrite::carrier;
 
 /// Caches a block that `join_keys_into_window` has given keys, so that the rows of a key that repeats are ranked once.
 pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> Option<()> {

@@ -9,24 +9,24 @@ mod tests {
     use crate::optimizer::decision::{
         Bound, Hazards, RankFunction, SharedReadDecision, Strategy, TopNClause, TopNDecision,
     };
-    use crate::optimizer::edit::Edit;
-    use crate::optimizer::plan::BlockId;
+
+    use crate::optimizer::plan::Logical;
     use crate::optimizer::plan::print::Tree;
     use crate::pg::ffi::node::Node;
     use crate::pg::report::setback::Setback;
     use crate::pg::rewrite::blocks::QueryBlocks;
     use crate::pg::rewrite::carrier::{self, CarriedTopN};
     use crate::pg::rewrite::lift::{QueryNames, lift};
-    use crate::pg::rewrite::lower::{Purpose, edited};
+    use crate::pg::rewrite::lower::{Purpose, lower};
     use crate::pg::rewrite::templates::Templates;
 
     const TABLE: &str = "CREATE TABLE t (id int, g int, v text)";
 
     /// The lifted plan, an operator to a line. The query must come through unchanged.
     fn lifted(sql: &str) -> Option<Vec<String>> {
-        let (query, mut templates) = (analyzed(sql), Templates::default());
+        let (query, templates) = (analyzed(sql), Templates::default());
         let before = query.deep_copy();
-        let lifted = lift(QueryBlocks::of(query)?, &mut templates).ok()?;
+        let lifted = lift(QueryBlocks::of(query)?, &templates, Default::default()).ok()?;
         assert!(query.equals(before), "{sql}");
         let lines = Tree::of(&lifted.plan, &QueryNames { lifted: &lifted, templates: &templates }).lines();
         Some(lines.iter().map(|line| line.trim().to_owned()).collect())
@@ -81,14 +81,16 @@ mod tests {
     #[pg_test]
     fn a_statement_that_is_not_for_us_is_told_from_a_broken_one() {
         run(TABLE);
-        let setback = |query| lift(QueryBlocks::of(query).unwrap(), &mut Templates::default()).err();
+        let setback = |query| lift(QueryBlocks::of(query).unwrap(), &Templates::default(), Default::default()).err();
         let deep = (0..300).fold("id".to_owned(), |inner, _| format!("abs({inner})"));
         assert_eq!(setback(analyzed(&format!("SELECT {deep} FROM t"))), Some(Setback::TooLarge));
 
         let query = analyzed("SELECT id FROM t");
-        let not_a_cte = Edit::Store(BlockId(0));
-        let lowered = edited(query, &[not_a_cte], &Templates::default(), Purpose::Planning);
-        assert_eq!(lowered.err(), Some(Setback::Broken("could not store a CTE".into())));
+        let templates = Templates::default();
+        let lifted = lift(QueryBlocks::of(query).unwrap(), &templates, Default::default()).unwrap();
+        let no_block = lifted.plan.under(Logical::Sort(Vec::new()));
+        let lowered = lower(&lifted, &no_block, None, &templates, Purpose::Planning);
+        assert_eq!(lowered.err(), Some(Setback::Broken("could not lower query block 0".into())));
         query.results()[0].value().unwrap().cast::<pg_sys::Var>().unwrap().edit(|column| column.varno = 7);
         assert_eq!(setback(query), Some(Setback::Broken("could not lift query block 0".into())));
     }

@@ -7,31 +7,28 @@
 //!
 //! No reader can tell that a row which fails its own filter is missing. Readers keep their filters.
 
-use crate::optimizer::analysis::cte_catalog::{Body, rewritable_producer};
+use crate::optimizer::analysis::cte_catalog::Body;
 use crate::optimizer::analysis::demand::ReaderDemand;
 use crate::optimizer::analysis::predicate::{either, implied_where, tidy};
-use crate::optimizer::plan::{Column, Filter, FilterKind, Logical, Plan, Scalar};
+use crate::optimizer::plan::{Column, Filter, FilterKind, Logical, Scalar};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::pattern::operator;
-use crate::optimizer::rules::{Context, Family, Outcome, Phase, Rule};
+use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Rule, Trigger, operator};
 
 pub const RULE: Rule = Rule {
     name: "filter_into_producer",
-    phase: Phase::PushDown,
     family: Family::Cte,
+    trigger: Trigger::any_of(&[&[Feature::RereadCte]]),
     pattern: operator!(CteProducer),
-    apply,
+    action: Action::PushDown(apply),
 };
 
-fn apply(plan: &Plan, context: &Context) -> Outcome {
-    let (cte, readers) = rewritable_producer(plan, context)?;
+fn apply(matched: &Match, context: &Context) -> Outcome {
+    let ((cte, readers), [body]) = (context.rewritable(matched.operator()?)?, matched.leaves()?);
     let conditions = in_pushable_parts(&arms(&cte.body, readers), &cte.body);
-    let input = plan.input().filter(|_| !conditions.is_empty()).ok_or(Decline::UnfilteredReader)?;
-    Ok(plan.with_input(input.under(Logical::Filter(Filter {
-        kind: FilterKind::Moved,
-        conditions,
-        passes_keys: false,
-    }))))
+    if conditions.is_empty() {
+        return Err(Decline::UnfilteredReader);
+    }
+    Ok(matched.plan().with_input(body.under(Logical::Filter(Filter { kind: FilterKind::Moved, conditions }))))
 }
 
 /// Each reader's part of the filter.
@@ -39,8 +36,11 @@ pub fn arms(body: &Body, readers: &[ReaderDemand]) -> Vec<Vec<Scalar>> {
     readers.iter().map(|reader| body.movable(&reader.demand.rows)).collect()
 }
 
-/// PostgreSQL pushes an OR down only as far as all of its columns go. So this gives what the arms imply for the plain
-/// columns, then for each computed one, so that it is computed few times, and the whole only if that adds anything late.
+/// The OR of the arms, as several conditions, since PostgreSQL pushes an OR down only as far as all of its columns go.
+///
+/// 1. One on the plain columns, which reaches the scans.
+/// 2. One on each computed column, so that no condition computes more than one of them again.
+/// 3. The whole OR, if it also tests a column that exists only above an aggregate, a window or a LIMIT.
 fn in_pushable_parts(arms: &[Vec<Scalar>], body: &Body) -> Vec<Scalar> {
     let about = |keep: &dyn Fn(Column) -> bool| {
         either(arms.iter().map(|arm| implied_where(arm, |test| test.reads_only(&keep))).collect())

@@ -8,22 +8,25 @@
 //! would inline some of these itself. Doing it first lets the other rules see through them.
 
 use crate::optimizer::Settings;
-use crate::optimizer::analysis::cte_catalog::{Cte, Ctes};
-use crate::optimizer::analysis::demand::Demand;
-use crate::optimizer::edit::Edit;
-use crate::optimizer::plan::{CteKind, Logical, Plan, Subquery};
+use crate::optimizer::analysis::cte_catalog::Cte;
+use crate::optimizer::factory::NewExpression;
+use crate::optimizer::plan::{Block, CteConsumer, CteKind, Limit, Logical, Plan, Scalar, Subquery};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::pattern::operator;
-use crate::optimizer::rules::{CTE_REUSE_IS_OFF, Context, Family, Outcome, Phase, Rule};
+use crate::optimizer::rules::{Action, CTE_REUSE_IS_OFF, Context, Family, Match, Outcome, Rule, Trigger, operator};
 
-pub const RULE: Rule =
-    Rule { name: "inline_cte", phase: Phase::Settle, family: Family::Either, pattern: operator!(CteConsumer), apply };
+pub const RULE: Rule = Rule {
+    name: "inline_cte",
+    family: Family::Either,
+    trigger: Trigger::NEVER,
+    pattern: operator!(CteConsumer),
+    action: Action::Settle(apply),
+};
 
 /// The most operators that the copies of one CTE may add up to. It stops a chain of CTEs from doubling at each link.
 const MOST_COPIED: usize = 2000;
 
-fn apply(plan: &Plan, context: &Context) -> Outcome {
-    let cte = cte_of(plan, context.ctes)?;
+fn apply(matched: &Match, context: &Context) -> Outcome {
+    let cte = context.ctes.get(matched.operator::<CteConsumer>()?.cte)?;
     qualifies(cte, context.settings)?;
     if cte.producer.kind == CteKind::Stored && context.ctes.iter().any(|other| is_due(other, context)) {
         // A fence depends on what the body reads, so that must be settled first.
@@ -32,7 +35,7 @@ fn apply(plan: &Plan, context: &Context) -> Outcome {
     if cte.producer.references > 1 && !fits(cte, copy_size(cte, context)) {
         return Err(Decline::TooLarge);
     }
-    copy_for(plan, cte)
+    copy_for(matched, cte, context)
 }
 
 fn qualifies(cte: &Cte, settings: &Settings) -> Result<(), Decline> {
@@ -60,24 +63,26 @@ fn fits(cte: &Cte, copy_size: usize) -> bool {
 }
 
 fn copy_size(cte: &Cte, context: &Context) -> usize {
-    let mut is_inlined = |_, read: &Cte, size| fits(read, size) && qualifies(read, context.settings).is_ok();
+    let mut is_inlined = |read: &Cte, size| fits(read, size) && qualifies(read, context.settings).is_ok();
     *cte.size_of_copy.get_or_init(|| context.ctes.size_after_inlining(&cte.body.plan, &mut is_inlined))
 }
 
-pub fn cte_of<'a>(reader: &Plan, ctes: &'a Ctes) -> Result<&'a Cte, Decline> {
-    let Some(Logical::CteConsumer(consumer)) = reader.logical() else { return Err(Decline::NotApplicable) };
-    ctes.get(consumer.cte)
+/// The subquery that takes the place of the matched reader.
+pub fn copy_for(matched: &Match, cte: &Cte, context: &Context) -> Outcome {
+    let source = matched.operator::<CteConsumer>()?.source;
+    let mut copy = cte.body.plan.clone();
+    if cte.producer.kind == CteKind::Stored {
+        let demand = context.place()?.demand.on_source(source);
+        if cte.body.needs_fence(&demand) {
+            copy = fenced(&copy, &cte.body.movable(&demand.rows), context).ok_or(Decline::NotApplicable)?;
+        }
+    }
+    Ok(matched.replaced_by(Logical::Subquery(Subquery { source, ..Subquery::default() }), [copy]))
 }
 
-/// The plan that takes the place of `reader`.
-pub fn copy_for(reader: &Plan, cte: &Cte) -> Outcome {
-    let source = reader.logical().and_then(Logical::source).ok_or(Decline::NotApplicable)?;
-    let subquery = Subquery { source, inlined_from: Some(cte.producer.cte), ..Subquery::default() };
-    Ok(Plan::new(Logical::Subquery(subquery), vec![cte.body.plan.clone()], reader.origin()))
-}
-
-/// The edit that inlines `reader`. `demand` is in terms of the CTE's columns.
-pub fn edit_for(reader: &Plan, cte: &Cte, demand: &Demand) -> Edit {
-    let is_fenced = cte.producer.kind == CteKind::Stored && cte.body.needs_fence(demand);
-    Edit::Inline { reader: reader.origin(), cte: cte.block(), fence: is_fenced.then(|| cte.body.movable(&demand.rows)) }
+/// `SELECT * FROM (body) WHERE conditions OFFSET 0`, through which PostgreSQL pushes no other condition.
+fn fenced(body: &Plan, conditions: &[Scalar], context: &Context) -> Option<Plan> {
+    let offset = context.factory.expression(NewExpression::Bigint(0), body)?;
+    let limit = Some(Limit { count: None, offset: Some(offset), with_ties: false });
+    Block { limit, ..Block::filtering(context.factory.new_block(), body, conditions)? }.into_plan()
 }

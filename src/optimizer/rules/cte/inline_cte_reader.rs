@@ -3,23 +3,27 @@
 //! Offers one reader of a stored CTE a copy of the body, so that its own filters and joins can reach the tables' indexes,
 //! and its plan can be parallel. The body must give the same rows each time. The search decides by cost.
 
-use super::inline_cte::{copy_for, cte_of};
-use crate::optimizer::plan::Plan;
-use crate::optimizer::report::Decline;
-use crate::optimizer::rules::pattern::operator;
-use crate::optimizer::rules::{Context, Family, Outcome, Phase, Rule};
+use super::inline_cte::copy_for;
+use crate::optimizer::plan::CteConsumer;
+use crate::optimizer::report::{Decline, Subject};
+use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Proposal, Round, Rule, Trigger, operator};
 
 pub const RULE: Rule = Rule {
     name: "inline_cte_reader",
-    phase: Phase::Offer,
     family: Family::Cte,
+    trigger: Trigger::any_of(&[&[Feature::RereadCte]]),
     pattern: operator!(CteConsumer),
-    apply,
+    action: Action::Offer { round: Round::BeforeCuts, summary: "inline {subject} in {block}", propose },
 };
 
-fn apply(plan: &Plan, context: &Context) -> Outcome {
-    let cte = cte_of(plan, context.ctes)?;
-    cte.is_inlinable()?;
+fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
+    let Ok(cte) = matched.operator::<CteConsumer>().and_then(|reader| context.ctes.get(reader.cte)) else {
+        return Vec::new();
+    };
     // A CTE with one reader is stored only because the threshold asks for it.
-    if cte.producer.references < 2 { Err(Decline::NotApplicable) } else { copy_for(plan, cte) }
+    let copy =
+        || if cte.producer.references < 2 { Err(Decline::NotApplicable) } else { copy_for(matched, cte, context) };
+    let outcome = cte.is_inlinable().and_then(|()| copy());
+    // `winnow.force` keeps the readers of a stored CTE, so that tests reach SharedCteScan.
+    vec![Proposal { is_forced: false, ..Proposal::new(Subject::Cte(cte.block()), outcome) }]
 }

@@ -10,14 +10,14 @@
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Filter, FilterKind, Join, JoinKind, Logical, Plan};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::{Context, Family, Outcome, Pattern, Phase, Rule};
+use crate::optimizer::rules::{Action, Context, Family, Match, Outcome, Pattern, Rule, Trigger};
 
 pub const RULE: Rule = Rule {
     name: "normalize_inner_joins",
-    phase: Phase::Explore,
     family: Family::Cte,
-    pattern: Pattern::Operator(is_inner_join_or_where, &Pattern::Any),
-    apply,
+    trigger: Trigger::NEVER,
+    pattern: Pattern::Operator(is_inner_join_or_where, &[]),
+    action: Action::Explore(apply),
 };
 
 fn is_inner_join_or_where(operator: &Logical) -> bool {
@@ -27,7 +27,8 @@ fn is_inner_join_or_where(operator: &Logical) -> bool {
     )
 }
 
-fn apply(plan: &Plan, _: &Context) -> Outcome {
+fn apply(matched: &Match, _: &Context) -> Outcome {
+    let plan = matched.plan();
     let (joins, filter) = match (plan.logical(), plan.input()) {
         (Some(Logical::Filter(filter)), Some(input)) => (input, filter.conditions.as_slice()),
         _ => (plan, [].as_slice()),
@@ -39,12 +40,12 @@ fn apply(plan: &Plan, _: &Context) -> Outcome {
         conditions.sort();
     }
     inputs.sort_by_cached_key(|input| input.sources().into_iter().min());
-    let cross = Logical::Join(Join { kind: JoinKind::Inner, conditions: Vec::new(), passes_keys: false });
+    let cross = Logical::Join(Join::CROSS);
     let product =
         inputs.into_iter().cloned().reduce(|left, right| Plan::new(cross.clone(), vec![left, right], plan.origin()));
     let product = product.ok_or(Decline::NotApplicable)?;
     if conditions.is_empty() {
         return Ok(product);
     }
-    Ok(product.under(Logical::Filter(Filter { kind: FilterKind::Where, conditions, passes_keys: false })))
+    Ok(product.under(Logical::Filter(Filter { kind: FilterKind::Where, conditions })))
 }

@@ -9,32 +9,28 @@
 
 use super::window_cut::is_already_cut;
 use crate::optimizer::decision::{Bound, Hazards, RankFunction, TopNClause};
-use crate::optimizer::plan::{Distinct, Logical, PartitionTopN, Plan};
+use crate::optimizer::plan::{Distinct, Logical, PartitionTopN};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::pattern::operator;
-use crate::optimizer::rules::{Context, Family, Outcome, Phase, Rule};
+use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Rule, Trigger, operator};
 
 pub const RULE: Rule = Rule {
     name: "distinct_on_as_topn",
-    phase: Phase::PushDown,
     family: Family::TopN,
+    trigger: Trigger::any_of(&[&[Feature::Rank]]),
     pattern: operator!(Distinct),
-    apply,
+    action: Action::PushDown(apply),
 };
 
-fn apply(plan: &Plan, _: &Context) -> Outcome {
-    match (plan.logical(), plan.input()) {
-        (Some(Logical::Distinct(Distinct { keys, first_by: Some(order) })), Some(input)) if !is_already_cut(plan) => {
-            Ok(plan.with_input(input.under(Logical::PartitionTopN(PartitionTopN {
-                clause: TopNClause::DistinctOn,
-                function: RankFunction::RowNumber,
-                partition: keys.clone(),
-                order: order.clone(),
-                bound: Bound::One,
-                counting_windows: Vec::new(),
-                hazards: Hazards::default(),
-            }))))
-        }
-        _ => Err(Decline::NotApplicable),
-    }
+fn apply(matched: &Match, _: &Context) -> Outcome {
+    let (Distinct { keys, first_by }, [input]) = (matched.operator()?, matched.leaves()?);
+    let order = first_by.clone().filter(|_| !is_already_cut(matched.plan())).ok_or(Decline::NotApplicable)?;
+    Ok(matched.plan().with_input(input.under(Logical::PartitionTopN(PartitionTopN {
+        clause: TopNClause::DistinctOn,
+        function: RankFunction::RowNumber,
+        partition: keys.clone(),
+        order,
+        bound: Bound::One,
+        counting_windows: Vec::new(),
+        hazards: Hazards::default(),
+    }))))
 }

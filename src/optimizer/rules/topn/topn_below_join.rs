@@ -9,95 +9,202 @@
 //! partitions. A row that ranks past the bound among them therefore ranks past it above the join too, where the first
 //! cut stays. Alone, the table can be read by jumping through an index. The search decides by cost.
 
+use std::collections::BTreeSet;
+
 use crate::optimizer::analysis::rank_bound::as_filter;
-use crate::optimizer::decision::Hazards;
-use crate::optimizer::edit::EarlyCut;
+use crate::optimizer::decision::{Bound, Hazards};
+use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Column, Definition, Filter, FilterKind, Join, Key, Logical, PartitionTopN, Plan, Scalar, Source,
+    Block, Column, Comparison, Definition, Filter, FilterKind, Join, Key, Logical, Origin, PartitionTopN, Plan, Scalar,
+    Scan, Source, Subquery,
 };
-use crate::optimizer::report::Decline;
+use crate::optimizer::report::{Decline, Subject};
 use crate::optimizer::rules::implement::INDEX_TOPN;
-use crate::optimizer::rules::pattern::operator;
-use crate::optimizer::rules::{Context, Family, Outcome, Phase, Rule};
+use crate::optimizer::rules::{
+    Action, CatalogDetail, Context, Family, Feature, Match, Outcome, Proposal, Round, Rule, Trigger, operator,
+};
 
 pub const RULE: Rule = Rule {
     name: "topn_below_join",
-    phase: Phase::OfferCut,
     family: Family::TopN,
+    trigger: Trigger::any_of(&[&[Feature::SeveralItems, Feature::Rank]]).reading(CatalogDetail::INDEXES),
     pattern: operator!(PartitionTopN),
-    apply,
+    action: Action::Offer { round: Round::AfterCuts, summary: "cut a table below its join in {block}", propose },
 };
 
-fn apply(plan: &Plan, context: &Context) -> Outcome {
-    let (Some(Logical::PartitionTopN(outer)), Some(cut)) = (plan.logical(), early_cut(plan)) else {
-        return Err(Decline::NotApplicable);
-    };
-    // The exact cut above the join must exist, and push-down leaves out a cut that has no allowed strategy.
-    if cut.needs_exact_cut_above {
+fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
+    let is_joined = matched.plan().own_subplans().any(|plan| matches!(plan.logical(), Some(Logical::Join(_))));
+    let subject = Subject::Rewrite(RULE.name, matched.plan().origin().block);
+    Vec::from_iter(is_joined.then(|| Proposal::new(subject, apply(matched, context))))
+}
+
+fn apply(matched: &Match, context: &Context) -> Outcome {
+    let (outer, [input]) = (matched.operator::<PartitionTopN>()?, matched.leaves()?);
+    if input.facts().any(Facts::VOLATILE | Facts::RETURNS_SET) {
+        return Err(Decline::Volatile);
+    }
+    if outer.needs_dropped_rows() {
+        return Err(Decline::NeedsDroppedRows);
+    }
+    // Cutting a table changes the joined rows past the bound. If those can raise an error, an exact cut must drop them.
+    let is_input_cut = outer.hazards.needs_exact_cut;
+    if is_input_cut {
+        context.has_our_nodes.then_some(()).ok_or(Decline::NotApplicable)?;
         INDEX_TOPN.allowed(context.settings)?;
     }
-    let inner = PartitionTopN {
-        partition: cut.partition.iter().map(|&column| Key::by_default_equality(column)).collect(),
-        order: cut.order.iter().map(|&(column, index)| outer.order[index].of_column(column)).collect(),
-        bound: cut.bound.clone(),
-        ..outer.clone()
-    };
-    Ok(with_table_cut(plan, &cut, &inner))
-}
-
-fn with_table_cut(plan: &Plan, cut: &EarlyCut, inner: &PartitionTopN) -> Plan {
-    if plan.origin() != cut.table {
-        return plan.with_children(plan.children().iter().map(|child| with_table_cut(child, cut, inner)).collect());
+    let cut = TableCut::find(outer, &input)?;
+    let block = context.place()?.enclosing.last().ok_or(Decline::NotApplicable)?;
+    if reads_row_itself(block, cut.scan.source) {
+        return Err(Decline::WholeRowReference);
     }
-    let filter = Filter { kind: FilterKind::Moved, conditions: cut.filter.clone(), passes_keys: false };
-    plan.under(Logical::Filter(filter)).under(Logical::PartitionTopN(inner.clone()))
+    let bound = as_filter(&outer.bound).ok_or(Decline::BoundIsNoInteger)?;
+    let joined = cut.applied_to(&input, &cut.best_rows(outer, &bound, context.factory)?);
+    let outer = PartitionTopN { hazards: Hazards { is_input_cut, ..outer.hazards.clone() }, ..outer.clone() };
+    Ok(matched.replaced_by(Logical::PartitionTopN(outer), [joined.ok_or(Decline::NotApplicable)?]))
 }
 
-/// Whether the windows above a cut depend on the rows that it drops, so that none may go any earlier.
-pub fn needs_dropped_rows(counting_windows: &[u32], hazards: &Hazards) -> bool {
-    !counting_windows.is_empty() || !hazards.spoiled_functions.is_empty()
-}
-
-/// The cut of one table that follows from the PartitionTopN `plan`.
-pub fn early_cut(plan: &Plan) -> Option<EarlyCut> {
-    let Logical::PartitionTopN(outer) = plan.logical()? else { return None };
-    let counts_calls = plan.facts().any(Facts::VOLATILE | Facts::RETURNS_SET);
-    if counts_calls || needs_dropped_rows(&outer.counting_windows, &outer.hazards) {
-        return None;
-    }
-    let (definitions, rows) = match plan.input()?.logical()? {
-        Logical::Project(definitions) => (definitions.as_slice(), plan.input()?.input()?),
-        _ => (&[][..], plan.input()?),
+/// Whether the block reads a system column or the whole row of the table, or of a join around it. A subquery has neither.
+fn reads_row_itself(block: &Plan, table: Source) -> bool {
+    let is_special = |column: &Column| column.source == table && column.position <= 0;
+    let reads_it = |value: &Scalar| {
+        let is_whole_join = value.facts().any(Facts::IMMOVABLE) && !value.reads_only(&|it| it.source != table);
+        is_whole_join || value.columns().iter().any(is_special)
     };
-    let mut sorted_by = outer.order.iter().filter_map(|key| value_of(key, definitions).as_column());
-    sorted_by.find_map(|column| cut_of_table(outer, definitions, rows, column.source))
+    block.own_subplans().filter_map(Plan::logical).any(|operator| match operator {
+        Logical::Output(output) => output.columns.iter().any(is_special),
+        _ => operator.scalars().into_iter().any(reads_it),
+    })
 }
 
-fn cut_of_table(outer: &PartitionTopN, definitions: &[Definition], rows: &Plan, source: Source) -> Option<EarlyCut> {
-    let mut cut = EarlyCut {
-        table: Default::default(),
-        ranking: outer.clause,
-        function: outer.function,
-        partition: Vec::new(),
-        order: own_keys(&outer.order, definitions, source)?,
-        bound: as_filter(&outer.bound)?,
-        filter: Vec::new(),
-        moved: Vec::new(),
-        needs_exact_cut_above: outer.hazards.needs_exact_cut,
-    };
-    let own_partition = own_keys(&outer.partition, definitions, source)?;
-    if !own_partition.iter().all(|&(_, index)| outer.partition[index].standard) {
-        return None;
+/// The cut of one table that follows from a cut above its joins.
+struct TableCut<'a> {
+    table: &'a Plan,
+    scan: &'a Scan,
+    partition: BTreeSet<Column>,
+    order: Vec<Key>,
+    /// The conditions that move below the cut, each with its WHERE or ON clause.
+    moved: Vec<(Origin, &'a Scalar)>,
+    is_joined: bool,
+    /// Whether a join that has been passed on the way up can null-extend the table's rows.
+    is_nullable: bool,
+}
+
+impl<'a> TableCut<'a> {
+    /// Tries the table of each order key in turn.
+    fn find(outer: &PartitionTopN, input: &'a Plan) -> Result<Self, Decline> {
+        let (definitions, rows) = match (input.logical(), input.input()) {
+            (Some(Logical::Project(definitions)), Some(rows)) => (definitions.as_slice(), rows),
+            _ => (&[][..], input),
+        };
+        let sorted_by = outer.order.iter().filter_map(|key| value_of(key, definitions).as_column());
+        let cuts = sorted_by.map(|column| Self::of_table(outer, definitions, rows, column.source));
+        cuts.reduce(|first, next| if first.is_err() && next.is_ok() { next } else { first })
+            .unwrap_or(Err(Decline::NoOrderKeyOfTable))
     }
-    cut.partition.extend(own_partition.into_iter().map(|(column, _)| column));
-    let found = trace(rows, source, &mut cut)?;
-    cut.partition.sort_unstable();
-    cut.partition.dedup();
-    let mut columns = cut.partition.iter().chain(cut.order.iter().map(|(column, _)| column));
-    let ranks_within_groups = cut.order.iter().any(|(column, _)| !cut.partition.contains(column));
-    let has_index = cut.partition.iter().any(|column| found.indexed.contains(&column.position));
-    (found.is_joined && has_index && ranks_within_groups && columns.all(|column| column.position > 0)).then_some(cut)
+
+    fn of_table(
+        outer: &PartitionTopN,
+        definitions: &[Definition],
+        rows: &'a Plan,
+        source: Source,
+    ) -> Result<Self, Decline> {
+        let mut cut = Self::trace(rows, source)?;
+        cut.order = keys_on_table(&outer.order, definitions, source)?;
+        for key in keys_on_table(&outer.partition, definitions, source)? {
+            cut.partition.insert(key.standard_column().ok_or(Decline::KeyIsNoColumn)?);
+        }
+        let ranks_within_groups = cut.order.iter().any(|key| !key.value.reads_only(&|it| cut.partition.contains(&it)));
+        if !cut.is_joined || !ranks_within_groups {
+            return Err(Decline::NoOrderKeyOfTable);
+        }
+        let has_index = cut.partition.iter().any(|column| cut.scan.relation.indexed.contains(&column.position));
+        if has_index { Ok(cut) } else { Err(Decline::NoIndex) }
+    }
+
+    /// Finds the table below `plan`, and takes in each condition on the way that reads it.
+    fn trace(plan: &'a Plan, source: Source) -> Result<Self, Decline> {
+        let below = |side: usize| Self::trace(plan.children().get(side).ok_or(Decline::NotApplicable)?, source);
+        match plan.logical().ok_or(Decline::NotApplicable)? {
+            Logical::Scan(scan) if scan.source == source => {
+                if !scan.policies.is_empty() || scan.relation.has_virtual_columns {
+                    return Err(Decline::NoPlainTable);
+                }
+                let (partition, order, moved) = Default::default();
+                Ok(Self { table: plan, scan, partition, order, moved, is_joined: false, is_nullable: false })
+            }
+            Logical::Apply(apply) if apply.hidden.iter().all(|it| it.reads_only(&|c| c.source != source)) => below(0),
+            Logical::Filter(Filter { kind: FilterKind::Where, .. }) => below(0)?.with_conditions(plan, true),
+            Logical::Join(Join { kind, .. }) => {
+                let holds_table = |input: &Plan| input.sources().contains(&source);
+                let side = plan.children().iter().position(holds_table).ok_or(Decline::NoPlainTable)?;
+                let is_preserved = kind.null_extends(1 - side.min(1));
+                let cut = below(side)?.with_conditions(plan, !is_preserved)?;
+                Ok(Self { is_joined: true, is_nullable: cut.is_nullable || kind.null_extends(side), ..cut })
+            }
+            _ => Err(Decline::NoPlainTable),
+        }
+    }
+
+    /// A condition that only drops rows of the table moves below the cut. Any other that reads the table decides which
+    /// partners a row gets, so its columns become partition keys.
+    fn with_conditions(mut self, clause: &'a Plan, drops_failing_rows: bool) -> Result<Self, Decline> {
+        let is_own = |column: Column| column.source == self.scan.source;
+        for condition in clause.logical().into_iter().flat_map(Logical::conditions) {
+            if condition.reads_only(&|column| !is_own(column)) {
+                continue;
+            }
+            if drops_failing_rows && !self.is_nullable && condition.reads_only(&is_own) && condition.is_self_contained()
+            {
+                self.moved.push((clause.origin(), condition));
+            } else if condition.facts().any(Facts::IMAGE_SENSITIVE) {
+                return Err(Decline::KeyIsNoColumn);
+            } else {
+                self.partition.extend(condition.columns().into_iter().filter(|&column| is_own(column)));
+            }
+        }
+        Ok(self)
+    }
+
+    /// `SELECT columns FROM (SELECT columns, rank FROM table WHERE moved) ranked WHERE rank <= bound`
+    fn best_rows(&self, outer: &PartitionTopN, bound: &Bound<Scalar>, factory: &dyn Factory) -> Outcome {
+        let ranked = self.ranked_rows(outer, factory).ok_or(Decline::KeyIsNoColumn)?;
+        let mut best = Block::around(factory.new_block(), &ranked, Some("ranked"));
+        let rank = best.output.columns.pop().zip(best.join_tree());
+        let test = rank.and_then(|(rank, input)| rank_test(&Scalar::Column(rank), bound, &input, factory));
+        best.filter = vec![test.ok_or(Decline::BoundIsNoInteger)?];
+        best.into_plan().ok_or(Decline::NotApplicable)
+    }
+
+    /// Each column keeps its number, so a dropped one becomes a NULL. `None` if a partition key cannot be sorted.
+    fn ranked_rows(&self, outer: &PartitionTopN, factory: &dyn Factory) -> Option<Plan> {
+        let mut block = Block::select(factory.new_block(), self.table.clone(), []);
+        block.filter = self.moved.iter().map(|&(_, condition)| condition.clone()).collect();
+        let (rank, table) = (block.unused_column(), self.table);
+        let partition = self.partition.iter().map(|&column| factory.key(&Scalar::Column(column), false, table));
+        let partition = partition.collect::<Option<_>>()?;
+        block.windows.push(factory.ranking((rank, outer.function), partition, self.order.clone(), table)?);
+        for mut column in self.scan.source.columns(self.scan.relation.width) {
+            if self.scan.relation.dropped.contains(&column.position) {
+                let any_value = factory.expression(NewExpression::Bigint(0), table)?;
+                column = block.project(factory.expression(NewExpression::NullLike(&any_value), table)?);
+            }
+            block.output.columns.push(column);
+        }
+        block.output.columns.push(rank);
+        block.into_plan()
+    }
+
+    /// `input`, with `best_rows` in place of the table, and without the conditions that have moved.
+    fn applied_to(&self, input: &Plan, best_rows: &Plan) -> Option<Plan> {
+        let subquery = Logical::Subquery(Subquery { source: self.scan.source, ..Subquery::default() });
+        input.transformed(&mut |plan| {
+            if plan.is(self.table) {
+                return Some(Plan::new(subquery.clone(), vec![best_rows.clone()], plan.origin()));
+            }
+            plan.keeping_conditions(|_, condition| !self.moved.contains(&(plan.origin(), condition)))
+        })
+    }
 }
 
 fn value_of<'a>(key: &'a Key, definitions: &'a [Definition]) -> &'a Scalar {
@@ -105,56 +212,23 @@ fn value_of<'a>(key: &'a Key, definitions: &'a [Definition]) -> &'a Scalar {
     defined.map_or(&key.value, |definition| &definition.value)
 }
 
-/// The keys that read the table, with their places. `None` unless each is a plain column.
-fn own_keys(keys: &[Key], definitions: &[Definition], source: Source) -> Option<Vec<(Column, usize)>> {
-    let values = keys.iter().map(|key| value_of(key, definitions)).enumerate();
+/// The keys that read the table. Each must be a plain column of it.
+fn keys_on_table(keys: &[Key], definitions: &[Definition], source: Source) -> Result<Vec<Key>, Decline> {
+    let values = keys.iter().map(|key| (key, value_of(key, definitions)));
     let own = values.filter(|(_, value)| !value.reads_only(&|column| column.source != source));
-    own.map(|(index, value)| Some((value.as_column()?, index))).collect()
+    own.map(|(key, value)| Ok(key.of_column(value.as_column().ok_or(Decline::KeyIsNoColumn)?))).collect()
 }
 
-/// The table, as seen from an operator above it.
-struct Found<'a> {
-    indexed: &'a [i32],
-    is_joined: bool,
-    is_nullable: bool,
-}
-
-/// Finds the table below `plan`. Each condition on the way that reads it moves below the cut, or adds partition keys.
-fn trace<'a>(plan: &'a Plan, source: Source, cut: &mut EarlyCut) -> Option<Found<'a>> {
-    let (found, filters_table) = match plan.logical()? {
-        Logical::Scan(scan) if scan.source == source && scan.policies.is_empty() && !scan.has_virtual_columns => {
-            cut.table = plan.origin();
-            return Some(Found { indexed: &scan.indexed, is_joined: false, is_nullable: false });
-        }
-        Logical::Apply(apply) if apply.hidden.iter().all(|value| value.reads_only(&|c| c.source != source)) => {
-            return trace(plan.input()?, source, cut);
-        }
-        Logical::Filter(Filter { kind: FilterKind::Where, .. }) => {
-            let found = trace(plan.input()?, source, cut)?;
-            let filters_table = !found.is_nullable;
-            (found, filters_table)
-        }
-        Logical::Join(Join { kind, .. }) => {
-            let side = plan.children().iter().position(|input| input.sources().contains(&source))?;
-            let below = trace(&plan.children()[side], source, cut)?;
-            let is_nullable = below.is_nullable || kind.null_extends(side);
-            (Found { is_joined: true, is_nullable, ..below }, !below.is_nullable && !kind.null_extends(1 - side.min(1)))
-        }
-        _ => return None,
+/// `None` unless the bound consists of integers and their arrays, which alone share the operator family of a rank.
+fn rank_test(rank: &Scalar, bound: &Bound<Scalar>, input: &Plan, factory: &dyn Factory) -> Option<Scalar> {
+    let make = |wanted| factory.expression(wanted, input);
+    let each = |parts: &[_]| parts.iter().map(|part| rank_test(rank, part, input, factory)).collect::<Option<_>>();
+    let (limit, test) = match bound {
+        Bound::Least(parts) => return each(parts).map(Scalar::And),
+        Bound::Greatest(parts) => return each(parts).map(Scalar::Or),
+        Bound::One => (&factory.expression(NewExpression::Bigint(1), input)?, Comparison::LessOrEqual),
+        Bound::Value { value, strict } => (value, if *strict { Comparison::Less } else { Comparison::LessOrEqual }),
+        Bound::Limit { .. } | Bound::RunCondition => return None,
     };
-    for (index, condition) in plan.logical()?.conditions().iter().enumerate() {
-        let own: Vec<_> = condition.columns().into_iter().filter(|column| column.source == source).collect();
-        if own.is_empty() {
-            continue;
-        }
-        if filters_table && condition.reads_only(&|column| column.source == source) && condition.is_self_contained() {
-            cut.filter.push(condition.clone());
-            cut.moved.push((plan.origin(), index));
-        } else if condition.facts().any(Facts::IMAGE_SENSITIVE) {
-            return None;
-        } else {
-            cut.partition.extend(own);
-        }
-    }
-    Some(found)
+    make(NewExpression::Compare(rank, test, limit)).or_else(|| make(NewExpression::CompareAny(rank, test, limit)))
 }

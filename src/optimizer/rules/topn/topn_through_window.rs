@@ -9,26 +9,25 @@
 //! with the window's own order, and partition keys may stand anywhere in it, since they are constant within a partition.
 //! A filter in between must take or drop whole partitions.
 
-use super::window_cut::{Cut, at_window, can_raise_above_window, cut_below, only_projects, ranks_of};
+use super::window_cut::{BoundedRank, can_raise_above_window, cut_below, only_projects, ranks_of};
 use crate::optimizer::analysis::predicate::takes_whole_groups;
 use crate::optimizer::analysis::rank_bound;
 use crate::optimizer::decision::RankFunction;
-use crate::optimizer::plan::{Key, Logical, Plan, Scalar, Source, Use, Window};
+use crate::optimizer::plan::{Column, Key, Logical, Plan, Scalar, Source, Use, Window};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::pattern::operator;
-use crate::optimizer::rules::{Context, Family, Outcome, Pattern, Phase, Rule};
+use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Pattern, Rule, Trigger, operator};
 
 pub const DIRECTLY: Rule = Rule {
     name: "topn_through_window",
-    phase: Phase::PushDown,
     family: Family::TopN,
-    pattern: operator!(TopN, operator!(Window)),
-    apply,
+    trigger: Trigger::any_of(&[&[Feature::Rank]]),
+    pattern: operator!(TopN, [operator!(Window)]),
+    action: Action::PushDown(apply),
 };
 
 pub const THROUGH_PROJECT: Rule = Rule {
     name: "topn_through_project_and_window",
-    pattern: operator!(TopN, Pattern::Chain(may_stand_between, &operator!(Window))),
+    pattern: operator!(TopN, [Pattern::Chain(may_stand_between, &operator!(Window))]),
     ..DIRECTLY
 };
 
@@ -39,36 +38,36 @@ fn may_stand_between(operator: &Logical) -> bool {
     only_projects(operator) || matches!(operator, Logical::Sort(_) | Logical::Filter(_))
 }
 
-fn apply(plan: &Plan, _: &Context) -> Outcome {
-    let Some(Logical::TopN(keys, limit)) = plan.logical() else { return Err(Decline::NotApplicable) };
-    let lowered = |key: &Key| Some(Key { value: at_window_level(plan, key.value.clone())?, ..key.clone() });
-    let keys: Vec<_> = keys.iter().map_while(lowered).collect();
-    let conditions = conditions_above_window(plan).ok_or(Decline::NotApplicable)?;
+fn apply(matched: &Match, _: &Context) -> Outcome {
+    let Some(Logical::TopN(keys, limit)) = matched.plan().logical() else { return Err(Decline::NotApplicable) };
+    let at_window = |key: &Key| Some(Key { value: at_window_level(matched.plan(), key.value.clone())?, ..key.clone() });
+    let keys: Vec<_> = keys.iter().map_while(at_window).collect();
+    let conditions = conditions_above_window(matched).ok_or(Decline::NotApplicable)?;
     let keeps_partitions = |window: &Window| conditions.iter().all(|test| takes_whole_groups(test, &window.partition));
-    at_window(plan, |ranked| {
-        let ranks = ranks_of(ranked).into_iter().filter(|(window, ..)| keeps_partitions(window));
-        let cuts = ranks.filter_map(|(window, function, column)| {
-            let (wanted, order) = (within_partition(&keys, window), within_partition(&window.order, window));
-            let leading = wanted.first()?;
-            if leading.standard && !leading.descending && rank_bound::is_rank(&leading.value, column) {
-                return Some((window, function));
-            }
-            // Later keys may prefer any of the rows that tie in the window, so all of those stay.
-            (!order.is_empty() && wanted.starts_with(&order)).then_some((window, RankFunction::Rank))
-        });
-        let cuts = cuts.map(|(window, function)| Ok(Cut { window, function, bound: rank_bound::of_limit(limit)? }));
-        let cuts = cuts.collect::<Result<Vec<_>, _>>()?;
-        cut_below(ranked, cuts, |_| Some(Use::Read), can_raise_above_window(plan))
-    })
+    let mut ranks = Vec::new();
+    for (window, function, column) in ranks_of(matched.operator()?).filter(|(window, ..)| keeps_partitions(window)) {
+        if let Some(function) = bounded_function(&keys, window, function, column) {
+            ranks.push(BoundedRank { window, function, bound: rank_bound::of_limit(limit)? });
+        }
+    }
+    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), can_raise_above_window(matched))?))
 }
 
-/// The conditions between `plan` and the first Window among its inputs, in terms of that one's columns.
-fn conditions_above_window(plan: &Plan) -> Option<Vec<Scalar>> {
-    let steps = std::iter::successors(Some(plan), |step| step.input());
-    let steps = steps.map_while(|step| Some((step, step.logical().filter(|it| !matches!(it, Logical::Window(_)))?)));
-    steps
-        .flat_map(|(step, operator)| operator.conditions().iter().map(|test| at_window_level(step, test.clone())))
-        .collect()
+/// The function that a LIMIT on rows in the order of `keys` bounds, given that `window` computes `function` as `rank`.
+fn bounded_function(keys: &[Key], window: &Window, function: RankFunction, rank: Column) -> Option<RankFunction> {
+    let (wanted, order) = (within_partition(keys, window), within_partition(&window.order, window));
+    let leading = wanted.first()?;
+    if leading.standard && !leading.descending && rank_bound::is_rank(&leading.value, rank) {
+        return Some(function);
+    }
+    // Later keys may prefer any of the rows that tie in the window, so all of those stay.
+    (!order.is_empty() && wanted.starts_with(&order)).then_some(RankFunction::Rank)
+}
+
+/// The conditions between the TopN and the Window, in terms of the Window's columns.
+fn conditions_above_window(matched: &Match) -> Option<Vec<Scalar>> {
+    let steps = matched.above_last().iter().filter_map(|step| Some((step, step.logical()?.conditions())));
+    steps.flat_map(|(step, tests)| tests.iter().map(|test| at_window_level(step, test.clone()))).collect()
 }
 
 /// The keys that can tell two rows of one partition apart.

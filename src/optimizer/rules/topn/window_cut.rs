@@ -1,42 +1,32 @@
 //! When rows may be cut below a window. Every window rule ends here.
 
-use crate::optimizer::analysis::lineage;
 use crate::optimizer::decision::{Bound, FunctionOutline, Hazards, RankFunction, TopNClause};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{
-    BlockId, Column, Logical, PartitionTopN, Plan, Reach, Scalar, Use, Window, WindowFunction,
-};
-use crate::optimizer::report::{Decline, Subject};
-use crate::optimizer::rules::Outcome;
+use crate::optimizer::plan::{Column, Logical, PartitionTopN, Plan, Reach, Scalar, Use, Window, WindowFunction};
+use crate::optimizer::report::Decline;
+use crate::optimizer::rules::{Match, Outcome};
 
 /// A bound on one ranking function of one window.
-pub struct Cut<'a> {
+pub struct BoundedRank<'a> {
     pub window: &'a Window,
     pub function: RankFunction,
     pub bound: Bound<Scalar>,
 }
 
-pub fn subject(clause: TopNClause, block: BlockId) -> Subject {
-    if clause == TopNClause::DistinctOn { Subject::DistinctOn(block) } else { Subject::Window(block) }
-}
-
 pub fn is_already_cut(plan: &Plan) -> bool {
-    matches!(plan.input().and_then(|input| input.resolved().logical()), Some(Logical::PartitionTopN(_)))
+    matches!(plan.input().and_then(Plan::logical), Some(Logical::PartitionTopN(_)))
 }
 
-/// Each ranking function of a Window operator, with its window and its column.
-pub fn ranks_of(plan: &Plan) -> Vec<(&Window, RankFunction, Column)> {
-    let Some(Logical::Window(windows)) = plan.logical() else { return Vec::new() };
-    let ranks =
-        windows.iter().flat_map(|window| window.ranks().map(move |(rank, f)| (window, rank, f.definition.column)));
-    ranks.collect()
+/// Each ranking function of the windows, with its window and its column.
+pub fn ranks_of(windows: &[Window]) -> impl Iterator<Item = (&Window, RankFunction, Column)> {
+    windows.iter().flat_map(|window| window.ranks().map(move |(rank, call)| (window, rank, call.definition.column)))
 }
 
 /// Puts a PartitionTopN below the Window operator `plan`, for the first cut that is legal. `usage` tells how a
 /// function's column is used further up, and `raises_above` whether a row past the bound could raise an error there.
 pub fn cut_below<'a>(
     plan: &Plan,
-    cuts: impl IntoIterator<Item = Cut<'a>>,
+    cuts: impl IntoIterator<Item = BoundedRank<'a>>,
     usage: impl Fn(Column) -> Option<Use>,
     raises_above: bool,
 ) -> Outcome {
@@ -76,7 +66,7 @@ struct Effect {
 
 /// Declines if the cut would change a value that the result uses.
 fn effect_on_functions(
-    cut: &Cut,
+    cut: &BoundedRank,
     windows: &[Window],
     usage: &impl Fn(Column) -> Option<Use>,
 ) -> Result<Effect, Decline> {
@@ -111,8 +101,9 @@ fn effect_on_functions(
 }
 
 /// Checks that a function of `window` gives its true value on the rows within the bound.
-fn keeps_its_value(cut: &Cut, window: &Window, function: &WindowFunction) -> Result<(), Decline> {
-    // In either case the kept rows come first in this window's order too, or may be taken to.
+fn keeps_its_value(cut: &BoundedRank, window: &Window, function: &WindowFunction) -> Result<(), Decline> {
+    // The kept rows come first in this window's order too, if that is a prefix of the cut's order, or if it extends the
+    // order of a cut that keeps all ties.
     let is_coarser = cut.window.order.starts_with(&window.order);
     let is_finer = cut.function != RankFunction::RowNumber && window.order.starts_with(&cut.window.order);
     match function.reach {
@@ -125,9 +116,9 @@ fn keeps_its_value(cut: &Cut, window: &Window, function: &WindowFunction) -> Res
     }
 }
 
-/// Whether an operator between the LIMIT `plan` and the first Window among its inputs can raise.
-pub fn can_raise_above_window(plan: &Plan) -> bool {
-    let mut between = lineage::spine(plan).skip(1).take_while(|operator| !matches!(operator, Logical::Window(_)));
+/// Whether an operator between the matched LIMIT and the matched Window can raise an error.
+pub fn can_raise_above_window(matched: &Match) -> bool {
+    let mut between = matched.above_last().iter().skip(1).filter_map(Plan::logical);
     between.any(|operator| operator.facts().any(Facts::CAN_RAISE))
 }
 
@@ -137,13 +128,5 @@ pub fn only_projects(operator: &Logical) -> bool {
         Logical::Project(_) => !operator.facts().any(Facts::VOLATILE | Facts::RETURNS_SET),
         Logical::Subquery(_) | Logical::Output(_) | Logical::Apply(_) | Logical::CteAnchor(_) => true,
         _ => false,
-    }
-}
-
-/// Rebuilds `plan` with `change` applied to the first Window operator among its inputs.
-pub fn at_window(plan: &Plan, change: impl FnOnce(&Plan) -> Outcome) -> Outcome {
-    match plan.logical() {
-        Some(Logical::Window(_)) => change(plan),
-        _ => Ok(plan.with_input(at_window(plan.input().ok_or(Decline::NotApplicable)?, change)?)),
     }
 }

@@ -5,8 +5,8 @@ use sqlparser::ast::{self, CteAsMaterialized, Expr, OrderByExpr, OrderByOptions,
 use super::{Cte, Lifter, Scope};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Aggregate, Apply, BlockId, Column, CteId, CteKind, CteProducer, Definition, Distinct, Filter, FilterKind, Key,
-    Limit, Logical, Output, Plan, Scalar, Source,
+    Aggregate, Block, BlockId, Column, CteId, CteKind, CteProducer, Definition, Distinct, Key, Limit, Logical,
+    OperatorId, Output, Plan, Scalar, Source,
 };
 
 const ASCENDING: OrderByOptions = OrderByOptions { asc: None, nulls_first: None };
@@ -17,11 +17,17 @@ struct Target {
     definition: Definition,
 }
 
-fn filtered(plan: Plan, kind: FilterKind, conditions: Vec<Scalar>) -> Plan {
-    if conditions.is_empty() {
-        plan
-    } else {
-        plan.under(Logical::Filter(Filter { kind, conditions, passes_keys: false }))
+pub(super) fn default_key(value: Scalar, descending: bool) -> Key {
+    let (equality, order) = (OperatorId(1), OperatorId(if descending { 3 } else { 2 }));
+    Key {
+        value,
+        equality,
+        order,
+        descending,
+        nulls_first: descending,
+        standard: true,
+        is_equalimage: true,
+        hashable: true,
     }
 }
 
@@ -33,28 +39,27 @@ impl Lifter {
     /// `query` has the clauses around the body. A bare branch of a set operation has none.
     pub(super) fn block(&mut self, name: &str, body: &SetExpr, query: Option<&Query>) -> Plan {
         let id = BlockId(self.labels.blocks.len() as u32);
-        self.labels.blocks.push((name.to_owned(), self.scopes.last().map_or(id, |parent| parent.id)));
+        self.labels.blocks.push(name.to_owned());
         self.scopes.push(Scope { id, ..Scope::default() });
         let ctes = query.and_then(|query| query.with.as_ref());
         let ctes = ctes.iter().flat_map(|with| with.cte_tables.iter().map(|cte| (cte, with.recursive)));
-        let producers: Vec<_> = ctes.map(|(cte, recursive)| self.producer(cte, recursive)).collect();
-        let (mut plan, targets) = match body {
+        let ctes = ctes.map(|(cte, recursive)| self.producer(cte, recursive)).collect();
+        let (block, targets) = match body {
             SetExpr::Select(select) => self.select(select, query),
-            _ => (self.set_operation(body), self.all_columns()),
+            _ => (Block { from: vec![self.set_operation(body)], ..Block::default() }, self.all_columns()),
         };
-        for (cte, producer) in producers.into_iter().rev() {
-            plan = self.node(Logical::CteAnchor(cte), vec![producer, plan]);
-        }
+
         let mut columns = Vec::new();
         for (name, column) in targets.into_iter().filter_map(|target| Some((target.name?, target.definition.column))) {
             columns.push(column);
             self.labels.columns.insert((id, Source::OUTPUT.column(columns.len())), name);
         }
-        let self_contained = !self.scopes.pop().unwrap().is_tied;
-        plan.under(Logical::Output(Output { columns, checks: Vec::new(), self_contained }))
+        let Scope { is_tied, sublinks, hidden, .. } = self.scopes.pop().unwrap();
+        let output = Output { columns, self_contained: !is_tied, ..Output::default() };
+        Block { id, ctes, sublinks, hidden, output, ..block }.into_plan().unwrap()
     }
 
-    fn producer(&mut self, cte: &ast::Cte, recursive: bool) -> (CteId, Plan) {
+    fn producer(&mut self, cte: &ast::Cte, recursive: bool) -> Plan {
         let (name, id) = (cte.alias.name.to_string(), BlockId(self.labels.blocks.len() as u32));
         if recursive {
             let columns = cte.alias.columns.iter().map(|column| column.name.to_string()).collect();
@@ -76,12 +81,12 @@ impl Lifter {
         let producer =
             CteProducer { cte: CteId::Written(id), kind, width: columns.len(), references, pruned: Vec::new() };
         self.scope().ctes.push(Cte { name, body: id, columns, reader_facts });
-        (producer.cte, self.node(Logical::CteProducer(producer), vec![body]))
+        self.node(Logical::CteProducer(producer), vec![body])
     }
 
-    fn select(&mut self, select: &Select, query: Option<&Query>) -> (Plan, Vec<Target>) {
-        let mut plan = self.product(&select.from);
-        let conditions = self.conjuncts(select.selection.as_ref());
+    fn select(&mut self, select: &Select, query: Option<&Query>) -> (Block, Vec<Target>) {
+        let from = self.product(&select.from);
+        let filter = self.conjuncts(select.selection.as_ref());
         let mut targets: Vec<_> = select.projection.iter().flat_map(|item| self.targets(item)).collect();
         let having = self.conjuncts(select.having.as_ref());
         let order: Vec<_> =
@@ -91,32 +96,16 @@ impl Lifter {
         let ast::GroupByExpr::Expressions(group_by, _) = &select.group_by else { panic!("{select}") };
         let keys = self.group_keys(group_by);
 
-        let (plans, sublinks): (Vec<_>, Vec<_>) = self.scope().sublinks.drain(..).unzip();
-        let hidden = std::mem::take(&mut self.scope().hidden);
-        if !plans.is_empty() || !hidden.is_empty() {
-            plan = self.node(Logical::Apply(Apply { sublinks, hidden }), [vec![plan], plans].concat());
-        }
-        plan = filtered(plan, FilterKind::Where, conditions);
         let calls = std::mem::take(&mut self.scope().aggregates);
-        if !calls.is_empty() || !keys.is_empty() {
-            let aggregate = Logical::Aggregate(Aggregate { keys, grouping_sets: None, calls });
-            plan = filtered(plan.under(aggregate), FilterKind::Having, having);
-        }
+        let aggregate =
+            (!calls.is_empty() || !keys.is_empty()).then_some(Aggregate { keys, grouping_sets: None, calls });
         let windows = std::mem::take(&mut self.scope().windows);
         let computed = targets.iter().map(|target| target.definition.clone());
-        let computed: Vec<_> = computed.filter(|definition| definition.value.as_column().is_none()).collect();
-        let top = match limit {
-            Some(limit) if order.is_empty() => Some(Logical::Limit(limit)),
-            Some(limit) => Some(Logical::TopN(order, limit)),
-            None => (!order.is_empty()).then_some(Logical::Sort(order)),
-        };
-        let above = [
-            (!windows.is_empty()).then_some(Logical::Window(windows)),
-            (!computed.is_empty()).then_some(Logical::Project(computed)),
-            distinct.map(Logical::Distinct),
-            top,
-        ];
-        (above.into_iter().flatten().fold(plan, |plan, operator| plan.under(operator)), targets)
+        let projections = computed.filter(|definition| definition.value.as_column().is_none()).collect();
+        (
+            Block { from, filter, aggregate, having, windows, projections, distinct, order, limit, ..Block::default() },
+            targets,
+        )
     }
 
     fn all_columns(&mut self) -> Vec<Target> {
@@ -167,14 +156,10 @@ impl Lifter {
     fn key(&mut self, column: Column, options: OrderByOptions) -> Key {
         let (value, descending) = (Scalar::Column(column), options.asc == Some(false));
         Key {
-            equality: self.handle("="),
-            order: self.handle(if descending { ">" } else { "<" }),
-            descending,
             nulls_first: options.nulls_first.unwrap_or(descending),
-            standard: true,
             is_equalimage: !self.is_called(&value, "n"),
             hashable: !self.is_called(&value, "bits"),
-            value,
+            ..default_key(value, descending)
         }
     }
 

@@ -1,30 +1,30 @@
 //! FROM items, joins and set operations.
 
+use std::rc::Rc;
+
 use sqlparser::ast::{JoinConstraint, JoinOperator, SetExpr, SetOperator, SetQuantifier, TableFactor, TableWithJoins};
 
 use super::{Lifter, TABLES};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    CteConsumer, CteId, Join, JoinKind, Logical, Meaning, Opaque, Origin, Plan, Scan, Source, Subquery, Union,
-    UnionKind,
+    CteConsumer, CteId, Join, JoinKind, Logical, Meaning, Opaque, Origin, Plan, Relation, Scan, Source, Subquery,
+    Union, UnionKind,
 };
 
 impl Lifter {
-    pub(super) fn product(&mut self, list: &[TableWithJoins]) -> Plan {
+    pub(super) fn product(&mut self, list: &[TableWithJoins]) -> Vec<Plan> {
         let joined = list.iter().flat_map(|tree| &tree.joins).map(|join| &join.relation);
         let mut items = list.iter().map(|tree| &tree.relation).chain(joined);
         self.scope().has_lateral = items.any(|item| matches!(item, TableFactor::Derived { lateral: true, .. }));
-        let trees: Vec<_> = list.iter().map(|tree| self.join_tree(tree)).collect();
-        let cross = Logical::Join(Join { kind: JoinKind::Inner, conditions: Vec::new(), passes_keys: false });
-        let product = trees.into_iter().reduce(|left, right| self.node(cross.clone(), vec![left, right]));
-        product.unwrap_or_else(|| {
-            let row = self.opaque("OneRow", Source::OUTPUT, Facts::NONE);
-            self.node(row, Vec::new())
-        })
+        if list.is_empty() {
+            let row = self.opaque("OneRow", Source::OUTPUT, 0, Facts::NONE);
+            return vec![self.node(row, Vec::new())];
+        }
+        list.iter().map(|tree| self.join_tree(tree)).collect()
     }
 
-    fn opaque(&mut self, label: &'static str, source: Source, facts: Facts) -> Logical {
-        Logical::Opaque(Opaque { label, source, identity: self.handle(label), arguments: Vec::new(), facts })
+    fn opaque(&mut self, label: &'static str, source: Source, width: usize, facts: Facts) -> Logical {
+        Logical::Opaque(Opaque { label, source, width, identity: self.handle(label), arguments: Vec::new(), facts })
     }
 
     fn next_entry(&mut self) -> Origin {
@@ -42,7 +42,7 @@ impl Lifter {
                 JoinOperator::FullOuter(JoinConstraint::On(on)) => (JoinKind::Full, on),
                 _ => panic!("{join}"),
             };
-            let join = Join { kind, conditions: self.conjuncts(Some(on)), passes_keys: false };
+            let join = Join { kind, conditions: self.conjuncts(Some(on)) };
             Plan::new(Logical::Join(join), vec![left, right], self.next_entry())
         })
     }
@@ -95,14 +95,17 @@ impl Lifter {
         let (_, columns, indexed) = TABLES.iter().find(|table| table.0 == name).expect(name);
         let (source, origin) = self.declare(name, name, alias, columns.iter().map(ToString::to_string).collect());
         let facts = Facts::UNREPEATABLE.when(name == "remote");
-        let scan = Scan {
-            source,
-            table: self.handle(name),
-            policies: Vec::new(),
+        let key = if name == "remote" { Vec::new() } else { vec![1] };
+        let relation = Relation {
+            id: self.handle(name),
+            width: columns.len(),
             indexed: indexed.to_vec(),
-            has_virtual_columns: false,
-            facts,
+            unique_keys: Vec::from_iter((!key.is_empty()).then(|| key.clone())),
+            not_null: key,
+            ..Relation::default()
         };
+        let scan =
+            Scan { source, relation: Rc::new(relation), rights: self.handle("SELECT"), policies: Vec::new(), facts };
         Plan::new(Logical::Scan(scan), Vec::new(), origin)
     }
 
@@ -116,13 +119,14 @@ impl Lifter {
         if owner > 0 || cte.reader_facts.is_none() {
             self.tie_to(owner);
         }
+        let width = cte.columns.len();
         let (source, origin) = self.declare(&format!("cte {}", cte.body.0), name, alias, cte.columns);
         let operator = match cte.reader_facts {
             Some(facts) => {
                 *self.readers_seen.entry(cte.body).or_default() += 1;
-                Logical::CteConsumer(CteConsumer { source, cte: CteId::Written(cte.body), facts })
+                Logical::CteConsumer(CteConsumer { source, cte: CteId::Written(cte.body), width, facts })
             }
-            None => self.opaque("WorkTable", source, Facts::UNREPEATABLE),
+            None => self.opaque("WorkTable", source, width, Facts::UNREPEATABLE),
         };
         Some(Plan::new(operator, Vec::new(), origin))
     }

@@ -5,20 +5,26 @@
 //! `barrier` is a security barrier view.
 
 mod block;
+mod factory;
 mod from;
 mod scalar;
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use sqlparser::ast::Statement;
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
+pub use self::factory::FIRST_NEW_BLOCK;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::print::Names;
-use crate::optimizer::plan::{BlockId, Column, Definition, Handle, Logical, Origin, Plan, Scalar, Source, Use, Window};
+use crate::optimizer::plan::{
+    BlockId, Column, Definition, Handle, Logical, Origin, Plan, Scalar, Source, Sublink, Window,
+};
 
-/// Name, columns, and the positions of those that lead an index. `remote` is a foreign table.
+/// Name, columns, and the positions of those that lead an index. `remote` is a foreign table. In the others, `id` is the
+/// primary key.
 const TABLES: &[(&str, &[&str], &[i32])] = &[
     ("t", &["id", "g", "v", "n", "bits"], &[1, 2]),
     ("u", &["id", "k"], &[1]),
@@ -26,13 +32,15 @@ const TABLES: &[(&str, &[&str], &[i32])] = &[
     ("remote", &["id", "g", "v"], &[]),
 ];
 
-pub fn lift(sql: &str) -> (Plan, Labels) {
+/// The plan shares its templates with that of `like`, so that the two can be compared.
+pub fn lift(sql: &str, like: Option<&Labels>) -> (Plan, Labels) {
     let statements = Parser::parse_sql(&PostgreSqlDialect {}, sql).unwrap();
     let [Statement::Query(query)] = statements.as_slice() else { panic!("not one query: {sql}") };
     // A CTE's kind depends on how many readers follow it, so a first pass counts them.
     let mut counter = Lifter::default();
     counter.query("main", query);
     let mut lifter = Lifter { references: counter.readers_seen, ..Lifter::default() };
+    lifter.labels.templates = like.map(|labels| labels.templates.clone()).unwrap_or_default();
     (lifter.query("main", query), lifter.labels)
 }
 
@@ -55,7 +63,7 @@ struct Scope {
     computed: usize,
     aggregates: Vec<Definition>,
     windows: Vec<Window>,
-    sublinks: Vec<(Plan, Option<Use>)>,
+    sublinks: Vec<Sublink>,
     hidden: Vec<Scalar>,
     read_from_inside: Vec<Scalar>,
     has_lateral: bool,
@@ -89,13 +97,8 @@ impl Lifter {
         self.scopes[depth + 1..].iter_mut().for_each(|scope| scope.is_tied = true);
     }
 
-    fn handle(&mut self, text: &str) -> Handle {
-        let templates = &mut self.labels.templates;
-        let index = templates.iter().position(|known| known == text).unwrap_or_else(|| {
-            templates.push(text.to_owned());
-            templates.len() - 1
-        });
-        Handle(index as u32)
+    fn handle(&self, text: &str) -> Handle {
+        self.labels.handle(text)
     }
 
     fn new_column(&mut self, name: String) -> Column {
@@ -113,9 +116,10 @@ impl Lifter {
 /// The names that a plan leaves out.
 #[derive(Default)]
 pub struct Labels {
-    templates: Vec<String>,
-    /// Each block's name and parent.
-    blocks: Vec<(String, BlockId)>,
+    templates: RefCell<Vec<String>>,
+    new_blocks: Cell<u32>,
+    /// Each block's name.
+    blocks: Vec<String>,
     columns: HashMap<(BlockId, Column), String>,
     /// What each FROM item reads, and its alias.
     sources: HashMap<(BlockId, Source), (String, String)>,
@@ -124,7 +128,20 @@ pub struct Labels {
 
 impl Labels {
     pub fn block(&self, block: BlockId) -> &str {
-        &self.blocks[block.0 as usize].0
+        &self.blocks[block.0 as usize]
+    }
+
+    fn handle(&self, text: &str) -> Handle {
+        let mut templates = self.templates.borrow_mut();
+        let index = templates.iter().position(|known| known == text).unwrap_or_else(|| {
+            templates.push(text.to_owned());
+            templates.len() - 1
+        });
+        Handle(index as u32)
+    }
+
+    fn text(&self, template: Handle) -> String {
+        self.templates.borrow()[template.0 as usize].clone()
     }
 
     pub fn alias(&self, item: Origin) -> &str {
@@ -146,9 +163,8 @@ impl Names for Labels {
         }
     }
 
-    fn outer_column(&self, block: BlockId, levels: u32, column: Column) -> String {
-        let outer = (0..levels).fold(block, |block, _| self.blocks[block.0 as usize].1);
-        format!("outer.{}", self.columns[&(outer, column)])
+    fn outer_column(&self, block: BlockId, column: Column) -> String {
+        format!("outer.{}", self.columns[&(block, column)])
     }
 
     fn source(&self, block: BlockId, source: Source) -> String {
@@ -164,7 +180,6 @@ impl Names for Labels {
     }
 
     fn call(&self, template: Handle, arguments: &[String]) -> String {
-        let template = self.templates[template.0 as usize].clone();
-        arguments.iter().fold(template, |text, argument| text.replacen("{}", argument, 1))
+        arguments.iter().fold(self.text(template), |text, argument| text.replacen("{}", argument, 1))
     }
 }

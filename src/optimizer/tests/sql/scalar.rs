@@ -11,7 +11,8 @@ use super::Lifter;
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Call, Column, Compare, Comparison, Definition, Meaning, Plan, Reach, Scalar, Use, Window, WindowFunction,
+    Call, Column, Compare, Comparison, Definition, Meaning, Plan, Reach, Scalar, Sublink, SublinkKind, Use, Window,
+    WindowFunction,
 };
 
 const AGGREGATES: &[&str] = &["count", "sum", "max", "array_agg"];
@@ -104,12 +105,12 @@ impl Lifter {
                 self.call(text, meaning, Facts::NONE, false, operands)
             }
             Expr::Function(function) => self.function(function),
-            Expr::Subquery(query) => self.sublink("", query, None, Some(Use::Read)),
-            Expr::Exists { subquery, negated: false } => self.sublink("EXISTS ", subquery, None, None),
+            Expr::Subquery(query) => self.sublink(SublinkKind::Scalar, query, None, Some(Use::Read)),
+            Expr::Exists { subquery, negated: false } => self.sublink(SublinkKind::Exists, subquery, None, None),
             Expr::InSubquery { expr, subquery, negated: false } => {
                 let operands = vec![self.scalar(expr), self.constant("its column")];
                 let test = self.binary(&BinaryOperator::Eq, operands);
-                self.sublink("ANY ", subquery, Some(test), Some(Use::Tested))
+                self.sublink(SublinkKind::Any, subquery, Some(test), Some(Use::Tested))
             }
             _ => panic!("{expr}"),
         }
@@ -149,13 +150,12 @@ impl Lifter {
             Some((depth, scope.columns.iter().copied().find(is_meant)?))
         });
         let (depth, column) = found.expect(&name.value);
-        let levels = (self.scopes.len() - 1 - depth) as u32;
-        if levels == 0 {
+        if depth + 1 == self.scopes.len() {
             return Scalar::Column(column);
         }
         self.tie_to(depth);
         self.scopes[depth].read_from_inside.push(Scalar::Column(column));
-        Scalar::Outer { levels, column }
+        Scalar::Outer { block: self.scopes[depth].id, column }
     }
 
     fn function(&mut self, function: &Function) -> Scalar {
@@ -190,9 +190,10 @@ impl Lifter {
     fn window(&mut self, window: &WindowSpec) -> &mut Window {
         let partition = self.group_keys(&window.partition_by);
         let order: Vec<_> = window.order_by.iter().map(|by| self.column_key(&by.expr, by.options)).collect();
-        let frame = self.handle(&window.to_string());
+        let frame = self.handle(&format!("{:?}", window.window_frame));
         let windows = &mut self.scope().windows;
-        let index = windows.iter().position(|known| known.frame == frame).unwrap_or_else(|| {
+        let is_same = |known: &Window| (known.frame, &known.partition, &known.order) == (frame, &partition, &order);
+        let index = windows.iter().position(is_same).unwrap_or_else(|| {
             let number = windows.len() as u32 + 1;
             windows.push(Window { number, partition, order, frame, offsets: Vec::new(), functions: Vec::new() });
             windows.len() - 1
@@ -206,15 +207,15 @@ impl Lifter {
         (self.query(name, query), self.scope().read_from_inside.split_off(before))
     }
 
-    fn sublink(&mut self, word: &str, query: &Query, test: Option<Scalar>, usage: Option<Use>) -> Scalar {
+    fn sublink(&mut self, kind: SublinkKind, query: &Query, test: Option<Scalar>, usage: Option<Use>) -> Scalar {
         let (plan, read) = self.inner_block("sublink", query);
         // In a scalar subquery, a second row is an error.
         let facts = Facts::SUBLINK
             | Facts::CAN_RAISE.when(usage == Some(Use::Read))
             | plan.facts().difference(Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE);
-        self.scope().sublinks.push((plan, usage));
-        let number = self.scope().sublinks.len();
+        let number = self.scope().sublinks.len() + 1;
+        self.scope().sublinks.push(Sublink { number, usage, plan });
         let arguments = test.into_iter().chain(read).collect();
-        self.call(&format!("{word}(subquery {number})"), Meaning::Sublink(number), facts, false, arguments)
+        self.call("sublink", Meaning::Sublink(kind, number), facts, false, arguments)
     }
 }

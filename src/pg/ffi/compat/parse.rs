@@ -1,10 +1,12 @@
 //! Version differences in parse trees and finished plans.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Query, RangeTblEntry};
+use pgrx::pg_sys::{self, Query, RangeTblEntry, Var};
 
-use crate::pg::ffi::node::{Node, list_of};
+use crate::pg::ffi::errors::{boundary, protect};
+use crate::pg::ffi::node::{Node, list_of, members};
 
 pub type Walker = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> bool;
 pub type Mutator = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> *mut pg_sys::Node;
@@ -14,12 +16,139 @@ unsafe extern "C-unwind" {
     pub fn expression_tree_walker(node: *mut pg_sys::Node, walker: Walker, context: *mut c_void) -> bool;
     #[cfg_attr(not(feature = "pg15"), link_name = "query_tree_walker_impl")]
     pub fn query_tree_walker(query: *mut Query, walker: Walker, context: *mut c_void, flags: c_int) -> bool;
+    #[cfg_attr(not(feature = "pg15"), link_name = "query_tree_mutator_impl")]
+    fn query_tree_mutator(query: *mut Query, mutator: Mutator, context: *mut c_void, flags: c_int) -> *mut Query;
     #[cfg_attr(not(feature = "pg15"), link_name = "expression_tree_mutator_impl")]
     pub fn expression_tree_mutator(
         node: *mut pg_sys::Node,
         mutator: Mutator,
         context: *mut c_void,
     ) -> *mut pg_sys::Node;
+}
+
+/// Replaces each Var of `query` that reads a JOIN, or for any other `kind` the RTE_GROUP of 18, by what it stands for.
+/// That includes the Vars inside its subqueries, which are all copied.
+pub fn expand_aliases(query: Node<Query>, kind: pg_sys::RTEKind::Type) {
+    type Context = (*mut Query, pg_sys::RTEKind::Type);
+
+    unsafe extern "C-unwind" fn expand(part: *mut pg_sys::Node, context: *mut c_void) -> *mut pg_sys::Node {
+        // SAFETY: the context is the pair below, and the part is one of that query. The parser's own calls pass no
+        // planner state either.
+        boundary(|| unsafe {
+            match *context.cast::<Context>() {
+                #[cfg(feature = "pg15")]
+                (query, pg_sys::RTEKind::RTE_JOIN) => pg_sys::flatten_join_alias_vars(query, part),
+                #[cfg(not(feature = "pg15"))]
+                (query, pg_sys::RTEKind::RTE_JOIN) => pg_sys::flatten_join_alias_vars(null_mut(), query, part),
+                #[cfg(feature = "pg18")]
+                (query, pg_sys::RTEKind::RTE_GROUP) => pg_sys::flatten_group_exprs(null_mut(), query, part),
+                _ => part,
+            }
+        })
+    }
+    let mut context: Context = (query.as_ptr(), kind);
+    let flags = (pg_sys::QTW_DONT_COPY_QUERY | pg_sys::QTW_IGNORE_JOINALIASES) as c_int;
+    // SAFETY: the query is well formed, and the closure holds nothing.
+    unsafe { protect(|| query_tree_mutator(query.as_ptr(), expand, (&raw mut context).cast(), flags)) };
+}
+
+/// From 18, the range table index of the entry through which a grouped query reads its keys.
+pub fn group_entry(_query: Node<Query>) -> Option<usize> {
+    #[cfg(feature = "pg18")]
+    return _query.entries().position(|entry| entry.rtekind == pg_sys::RTEKind::RTE_GROUP).map(|index| index + 1);
+    #[cfg(not(feature = "pg18"))]
+    return None;
+}
+
+/// Records that the query no longer has an RTE_GROUP.
+pub fn forget_group_entry(_query: Node<Query>) {
+    #[cfg(feature = "pg18")]
+    _query.edit(|query| query.hasGroupRTE = false);
+}
+
+/// The Vars in `node` that reach `levels` out of it, those inside subqueries too. They are not copies.
+pub fn vars_of_level(node: Node, levels: i32) -> Vec<Node<Var>> {
+    // SAFETY: the node is a query or an expression. Before planning, the result lists only Vars.
+    unsafe { members(pg_sys::pull_vars_of_level(node.as_ptr(), levels)) }.collect()
+}
+
+/// From 16, a Var lists the outer joins that can have made it NULL.
+pub fn set_nulling_joins(_var: Node<Var>, _joins: impl Iterator<Item = usize>) {
+    #[cfg(not(feature = "pg15"))]
+    {
+        // SAFETY: the set is empty or bms_add_member's own result, and no index is negative.
+        let set = _joins.fold(null_mut(), |set, join| unsafe { pg_sys::bms_add_member(set, join as c_int) });
+        _var.edit(|var| var.varnullingrels = set);
+    }
+}
+
+/// From 18, a sort key also says whether its operator is a "greater than".
+pub fn note_sort_direction(_key: &mut pg_sys::SortGroupClause) {
+    #[cfg(feature = "pg18")]
+    // SAFETY: a catalog lookup, which sets a live field if the operator orders anything.
+    unsafe {
+        pg_sys::get_equality_op_for_ordering_op(_key.sortop, &raw mut _key.reverse_sort)
+    };
+}
+
+/// A column of a range table entry.
+pub struct EntryColumn {
+    pub number: i32,
+    /// A String node.
+    pub name: Node,
+    /// A Var that reads it. For a JOIN, the Var may read the table behind the column.
+    pub value: Node,
+}
+
+/// The columns of the entry with this range table index, without the dropped ones.
+pub fn table_columns(entry: Node<RangeTblEntry>, index: usize) -> Vec<EntryColumn> {
+    let (mut names, mut values) = (null_mut(), null_mut());
+    // SAFETY: the entry is well formed. With dropped columns included, both lists have a node for each column.
+    let columns = unsafe {
+        pg_sys::expandRTE(
+            entry.as_ptr(),
+            index as c_int,
+            0,
+            #[cfg(feature = "pg18")]
+            pg_sys::VarReturningType::VAR_RETURNING_DEFAULT,
+            -1,
+            true,
+            &raw mut names,
+            &raw mut values,
+        );
+        members(names).zip(members(values))
+    };
+    let columns = (1..).zip(columns).map(|(number, (name, value))| EntryColumn { number, name, value });
+    columns.filter(|column| column.value.is::<Var>()).collect()
+}
+
+/// A Var for a column of the entry with this range table index, `levels` out. Only a table has system columns here, and a
+/// whole row as column 0.
+pub fn column_reference(entry: Node<RangeTblEntry>, index: usize, column: i32, levels: u32) -> Option<Node<Var>> {
+    let (mut oid, mut modifier, mut collation) = (pg_sys::InvalidOid, -1, pg_sys::InvalidOid);
+    // SAFETY: the statement has locked a table, and the look-up raises an error for a column that it lacks.
+    unsafe {
+        match entry.rtekind {
+            pg_sys::RTEKind::RTE_RELATION if column == 0 => {
+                return Node::from_ptr(pg_sys::makeWholeRowVar(entry.as_ptr(), index as c_int, levels, false));
+            }
+            pg_sys::RTEKind::RTE_RELATION => {
+                pg_sys::get_atttypetypmodcoll(
+                    entry.relid,
+                    column as i16,
+                    &raw mut oid,
+                    &raw mut modifier,
+                    &raw mut collation,
+                );
+            }
+            _ => {
+                let var =
+                    table_columns(entry, index).into_iter().find(|it| it.number == column)?.value.cast::<Var>()?;
+                (oid, modifier, collation) = (var.vartype, var.vartypmod, var.varcollid);
+            }
+        }
+        Node::from_ptr(pg_sys::makeVar(index as c_int, column as i16, oid, modifier, collation, levels))
+    }
 }
 
 /// The expressions that a join's columns, or from 18 a GROUP BY's, stand for. A dropped column has none.
@@ -34,19 +163,6 @@ pub fn aliased_expressions(entry: Node<RangeTblEntry>) -> Option<Vec<Option<Node
     Some(unsafe {
         crate::pg::ffi::node::cells(list).iter().map(|cell| Node::from_ptr(cell.ptr_value.cast())).collect()
     })
-}
-
-/// A copy of an expression of `query`, with each join alias replaced by what it stands for.
-pub fn without_join_aliases(query: Node<Query>, expression: Node) -> Option<Node> {
-    let copy = expression.deep_copy().as_ptr();
-    // SAFETY: the expression belongs to the query. The parser's own calls pass no planner state either.
-    unsafe {
-        #[cfg(feature = "pg15")]
-        let flat = pg_sys::flatten_join_alias_vars(query.as_ptr(), copy);
-        #[cfg(not(feature = "pg15"))]
-        let flat = pg_sys::flatten_join_alias_vars(std::ptr::null_mut(), query.as_ptr(), copy);
-        Node::from_ptr(flat)
-    }
 }
 
 /// From 17, the join condition of a MERGE has its own field. Before, it stands where a WHERE clause would.
@@ -79,12 +195,12 @@ fn permissions(_query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<Node<R
 #[cfg(not(feature = "pg15"))]
 fn permissions(query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<Node<pg_sys::RTEPermissionInfo>> {
     // SAFETY: the field lists permission nodes.
-    unsafe { crate::pg::ffi::node::members(query.rteperminfos) }.nth((entry.perminfoindex as usize).checked_sub(1)?)
+    unsafe { members(query.rteperminfos) }.nth((entry.perminfoindex as usize).checked_sub(1)?)
 }
 
 /// Adds an entry to `target` that nothing reads, and that asks for the same check as `entry` does in `query`.
 pub fn copy_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, target: Node<Query>) {
-    let Some(check) = permissions(query, entry) else { return };
+    let Some(_check) = permissions(query, entry) else { return };
     let copy = Node::make(|copy: &mut RangeTblEntry| {
         copy.rtekind = pg_sys::RTEKind::RTE_RELATION;
         (copy.relid, copy.relkind, copy.rellockmode) = (entry.relid, entry.relkind, entry.rellockmode);
@@ -93,16 +209,11 @@ pub fn copy_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, targ
     #[cfg(feature = "pg15")]
     copy.edit(|copy| {
         (copy.requiredPerms, copy.checkAsUser, copy.selectedCols) =
-            (check.requiredPerms, check.checkAsUser, check.selectedCols);
+            (_check.requiredPerms, _check.checkAsUser, _check.selectedCols);
     });
     #[cfg(not(feature = "pg15"))]
-    {
-        // SAFETY: the field lists permission nodes.
-        let mut checks: Vec<_> = unsafe { crate::pg::ffi::node::members(target.rteperminfos) }.collect();
-        checks.push(check.deep_copy());
-        copy.edit(|copy| copy.perminfoindex = checks.len() as pg_sys::Index);
-        target.edit(|target| target.rteperminfos = list_of(checks));
-    }
+    copy.edit(|copy| copy.perminfoindex = entry.perminfoindex);
+    move_privilege_check(query, copy, target);
     let entries = list_of(target.range_table().into_iter().chain([copy.deep_copy()]));
     target.edit(|target| target.rtable = entries);
 }
@@ -150,14 +261,16 @@ pub fn reads_changed_row(node: Node) -> bool {
     }
 }
 
-/// Keeps the check of `entry`, a copy of one of `query`'s, now that it is the only entry of `target`.
+/// Keeps the check of `entry`, a copy of one of `query`'s, now that it is to be an entry of `target`.
 pub fn move_privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>, target: Node<Query>) {
     #[cfg(feature = "pg15")]
     let _ = (query, entry, target);
     #[cfg(not(feature = "pg15"))]
     if let Some(check) = permissions(query, entry) {
-        target.edit(|target| target.rteperminfos = list_of([check.deep_copy()]));
-        entry.edit(|entry| entry.perminfoindex = 1);
+        // SAFETY: the field lists permission nodes.
+        let checks: Vec<_> = unsafe { members(target.rteperminfos) }.chain([check.deep_copy()]).collect();
+        entry.edit(|entry| entry.perminfoindex = checks.len() as pg_sys::Index);
+        target.edit(|target| target.rteperminfos = list_of(checks));
     }
 }
 

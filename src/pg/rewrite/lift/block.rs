@@ -2,13 +2,13 @@
 
 use pgrx::pg_sys::{self, CTEMaterialize, CmdType, CommonTableExpr, Query, RTEKind, SortGroupClause, TargetEntry};
 
+use super::call::described;
 use super::from::WORK_TABLE;
-use super::scalar::described;
 use super::{DEEPEST_EXPRESSION, DEEPEST_PLAN, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Aggregate, Apply, Column, Comparison, CteId, CteKind, CteProducer, Definition, Distinct, FilterKind, Handle, Key,
-    Limit, Logical, Opaque, Output, Plan, Scalar, Source,
+    Aggregate, Block, Column, Comparison, CteId, CteKind, CteProducer, Definition, Distinct, Handle, Key, Limit,
+    Logical, Opaque, OperatorId, Output, Plan, Scalar, Source,
 };
 use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::parse::{own_entry_of_view, privilege_check, take_merge_condition};
@@ -17,6 +17,7 @@ use crate::pg::ffi::node::{Node, rust_string};
 use crate::pg::ffi::walk::{conjuncts, descendants, expressions_of};
 use crate::pg::report::setback::Setback;
 use crate::pg::rewrite::blocks::is_live;
+use crate::pg::rewrite::carrier;
 
 pub(super) struct Target {
     entry: Node<TargetEntry>,
@@ -37,7 +38,7 @@ impl Lifter<'_> {
             }
         }
         let id = self.blocks.id_of(query)?;
-        self.lifted_blocks += 1;
+
         let entries = self.name_entries(id, query);
         self.scopes.push(Scope {
             id,
@@ -47,39 +48,39 @@ impl Lifter<'_> {
             aggregates: Vec::new(),
             window_functions: Vec::new(),
             sublinks: Vec::new(),
+            is_in_sublink_test: false,
             lifted_sublinks: Default::default(),
             hidden: Vec::new(),
             read_from_inside: Vec::new(),
-            // A CTE cannot hold a literal that still lacks a type.
+            // A block that returns a literal which still lacks a type cannot become a CTE.
             self_contained: query.result_types().iter().all(|column| column.oid != pg_sys::UNKNOWNOID),
         });
-        let producers: Vec<_> =
-            query.ctes().into_iter().filter(is_live).map(|cte| self.producer(cte)).collect::<Option<_>>()?;
-        let (mut plan, columns) = match query.commandType {
+        let ctes = query.ctes().into_iter().filter(is_live).map(|cte| self.producer(cte)).collect::<Option<_>>()?;
+        let block = match query.commandType {
             CmdType::CMD_SELECT => self.select(query)?,
-            _ => (self.modification(query)?, Vec::new()),
+            _ => self.modification(query)?,
         };
-        for (cte, producer) in producers.into_iter().rev() {
-            plan = Plan::new(Logical::CteAnchor(cte), vec![producer, plan], self.origin(0));
-            plan = self.unless_too_deep(plan)?;
-        }
-        let output = Output { columns, checks: self.other_checks()?, self_contained: self.scope()?.self_contained };
-        let plan = Plan::new(Logical::Output(output), vec![plan], self.origin(0));
-        self.scopes.pop();
-        self.unless_too_deep(plan)
+        let (checks, cache) = (self.other_checks()?, carrier::find_key_cache(query));
+        let Scope { entries, sublinks, hidden, self_contained, .. } = self.scopes.pop()?;
+        let output = Output { checks, self_contained, cache, ..block.output };
+        // Dropping a plan recurses, so one that is too deep must not even be built.
+        let is_shallow = |depth: usize| depth < depth_limit(DEEPEST_PLAN);
+        let block = Block { id, ctes, sublinks, hidden, output, ..block };
+        let plan = if is_shallow(block.ctes.len()) { Some(block.into_plan()?) } else { None };
+        let Some(plan) = plan.filter(|plan| is_shallow(plan.depth())) else {
+            return self.step_aside(Setback::TooLarge);
+        };
+        self.parts.insert(id, (plan.clone(), entries.iter().map(|entry| entry.source).collect()));
+        Some(plan)
     }
 
-    fn unless_too_deep(&mut self, plan: Plan) -> Option<Plan> {
-        if plan.depth() < depth_limit(DEEPEST_PLAN) { Some(plan) } else { self.step_aside(Setback::TooLarge) }
-    }
-
-    fn producer(&mut self, cte: Node<CommonTableExpr>) -> Option<(CteId, Plan)> {
+    fn producer(&mut self, cte: Node<CommonTableExpr>) -> Option<Plan> {
         let query = cte.query()?;
         let (body, id) = (self.block(query)?, self.blocks.id_of(query)?);
         let explicitly = cte.ctematerialized == CTEMaterialize::CTEMaterializeNever;
         let reads_work_table =
             || body.operators().any(|operator| matches!(operator, Logical::Opaque(o) if o.label == WORK_TABLE));
-        // This mirrors `SS_process_ctes`, which does not see a volatile default argument, and inlines it.
+        // This mirrors `SS_process_ctes` in subselect.c, which inlines a CTE whose only volatile call is a default argument.
         let has_side_effects = body.operators().any(|it| matches!(it, Logical::Opaque(o) if o.facts.any(Facts::VOLATILE)))
             // SAFETY: the query is well formed.
             || unsafe { pg_sys::contain_volatile_functions(query.as_ptr()) };
@@ -98,81 +99,60 @@ impl Lifter<'_> {
         self.reader_facts.insert(id, if_inlined.when(matches!(kind, CteKind::Inlined { .. })));
         let (width, references) = (cte.columns().len(), self.blocks.block(id).references);
         let producer = CteProducer { cte: CteId::Written(id), kind, width, references, pruned: Vec::new() };
-        Some((producer.cte, Plan::new(Logical::CteProducer(producer), vec![body], self.origin(0))))
+        Some(Plan::new(Logical::CteProducer(producer), vec![body], self.origin(0)))
     }
 
-    fn select(&mut self, query: Node<Query>) -> Option<(Plan, Vec<Column>)> {
-        let join_tree = query.join_tree()?;
-        let from = match query.set_operation() {
-            Some(operation) => self.set_operation(operation)?,
-            None => self.cross_join(join_tree.items())?,
+    fn select(&mut self, query: Node<Query>) -> Option<Block> {
+        let (join_tree, mut block) = (query.join_tree()?, Block::default());
+        block.from = match query.set_operation() {
+            Some(operation) => vec![self.set_operation(operation)?],
+            None => self.members_of_from(join_tree.items())?,
         };
-        let conditions = self.scalars(conjuncts(join_tree.condition()))?;
+        block.filter = self.scalars(conjuncts(join_tree.condition()))?;
         let targets = self.targets(query)?;
-        let having = self.scalars(conjuncts(query.having()))?;
-        let windows = self.windows(&targets)?;
+        block.having = self.scalars(conjuncts(query.having()))?;
+        block.windows = self.windows(&targets)?;
         let limit = Limit {
             count: self.scalars(query.limit_count())?.pop(),
             offset: self.scalars(query.limit_offset())?.pop(),
             with_ties: query.limitOption == pg_sys::LimitOption::LIMIT_OPTION_WITH_TIES,
         };
-
-        let mut plan = Self::filtered(self.with_sublinks(from)?, FilterKind::Where, conditions);
-        if query.hasAggs || !query.groupClause.is_null() || !query.groupingSets.is_null() || !having.is_empty() {
-            plan = Self::filtered(plan.under(self.aggregation(query, &targets)?), FilterKind::Having, having);
-        }
-        if !windows.is_empty() {
-            plan = plan.under(Logical::Window(windows));
+        block.limit = Some(limit).filter(|limit| limit.count.is_some() || limit.offset.is_some());
+        if query.hasAggs || !query.groupClause.is_null() || !query.groupingSets.is_null() || !block.having.is_empty() {
+            block.aggregate = Some(self.aggregation(query, &targets)?);
         }
         let computed = targets.iter().filter(|target| target.value.as_column().is_none());
-        let definitions: Vec<_> = computed.map(|t| Definition { column: t.column, value: t.value.clone() }).collect();
-        if !definitions.is_empty() {
-            plan = plan.under(Logical::Project(definitions));
-        }
-        let order = self.keys(query.sort_keys(), &targets, |target| Scalar::Column(target.column))?;
+        block.projections = computed.map(|it| Definition { column: it.column, value: it.value.clone() }).collect();
+        block.order = self.keys(query.sort_keys(), &targets, |target| Scalar::Column(target.column))?;
         if !query.distinctClause.is_null() {
-            plan = plan.under(self.distinct(query, &targets, &order)?);
+            block.distinct = Some(self.distinct(query, &targets, &block.order)?);
         }
-        if !query.rowMarks.is_null() {
-            plan = self.with_side_effects(&plan, "LockRows", Vec::new());
-        }
-        plan = match (order.is_empty(), limit.count.is_none() && limit.offset.is_none()) {
-            (true, true) => plan,
-            (true, false) => plan.under(Logical::Limit(limit)),
-            (false, true) => plan.under(Logical::Sort(order)),
-            (false, false) => plan.under(Logical::TopN(order, limit)),
-        };
-        Some((plan, targets.iter().filter(|target| !target.entry.resjunk).map(|target| target.column).collect()))
+        block.side_effects = (!query.rowMarks.is_null()).then(|| self.side_effects("LockRows", Vec::new()));
+        block.output.columns = targets.iter().filter(|it| !it.entry.resjunk).map(|target| target.column).collect();
+        Some(block)
     }
 
     /// INSERT, UPDATE, DELETE or MERGE. Only the rows that it reads are modelled.
-    fn modification(&mut self, query: Node<Query>) -> Option<Plan> {
+    fn modification(&mut self, query: Node<Query>) -> Option<Block> {
         let join_tree = query.join_tree()?;
-        let from = self.cross_join(join_tree.items())?;
+        let from = self.members_of_from(join_tree.items())?;
         let rest = query.shallow_copy();
         // A source row that fails a MERGE's join condition is still used.
         let merge_condition = self.scalars(take_merge_condition(rest))?;
         self.scope()?.hidden.extend(merge_condition);
-        let conditions =
+        let filter =
             self.scalars(conjuncts(join_tree.condition().filter(|_| query.commandType != CmdType::CMD_MERGE)))?;
         rest.edit(|rest| (rest.jointree, rest.rtable) = (std::ptr::null_mut(), std::ptr::null_mut()));
         let unread =
             self.scope()?.entries.iter().filter(|entry| !entry.is_lifted).flat_map(|entry| entry.node.policies());
         let expressions: Vec<_> = expressions_of(rest).into_iter().chain(unread).collect();
         let arguments = self.scalars(expressions.into_iter().flat_map(outermost_expressions))?;
-        let rows = Self::filtered(self.with_sublinks(from)?, FilterKind::Where, conditions);
-        Some(self.with_side_effects(&rows, "Modify", arguments))
+        Some(Block { from, filter, side_effects: Some(self.side_effects("Modify", arguments)), ..Block::default() })
     }
 
-    fn with_side_effects(&mut self, plan: &Plan, label: &'static str, arguments: Vec<Scalar>) -> Plan {
+    fn side_effects(&self, label: &'static str, arguments: Vec<Scalar>) -> Opaque {
         let identity = self.templates.unique(label);
-        plan.under(Logical::Opaque(Opaque {
-            label,
-            source: Source::OUTPUT,
-            identity,
-            arguments,
-            facts: Facts::VOLATILE,
-        }))
+        Opaque { label, source: Source::OUTPUT, width: 0, identity, arguments, facts: Facts::VOLATILE }
     }
 
     fn targets(&mut self, query: Node<Query>) -> Option<Vec<Target>> {
@@ -188,7 +168,7 @@ impl Lifter<'_> {
         let lift = |(entry, mut value): (Node<TargetEntry>, Scalar)| {
             if let Some(set) = grouping_set.filter(|_| value.as_column().is_none()) {
                 let template = self.templates.description("by_grouping_set({})".to_owned());
-                value = described(template, Facts::NONE, vec![value, Scalar::Column(set)]);
+                value = described(template, Facts::IMMOVABLE, vec![value, Scalar::Column(set)]);
             }
             let label = || if entry.resname.is_null() { Label::Value(value.clone()) } else { Label::Named(entry) };
             let column = match value.as_column() {
@@ -203,24 +183,13 @@ impl Lifter<'_> {
 
     /// A column of the block's Aggregate that stands for the grouping set which a row belongs to.
     fn current_grouping_set(&mut self) -> Option<Column> {
-        let value = described(self.templates.description("GROUPING()".to_owned()), Facts::NONE, Vec::new());
+        let value = described(self.templates.description("GROUPING()".to_owned()), Facts::IMMOVABLE, Vec::new());
         let column = self.new_column(Label::Value(value.clone()))?;
         self.scope()?.aggregates.push(Definition { column, value });
         Some(column)
     }
 
-    /// Must come after every expression of the block has been lifted.
-    fn with_sublinks(&mut self, from: Plan) -> Option<Plan> {
-        let scope = self.scope()?;
-        let (plans, sublinks): (Vec<_>, Vec<_>) = std::mem::take(&mut scope.sublinks).into_iter().unzip();
-        let hidden = std::mem::take(&mut scope.hidden);
-        if plans.is_empty() && hidden.is_empty() {
-            return Some(from);
-        }
-        Some(Plan::new(Logical::Apply(Apply { sublinks, hidden }), [vec![from], plans].concat(), self.origin(0)))
-    }
-
-    fn aggregation(&mut self, query: Node<Query>, targets: &Targets) -> Option<Logical> {
+    fn aggregation(&mut self, query: Node<Query>, targets: &Targets) -> Option<Aggregate> {
         let grouping_sets = query.grouping_sets().map(|sets| {
             // The sets name keys by their references, which the keys themselves do not show.
             let references: Vec<_> = query.group_keys().iter().map(|key| key.tleSortGroupRef).collect();
@@ -232,18 +201,18 @@ impl Lifter<'_> {
                 .collect();
             self.templates.description(format!("{shape:?} {references:?} {}", query.groupDistinct))
         });
-        Some(Logical::Aggregate(Aggregate {
+        Some(Aggregate {
             keys: self.keys(query.group_keys(), targets, |target| target.value.clone())?,
             grouping_sets,
             calls: std::mem::take(&mut self.scope()?.aggregates),
-        }))
+        })
     }
 
-    fn distinct(&mut self, query: Node<Query>, targets: &Targets, order: &[Key]) -> Option<Logical> {
+    fn distinct(&mut self, query: Node<Query>, targets: &Targets, order: &[Key]) -> Option<Distinct> {
         let keys = self.keys(query.distinct_keys(), targets, |target| Scalar::Column(target.column))?;
         let rest = order.iter().filter(|key| !keys.iter().any(|distinct| distinct.groups_like(key)));
         let first_by = query.hasDistinctOn.then(|| rest.cloned().collect());
-        Some(Logical::Distinct(Distinct { keys, first_by }))
+        Some(Distinct { keys, first_by })
     }
 
     pub(super) fn keys(
@@ -254,19 +223,7 @@ impl Lifter<'_> {
     ) -> Option<Vec<Key>> {
         let key = |clause: Node<SortGroupClause>| {
             let target = target_of(clause, targets)?;
-            let of_type = ValueType::of(target.entry.value()?);
-            let direction = of_type.comparison(clause.sortop);
-            let standard = direction.is_some() && of_type.comparison(clause.eqop) == Some(Comparison::Equal);
-            Some(Key {
-                value: value(target),
-                equality: Handle(clause.eqop.to_u32()),
-                order: Handle(clause.sortop.to_u32()),
-                descending: direction == Some(Comparison::Greater),
-                nulls_first: clause.nulls_first,
-                standard,
-                is_equalimage: standard && of_type.is_equalimage(),
-                hashable: clause.hashable,
-            })
+            Some(lifted_key(value(target), clause, ValueType::of(target.entry.value()?)))
         };
         clauses.into_iter().map(key).collect()
     }
@@ -283,6 +240,22 @@ impl Lifter<'_> {
         let checks =
             unread.filter(|entry| Some(entry.node) != own).filter_map(|entry| privilege_check(scope.query, entry.node));
         Some(checks.map(|check| self.templates.description(check)).collect())
+    }
+}
+
+/// The key that `clause` makes of a value of this type.
+pub fn lifted_key(value: Scalar, clause: Node<SortGroupClause>, of_type: ValueType) -> Key {
+    let direction = of_type.comparison(clause.sortop);
+    let standard = direction.is_some() && of_type.comparison(clause.eqop) == Some(Comparison::Equal);
+    Key {
+        value,
+        equality: OperatorId(clause.eqop.to_u32()),
+        order: OperatorId(clause.sortop.to_u32()),
+        descending: direction == Some(Comparison::Greater),
+        nulls_first: clause.nulls_first,
+        standard,
+        is_equalimage: standard && of_type.is_equalimage(),
+        hashable: clause.hashable,
     }
 }
 

@@ -1,18 +1,24 @@
 //! Lifts FROM items, joins and set operations.
 
+use std::collections::HashSet;
+use std::rc::Rc;
+
 use pgrx::pg_sys::{
     self, FromExpr, JoinExpr, JoinType, Oid, Query, RTEKind, RangeTblEntry, RangeTblRef, SetOperation, SetOperationStmt,
 };
 
-use super::scalar::described;
+use super::call::described;
 use super::{Entry, Lifter};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    BlockId, CteConsumer, CteId, Filter, FilterKind, Join, JoinKind, Logical, Opaque, Plan, Scalar, Scan, Source,
-    Subquery, Union, UnionKind,
+    BlockId, CteConsumer, CteId, Join, JoinKind, Logical, Opaque, Plan, Relation, Scalar, Scan, Source, Subquery,
+    Union, UnionKind,
 };
+use crate::optimizer::rules::CatalogDetail;
 use crate::pg::catalog::expr_facts::Invocation;
-use crate::pg::catalog::relation::{has_foreign_descendant, has_virtual_columns, indexed_columns};
+use crate::pg::catalog::relation::{
+    has_foreign_descendant, has_virtual_columns, indexes_of, is_never_null, unique_keys,
+};
 use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::parse::{own_entry_of_view, privilege_check};
 use crate::pg::ffi::errors::check_recursion;
@@ -26,6 +32,7 @@ pub(super) const WORK_TABLE: &str = "WorkTable";
 impl Lifter<'_> {
     /// Names each range table entry after what it reads, and how many before it read the same.
     pub(super) fn name_entries(&mut self, id: BlockId, query: Node<Query>) -> Vec<Entry> {
+        let mut taken = HashSet::new();
         let name = |node: Node<RangeTblEntry>| {
             let body = match node.rtekind {
                 RTEKind::RTE_SUBQUERY => {
@@ -35,27 +42,24 @@ impl Lifter<'_> {
                 _ => self.blocks.cte_read_by(id, node).map(|cte| cte.0.into()),
             };
             let mut source = Source(mix(u64::from(node.rtekind) + 1, body.unwrap_or(0)));
-            while source <= Source::COMPUTED || self.sources.contains_key(&(id, source)) {
+            while source <= Source::COMPUTED || !taken.insert(source) {
                 source.0 = source.0.wrapping_add(1);
             }
-            self.sources.insert((id, source), node);
+
             Entry { node, source, is_lifted: false }
         };
         query.range_table().into_iter().map(name).collect()
     }
 
-    /// The items of a FROM list, joined without a condition.
-    pub(super) fn cross_join(&mut self, items: Vec<Node>) -> Option<Plan> {
-        let items: Vec<_> = items.into_iter().map(|item| self.join_tree(item)).collect::<Option<_>>()?;
-        let cross = Logical::Join(Join { kind: JoinKind::Inner, conditions: Vec::new(), passes_keys: false });
-        let product =
-            items.into_iter().reduce(|left, right| Plan::new(cross.clone(), vec![left, right], self.origin(0)));
-        product.or_else(|| {
-            let identity = self.templates.description("one row".to_owned());
-            let row =
-                Opaque { label: "OneRow", source: Source::OUTPUT, identity, arguments: Vec::new(), facts: Facts::NONE };
-            Some(Plan::new(Logical::Opaque(row), Vec::new(), self.origin(0)))
-        })
+    /// The members of a FROM list. An empty one gets an item that has one row.
+    pub(super) fn members_of_from(&mut self, members: Vec<Node>) -> Option<Vec<Plan>> {
+        if !members.is_empty() {
+            return members.into_iter().map(|member| self.join_tree(member)).collect();
+        }
+        let (label, identity) = ("OneRow", self.templates.description("one row".to_owned()));
+        let row =
+            Opaque { label, source: Source::OUTPUT, width: 0, identity, arguments: Vec::new(), facts: Facts::NONE };
+        Some(vec![Plan::new(Logical::Opaque(row), Vec::new(), self.origin(0))])
     }
 
     fn join_tree(&mut self, node: Node) -> Option<Plan> {
@@ -76,16 +80,8 @@ impl Lifter<'_> {
             _ => return self.step_aside(Setback::Unsupported("a join that SQL cannot spell")),
         };
         let conditions = self.scalars(conjuncts(join.condition()))?;
-        let operator = Logical::Join(Join { kind, conditions, passes_keys: false });
+        let operator = Logical::Join(Join { kind, conditions });
         Some(Plan::new(operator, inputs, self.origin(join.rtindex as usize)))
-    }
-
-    pub(super) fn filtered(plan: Plan, kind: FilterKind, conditions: Vec<Scalar>) -> Plan {
-        if conditions.is_empty() {
-            plan
-        } else {
-            plan.under(Logical::Filter(Filter { kind, conditions, passes_keys: false }))
-        }
     }
 
     fn take_entry(&mut self, item: usize) -> Option<Entry> {
@@ -114,7 +110,7 @@ impl Lifter<'_> {
                     may_become_lateral: query.commandType == pg_sys::CmdType::CMD_SELECT
                         && query.rowMarks.is_null()
                         && !self.scope()?.entries.iter().any(|entry| entry.node.lateral || is_named_join(entry.node)),
-                    inlined_from: None,
+                    alias: None,
                 };
                 (Logical::Subquery(subquery), vec![body])
             }
@@ -142,27 +138,45 @@ impl Lifter<'_> {
     }
 
     fn scan(&mut self, node: Node<RangeTblEntry>, source: Source, mut policies: Vec<Scalar>) -> Option<Scan> {
-        let check = privilege_check(self.scope()?.query, node);
-        let mut table = self.templates.description(format!("{:?} {} {check:?}", node.relid, node.inh));
-        let is_steady = matches!(
+        let rights = self.templates.description(privilege_check(self.scope()?.query, node).unwrap_or_default());
+        let is_local_table = matches!(
             node.relkind as u8,
             pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_MATVIEW
         );
-        let mut is_unrepeatable = !is_steady || node.inh && has_foreign_descendant(node.relid);
+        let mut is_unrepeatable = !is_local_table || node.inh && has_foreign_descendant(node.relid);
+        let mut relation =
+            self.relation(node, if is_local_table { self.catalog_detail } else { CatalogDetail::empty() })?;
         if let Some(sample) = node.sample() {
             policies.extend(self.arguments(vec![sample])?);
-            (table, is_unrepeatable) = (self.templates.unique("sample"), true);
+            (relation.id, is_unrepeatable) = (self.templates.unique("sample"), true);
         }
-        let indexed = if self.wants_indexes && is_steady { indexed_columns(node.relid) } else { Vec::new() };
-        let has_virtual_columns = has_virtual_columns(node.relid);
         Some(Scan {
             source,
-            table,
+            relation: Rc::new(relation),
+            rights,
             policies,
-            indexed,
-            has_virtual_columns,
             facts: Facts::UNREPEATABLE.when(is_unrepeatable),
         })
+    }
+
+    fn relation(&self, table: Node<RangeTblEntry>, detail: CatalogDetail) -> Option<Relation> {
+        let names = table.names()?.columns();
+        let mut relation = Relation {
+            id: self.templates.description(format!("{:?} {}", table.relid, table.inh)),
+            width: names.len(),
+            has_virtual_columns: has_virtual_columns(table.relid),
+            ..Relation::default()
+        };
+        if detail.contains(CatalogDetail::INDEXES) {
+            relation.dropped = (1..).zip(&names).filter(|(_, name)| name.is_empty_string()).map(|(it, _)| it).collect();
+            let keys = indexes_of(table.relid).into_iter().flat_map(|index| index.columns);
+            relation.indexed = keys.filter(|&column| column > 0).collect();
+        }
+        if detail.contains(CatalogDetail::CONSTRAINTS) {
+            relation.not_null = (1..=names.len() as i32).filter(|&it| is_never_null(table, it as i16)).collect();
+            relation.unique_keys = unique_keys(table);
+        }
+        Some(relation)
     }
 
     fn reader(&mut self, node: Node<RangeTblEntry>, source: Source) -> Option<Logical> {
@@ -175,6 +189,7 @@ impl Lifter<'_> {
             return Some(Logical::Opaque(Opaque {
                 label: WORK_TABLE,
                 source,
+                width: width_of(node),
                 identity,
                 arguments: Vec::new(),
                 facts: Facts::UNREPEATABLE,
@@ -184,6 +199,7 @@ impl Lifter<'_> {
         Some(Logical::CteConsumer(CteConsumer {
             source,
             cte: CteId::Written(body),
+            width: width_of(node),
             facts: *self.reader_facts.get(&body)?,
         }))
     }
@@ -199,7 +215,7 @@ impl Lifter<'_> {
             "Rows" => self.templates.unique(label),
             _ => self.templates.description(format!("{label} {}", node.funcordinality)),
         };
-        // PostgreSQL may put a query that we cannot see in this place, and push conditions into it.
+        // PostgreSQL may inline a SQL function here, and push conditions into a query that we cannot see.
         let hides_query = node.rtekind == RTEKind::RTE_FUNCTION
             && descendants(node.function_calls())
                 .filter_map(|(node, _)| Invocation::of(node))
@@ -209,7 +225,7 @@ impl Lifter<'_> {
         // A user's function promises its rows, not their order.
         let is_numbered_freely = node.funcordinality && arguments.iter().any(|call| call.facts().any(Facts::COSTLY));
         let facts = hidden.when(hides_query) | Facts::UNREPEATABLE.when(is_numbered_freely);
-        Some(Opaque { label, source, identity, arguments, facts })
+        Some(Opaque { label, source, width: width_of(node), identity, arguments, facts })
     }
 
     /// A set operation, named after its leftmost branch as the block's target list expects.
@@ -255,11 +271,15 @@ impl Lifter<'_> {
                 *is_coerced |= (wanted.oid, wanted.collation) != (given.oid, given.collation);
             }
         }
-        let picks_spelling =
+        let picks_one_of_equals =
             (kind != UnionKind::Union || !operation.all) && !types.iter().all(|column| column.is_equalimage());
-        let facts = Facts::UNREPEATABLE.when(picks_spelling) | Facts::CAN_RAISE.when(coerced.contains(&true));
+        let facts = Facts::UNREPEATABLE.when(picks_one_of_equals) | Facts::CAN_RAISE.when(coerced.contains(&true));
         Some(Plan::new(Logical::Union(Union { kind, all: operation.all, coerced, facts }), inputs, self.origin(0)))
     }
+}
+
+fn width_of(entry: Node<RangeTblEntry>) -> usize {
+    entry.names().map_or(0, |names| names.columns().len())
 }
 
 fn is_named_join(entry: Node<RangeTblEntry>) -> bool {

@@ -1,6 +1,7 @@
 //! Lifts an analyzed Query into the optimizer's logical plan. It changes nothing in the Query.
 
 mod block;
+mod call;
 mod from;
 mod names;
 mod scalar;
@@ -10,15 +11,18 @@ use std::collections::HashMap;
 
 use pgrx::pg_sys::{Query, RangeTblEntry};
 
+pub use self::block::lifted_key;
+pub use self::call::OpenCall;
 pub use self::names::QueryNames;
 use super::blocks::QueryBlocks;
 use super::templates::Templates;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{BlockId, Column, Definition, Origin, Plan, Scalar, Source, Use, WindowFunction};
+use crate::optimizer::plan::{BlockId, Column, Definition, Origin, Plan, Scalar, Source, Sublink, WindowFunction};
+use crate::optimizer::rules::CatalogDetail;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
 
-/// Beyond these a statement is left to PostgreSQL.
+/// A statement with deeper or more expressions, or a deeper plan, is left to PostgreSQL.
 const DEEPEST_EXPRESSION: usize = 200;
 const MOST_EXPRESSION_NODES: usize = 100_000;
 const DEEPEST_PLAN: usize = 1000;
@@ -26,8 +30,26 @@ const DEEPEST_PLAN: usize = 1000;
 pub struct Lifted {
     pub plan: Plan,
     pub blocks: QueryBlocks,
-    sources: HashMap<(BlockId, Source), Node<RangeTblEntry>>,
+    /// By block id: the block's plan, and the name of each of its range table entries.
+    parts: HashMap<BlockId, (Plan, Vec<Source>)>,
     computed: HashMap<(BlockId, Column), Label>,
+}
+
+impl Lifted {
+    /// `None` for a block that a rule has made.
+    pub fn plan_of(&self, block: BlockId) -> Option<&Plan> {
+        self.parts.get(&block).map(|(plan, _)| plan)
+    }
+
+    /// The names of the block's range table entries, in their order.
+    pub fn sources_of(&self, block: BlockId) -> &[Source] {
+        self.parts.get(&block).map_or(&[], |(_, sources)| sources)
+    }
+
+    pub fn entry(&self, block: BlockId, source: Source) -> Option<Node<RangeTblEntry>> {
+        let index = self.sources_of(block).iter().position(|&known| known == source)?;
+        self.blocks.block(block).query.entry_at(index + 1)
+    }
 }
 
 /// How to print a computed column.
@@ -36,45 +58,45 @@ enum Label {
     Value(Scalar),
 }
 
-pub fn lift(blocks: QueryBlocks, templates: &mut Templates) -> Result<Lifted, Setback> {
+pub fn lift(blocks: QueryBlocks, templates: &Templates, catalog_detail: CatalogDetail) -> Result<Lifted, Setback> {
     let mut lifter = Lifter {
         blocks: &blocks,
         templates,
         scopes: Vec::new(),
         reader_facts: HashMap::new(),
-        sources: HashMap::new(),
+        parts: HashMap::new(),
         computed: HashMap::new(),
         nodes: 0,
-        lifted_blocks: 0,
+
         setback: None,
-        wants_indexes: blocks.has_ranking() && blocks.has_several_items(),
+        catalog_detail,
     };
     let Some(plan) = lifter.block(blocks.block(BlockId(0)).query) else {
         let block = lifter.origin(0).block.0;
         return Err(lifter.setback.unwrap_or_else(|| Setback::Broken(format!("could not lift query block {block}"))));
     };
     // A block that the plan lacks could hold a reader that no rule knows of.
-    if lifter.lifted_blocks != blocks.all.len() {
+    if lifter.parts.len() != blocks.all.len() {
         return Err(Setback::Unsupported("a subquery outside its FROM lists and expressions"));
     }
-    let Lifter { sources, computed, .. } = lifter;
-    Ok(Lifted { plan, blocks, sources, computed })
+    let Lifter { parts, computed, .. } = lifter;
+    Ok(Lifted { plan, blocks, parts, computed })
 }
 
 /// A method that returns `None` has either called [`Lifter::step_aside`], or found an invariant broken.
 struct Lifter<'a> {
     blocks: &'a QueryBlocks,
-    templates: &'a mut Templates,
+    templates: &'a Templates,
     /// The blocks being lifted, outermost first.
     scopes: Vec<Scope>,
     /// By CTE body: the facts that its readers take on.
     reader_facts: HashMap<BlockId, Facts>,
-    sources: HashMap<(BlockId, Source), Node<RangeTblEntry>>,
+    parts: HashMap<BlockId, (Plan, Vec<Source>)>,
     computed: HashMap<(BlockId, Column), Label>,
     nodes: usize,
-    lifted_blocks: usize,
+
     setback: Option<Setback>,
-    wants_indexes: bool,
+    catalog_detail: CatalogDetail,
 }
 
 /// What lifting one block's expressions has found so far.
@@ -86,11 +108,13 @@ struct Scope {
     aggregates: Vec<Definition>,
     /// Each with its window's number.
     window_functions: Vec<(u32, WindowFunction)>,
-    sublinks: Vec<(Plan, Option<Use>)>,
+    sublinks: Vec<Sublink>,
+    /// Whether the test of a sublink is being lifted, in which the subquery's columns must stay on the right.
+    is_in_sublink_test: bool,
     /// A GROUP BY expression is met once for each column that stands for it.
     lifted_sublinks: HashMap<Node, Scalar>,
     hidden: Vec<Scalar>,
-    /// Each time that a block inside this one has read one of its columns.
+    /// Each column that a block inside this one has read, and whether its type is equalimage.
     read_from_inside: Vec<(Column, bool)>,
     self_contained: bool,
 }
@@ -117,7 +141,7 @@ impl Lifter<'_> {
         Origin { block: self.scopes.last().map(|scope| scope.id).unwrap_or_default(), item }
     }
 
-    /// The blocks inside the one at `depth` depend on it.
+    /// Records that the blocks inside the one at `depth` read something of that block.
     fn tie_to(&mut self, depth: usize) {
         self.scopes.iter_mut().skip(depth + 1).for_each(|scope| scope.self_contained = false);
     }

@@ -27,7 +27,7 @@ impl QueryNames<'_> {
                 Label::Value(value) => Some(Printer { names: self, block }.scalar(value)),
             },
             source => {
-                let entry = self.lifted.sources.get(&(block, source))?;
+                let entry = self.lifted.entry(block, source)?;
                 // SAFETY: the position is one that the query reads, and the result is a C string.
                 let name =
                     unsafe { rust_string(pg_sys::get_rte_attribute_name(entry.as_ptr(), column.position as i16)) }?;
@@ -38,7 +38,7 @@ impl QueryNames<'_> {
                     .query
                     .range_table()
                     .iter()
-                    .any(|other| other != entry && other.inFromCl && other.rtekind != RTEKind::RTE_JOIN);
+                    .any(|other| *other != entry && other.inFromCl && other.rtekind != RTEKind::RTE_JOIN);
                 Some(if has_neighbours { format!("{}.{name}", entry.names()?.name()) } else { name })
             }
         }
@@ -69,14 +69,13 @@ impl Names for QueryNames<'_> {
         self.find_column(block, column).unwrap_or_else(|| "?column?".to_owned())
     }
 
-    fn outer_column(&self, block: BlockId, levels: u32, column: Column) -> String {
-        let outer = self.lifted.blocks.ancestor(block, levels).unwrap_or(block);
-        let name = self.column(outer, column);
+    fn outer_column(&self, block: BlockId, column: Column) -> String {
+        let name = self.column(block, column);
         if name.contains('.') { name } else { format!("outer.{name}") }
     }
 
     fn source(&self, block: BlockId, source: Source) -> String {
-        let Some(entry) = self.lifted.sources.get(&(block, source)) else { return String::new() };
+        let Some(entry) = self.lifted.entry(block, source) else { return String::new() };
         let alias = entry.names().map(Node::<pg_sys::Alias>::name).unwrap_or_default();
         // SAFETY: a catalog lookup, and a field that is null or a C string.
         let name = unsafe {

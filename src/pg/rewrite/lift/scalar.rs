@@ -3,39 +3,23 @@
 use std::rc::Rc;
 
 use pgrx::pg_sys::{
-    self, Aggref, BoolExpr, BoolExprType, BooleanTest, CaseExpr, GroupingFunc, NodeTag, NullTest, OpExpr, RTEKind,
-    ScalarArrayOpExpr, SubLink, SubLinkType, Var, WindowFunc,
+    self, Aggref, BoolExpr, BoolExprType, GroupingFunc, RTEKind, SubLink, SubLinkType, Var, WindowFunc,
 };
 
+use super::call::{OpenCall, described};
 use super::{Label, Lifter};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Call, Column, Compare, Comparison, Definition, Handle, Meaning, Scalar, Use};
-use crate::pg::catalog::expr_facts::{Function, Invocation, facts_above, integer_constant, literal};
+use crate::optimizer::plan::{Call, Column, Definition, Meaning, Plan, Scalar, Sublink, SublinkKind, Use};
 use crate::pg::catalog::relation::is_virtual;
-use crate::pg::catalog::types::{ValueType, unlabelled};
+use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::parse::{aliased_expressions, reads_changed_row};
 use crate::pg::ffi::errors::check_recursion;
-use crate::pg::ffi::node::{Node, list_of, rust_string};
-use crate::pg::ffi::walk::{children, copy_replacing, descendants};
+use crate::pg::ffi::node::{Node, rust_string};
+use crate::pg::ffi::walk::{children, descendants};
 use crate::pg::report::setback::Setback;
-use crate::pg::rewrite::templates::hole;
 
-/// Nodes whose value comes from rows.
-fn reads_rows(node: Node) -> bool {
-    matches!(
-        node.tag(),
-        NodeTag::T_Var | NodeTag::T_Aggref | NodeTag::T_GroupingFunc | NodeTag::T_WindowFunc | NodeTag::T_SubLink
-    ) || reads_changed_row(node)
-}
-
-fn is_constant(node: Node) -> bool {
-    !descendants([node]).any(|(node, _)| reads_rows(node))
-}
-
-/// A call that is only described, and so can never be moved or copied.
-pub(super) fn described(template: Handle, facts: Facts, arguments: Vec<Scalar>) -> Scalar {
-    Scalar::Call(Rc::new(Call { template, meaning: Meaning::Other, facts, strict: false, arguments }))
-}
+/// The facts of a value that the plan only describes, such as a whole row.
+const UNKNOWN_VALUE: Facts = Facts::IMMOVABLE.union(Facts::CAN_RAISE).union(Facts::IMAGE_SENSITIVE);
 
 impl Lifter<'_> {
     pub(super) fn scalars(&mut self, nodes: impl IntoIterator<Item = Node>) -> Option<Vec<Scalar>> {
@@ -59,7 +43,7 @@ impl Lifter<'_> {
                 Some(var) => vec![self.var(var, 0)?],
                 None => self.scalars(children(node))?,
             };
-            let facts = Facts::OUTER_REFERENCE | Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE;
+            let facts = UNKNOWN_VALUE | Facts::OUTER_REFERENCE;
             return Some(described(self.templates.unique("changed_row({})"), facts, arguments));
         }
         let aggregate_level = node.cast::<Aggref>().map(|call| call.agglevelsup);
@@ -88,14 +72,15 @@ impl Lifter<'_> {
             }
             self.tie_to(depth);
             self.scopes[depth].read_from_inside.push((column, ValueType::of(var.erase()).is_equalimage()));
-            Scalar::Outer { levels, column }
+            Scalar::Outer { block: self.scopes[depth].id, column }
         };
         if var.varattno != 0 || entry.node.rtekind == RTEKind::RTE_RELATION {
             let column = read(var.varattno.into());
             if !is_virtual(entry.node, var.varattno) {
                 return Some(column);
             }
-            return Some(described(self.templates.description("{}".to_owned()), Facts::CAN_RAISE, vec![column]));
+            let template = self.templates.description("{}".to_owned());
+            return Some(described(template, Facts::CAN_RAISE | Facts::IMMOVABLE, vec![column]));
         }
         let names = entry.node.names()?;
         let columns = (1..=names.columns().len() as i32).map(read).collect();
@@ -104,7 +89,7 @@ impl Lifter<'_> {
         let names = unsafe { rust_string(pg_sys::nodeToString(names.colnames.cast())) };
         let shape = self.templates.description(format!("{:?} {names:?}", var.vartype));
         let template = self.templates.labelled(Some(shape), "ROW({})".to_owned());
-        Some(described(template, Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE, columns))
+        Some(described(template, UNKNOWN_VALUE, columns))
     }
 
     /// A column of a join or of a GROUP BY, which stands for an expression of the block `levels` out.
@@ -129,18 +114,14 @@ impl Lifter<'_> {
             nodes.into_iter().filter_map(Node::cast).map(|inner| self.var(inner, levels)).collect::<Option<_>>()?;
         let template = self.templates.unique(if is_whole_row { "ROW({})" } else { "COALESCE({})" });
         self.tie_to(self.scopes.len().checked_sub(levels as usize + 1)?);
-        Some(described(
-            template,
-            Facts::CAN_RAISE | Facts::IMAGE_SENSITIVE | Facts::OUTER_REFERENCE.when(levels > 0),
-            columns,
-        ))
+        Some(described(template, UNKNOWN_VALUE | Facts::OUTER_REFERENCE.when(levels > 0), columns))
     }
 
     fn aggregate(&mut self, node: Node, levels: usize) -> Option<Scalar> {
         let mut call = self.call(node)?;
         if levels > 0 {
             self.tie_to(self.scopes.len().checked_sub(levels + 1)?);
-            call.facts |= Facts::OUTER_REFERENCE;
+            call.facts |= Facts::OUTER_REFERENCE | Facts::IMMOVABLE;
             return Some(Scalar::Call(Rc::new(call)));
         }
         let value = Scalar::Call(Rc::new(call));
@@ -153,10 +134,7 @@ impl Lifter<'_> {
     }
 
     /// Lifts a block inside the current one, and lists the columns of the current one that it reads.
-    pub(super) fn inner_block(
-        &mut self,
-        query: Node<pg_sys::Query>,
-    ) -> Option<(crate::optimizer::plan::Plan, Vec<Scalar>, Facts)> {
+    pub(super) fn inner_block(&mut self, query: Node<pg_sys::Query>) -> Option<(Plan, Vec<Scalar>, Facts)> {
         let before = self.scope()?.read_from_inside.len();
         let plan = self.block(query)?;
         let mut read = self.scope()?.read_from_inside.split_off(before);
@@ -170,198 +148,38 @@ impl Lifter<'_> {
         if let Some(known) = self.scope()?.lifted_sublinks.get(&sublink.erase()) {
             return Some(known.clone());
         }
+        let was_in_test = std::mem::replace(&mut self.scope()?.is_in_sublink_test, true);
         let mut arguments = self.scalars(sublink.test())?;
+        self.scope()?.is_in_sublink_test = was_in_test;
         let test_can_raise = arguments.iter().any(|test| test.facts().any(Facts::CAN_RAISE));
         let (plan, read, mut facts) = self.inner_block(sublink.query()?)?;
         arguments.extend(read);
-        let (word, usage) = match sublink.subLinkType {
-            SubLinkType::EXISTS_SUBLINK => ("EXISTS ", None),
-            SubLinkType::ANY_SUBLINK => ("ANY ", Some(if test_can_raise { Use::RaisingTest } else { Use::Tested })),
-            SubLinkType::ALL_SUBLINK => ("ALL ", Some(Use::Read)),
-            SubLinkType::ARRAY_SUBLINK => {
-                facts |= Facts::UNREPEATABLE | Facts::CAN_RAISE;
-                ("ARRAY ", Some(Use::Read))
-            }
-            // A second row is an error.
-            _ => {
-                facts |= Facts::CAN_RAISE;
-                ("", Some(Use::Read))
-            }
+        let read = Some(Use::Read);
+        let (kind, usage, own_facts) = match sublink.subLinkType {
+            SubLinkType::EXISTS_SUBLINK => (SublinkKind::Exists, None, Facts::NONE),
+            SubLinkType::ANY_SUBLINK if test_can_raise => (SublinkKind::Any, Some(Use::RaisingTest), Facts::NONE),
+            SubLinkType::ANY_SUBLINK => (SublinkKind::Any, Some(Use::Tested), Facts::NONE),
+            SubLinkType::ALL_SUBLINK => (SublinkKind::All, read, Facts::NONE),
+            SubLinkType::ARRAY_SUBLINK => (SublinkKind::Array, read, Facts::UNREPEATABLE | Facts::CAN_RAISE),
+            // In the others, a second row is an error.
+            SubLinkType::ROWCOMPARE_SUBLINK => (SublinkKind::RowCompare, read, Facts::CAN_RAISE),
+            SubLinkType::EXPR_SUBLINK => (SublinkKind::Scalar, read, Facts::CAN_RAISE),
+            _ => (SublinkKind::Scalar, read, Facts::CAN_RAISE | Facts::IMMOVABLE),
         };
-        facts |= Facts::SUBLINK | plan.facts().difference(Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE);
-        let scope = self.scopes.last_mut()?;
-        scope.sublinks.push((plan, usage));
-        let number = scope.sublinks.len();
-        let template = self.templates.description(format!("{word}(subquery {number}: {{}})"));
-        let lifted = Scalar::Call(Rc::new(Call {
-            template,
-            meaning: Meaning::Sublink(number),
-            facts,
-            strict: false,
-            arguments,
-        }));
+        let stay_inside = Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE | Facts::IMMOVABLE;
+        facts |= Facts::SUBLINK | own_facts | plan.facts().difference(stay_inside);
+        let (template, scope) = (self.templates.description("sublink".to_owned()), self.scope()?);
+        let number = scope.sublinks.len() + 1;
+        scope.sublinks.push(Sublink { number, usage, plan });
+        let meaning = Meaning::Sublink(kind, number);
+        let lifted = Scalar::Call(Rc::new(Call { template, meaning, facts, strict: false, arguments }));
         scope.lifted_sublinks.insert(sublink.erase(), lifted.clone());
         Some(lifted)
     }
 
-    /// An operator, a function or a test gets a hole for each operand. Anything else gets one for each use of a row.
     pub(super) fn call(&mut self, node: Node) -> Option<Call> {
-        let node = in_standard_order(node);
-        let is_simple = has_plain_operands(node) && !is_constant(node);
-        let mut operands: Vec<_> =
-            if is_simple { children(node).into_iter().map(unlabelled).collect() } else { Vec::new() };
-        operands.retain(|operand| operand.tag() != NodeTag::T_NamedArgExpr);
-        let is_hole = |child: Node| reads_rows(child) || operands.contains(&child);
-
-        let mut holes = Vec::new();
-        let template = copy_replacing(node, &mut |child| {
-            is_hole(child).then(|| {
-                holes.push(child);
-                hole(holes.len() - 1, ValueType { modifier: -1, ..ValueType::of(child) })
-            })
-        });
-        let invocation = Invocation::of(node);
-        let meaning = match is_simple {
-            true => meaning_of(node, invocation.as_ref()),
-            false => literal(node).map_or(Meaning::Other, Meaning::Literal),
-        };
-        let tells_apart =
-            holes.iter().any(|&hole| !is_constant(hole) && may_tell_apart(hole, meaning, node, invocation.as_ref()));
-
-        let mut call = Call {
-            facts: facts_above(node, &is_hole) | Facts::IMAGE_SENSITIVE.when(tells_apart),
-            strict: is_simple && is_strict(node, invocation.as_ref()),
-            arguments: self.scalars(holes)?,
-            template: self.templates.expression(template),
-            meaning,
-        };
-        // `a = b` and `b = a` are one condition.
-        if let Meaning::Compare(Compare { test: Comparison::Equal, interchangeable: true, .. }) = meaning {
-            call.arguments.sort();
-        }
-        Some(call)
-    }
-}
-
-fn has_plain_operands(node: Node) -> bool {
-    match node.tag() {
-        NodeTag::T_OpExpr
-        | NodeTag::T_FuncExpr
-        | NodeTag::T_ScalarArrayOpExpr
-        | NodeTag::T_BoolExpr
-        | NodeTag::T_NullTest
-        | NodeTag::T_BooleanTest => true,
-        // The branches of `CASE x WHEN` mean nothing apart from it.
-        _ => node.cast::<CaseExpr>().is_some_and(|case| case.arg.is_null() && children(node).len() == 3),
-    }
-}
-
-/// An equality between two types, with the operand of the lower type first.
-fn in_standard_order(node: Node) -> Node {
-    let Some((call, operands)) = node.cast::<OpExpr>().map(|call| (call, call.arguments())) else { return node };
-    let &[left, right] = operands.as_slice() else { return node };
-    let left_type = ValueType::of(left);
-    if left_type.oid.to_u32() <= ValueType::of(right).oid.to_u32()
-        || left_type.comparison(call.opno) != Some(Comparison::Equal)
-    {
-        return node;
-    }
-    // SAFETY: a catalog lookup of a valid operator.
-    let commutator = unsafe { pg_sys::get_commutator(call.opno) };
-    if commutator == pg_sys::InvalidOid {
-        return node;
-    }
-    let commuted = call.shallow_copy();
-    commuted.edit(|call| {
-        // SAFETY: a catalog lookup of a valid operator.
-        (call.opno, call.opfuncid) = (commutator, unsafe { pg_sys::get_opcode(commutator) });
-        call.args = list_of([right, left]);
-    });
-    commuted.erase()
-}
-
-fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Meaning {
-    let operands = children(node);
-    let compare = |operator, left: Node, right: Node, right_type: ValueType| {
-        let left_type = ValueType::of(left);
-        let (inner_left, inner_right) = (ValueType::of(unlabelled(left)), ValueType::of(unlabelled(right)));
-        Some(Compare {
-            test: left_type.comparison(operator)?,
-            numbers: [left_type, right_type, inner_left.base()].into_iter().all(ValueType::is_number),
-            interchangeable: left_type.oid == right_type.oid
-                && inner_left == inner_right
-                && inner_left.is_equalimage()
-                && invocation.is_some_and(|call| call.collation == inner_left.collation)
-                && (left_type.oid == inner_left.base().oid
-                    || inner_left.oid == pg_sys::VARCHAROID && left_type.oid == pg_sys::TEXTOID),
-        })
-    };
-    let meaning = match (node.tag(), operands.as_slice()) {
-        (NodeTag::T_OpExpr, _)
-            if invocation
-                .is_some_and(|call| matches!(call.function.built_in_name(), "int4mi" | "int84mi" | "int8mi")) =>
-        {
-            Some(Meaning::Minus)
-        }
-        (NodeTag::T_CaseExpr, _) => Some(Meaning::Choice),
-        (NodeTag::T_OpExpr, &[left, right]) => node
-            .cast::<OpExpr>()
-            .and_then(|call| compare(call.opno, left, right, ValueType::of(right)).map(Meaning::Compare)),
-        (NodeTag::T_ScalarArrayOpExpr, &[left, list]) => node.cast::<ScalarArrayOpExpr>().and_then(|call| {
-            let compare = compare(call.opno, left, list, ValueType::of(list).element())?;
-            Some(if call.useOr { Meaning::CompareAny(compare) } else { Meaning::CompareAll })
-        }),
-        (NodeTag::T_FuncExpr, &[operand]) => {
-            let is_cast = |function: &Function| {
-                matches!(function.built_in_name(), "int2" | "int4" | "int8" | "numeric" | "float4" | "float8")
-            };
-            let is_number = ValueType::of(operand).is_number() && ValueType::of(unlabelled(operand)).base().is_number();
-            (is_number && invocation.is_some_and(|call| is_cast(&call.function))).then_some(Meaning::NumberCast)
-        }
-        (NodeTag::T_FuncExpr, &[_, modifier])
-            if invocation.is_some_and(|call| call.function.built_in_name() == "numeric") =>
-        {
-            // The low 11 bits hold the scale. A negative one rounds integers.
-            integer_constant(modifier).filter(|modifier| (modifier - 4) & 0x400 == 0).map(|_| Meaning::NumberCast)
-        }
-        (NodeTag::T_BoolExpr, _) => Some(Meaning::Not),
-        (NodeTag::T_NullTest, _) => node.cast::<NullTest>().map(|test| match test.nulltesttype {
-            pg_sys::NullTestType::IS_NOT_NULL => Meaning::IsNotNull,
-            _ => Meaning::IsNull,
-        }),
-        (NodeTag::T_BooleanTest, _) => node.cast::<BooleanTest>().and_then(|test| match test.booltesttype {
-            pg_sys::BoolTestType::IS_TRUE => Some(Meaning::IsTrue),
-            pg_sys::BoolTestType::IS_FALSE => Some(Meaning::IsFalse),
-            _ => None,
-        }),
-        _ => None,
-    };
-    meaning.unwrap_or(Meaning::Other)
-}
-
-fn is_strict(node: Node, invocation: Option<&Invocation>) -> bool {
-    match node.tag() {
-        NodeTag::T_BoolExpr => true,
-        NodeTag::T_OpExpr | NodeTag::T_FuncExpr => invocation.is_some_and(|call| {
-            call.function.is_strict() && call.arguments.iter().all(|argument| argument.tag() != NodeTag::T_NamedArgExpr)
-        }),
-        _ => false,
-    }
-}
-
-/// Whether `node` may give different results for two values of `operand` that its own type and collation call equal.
-fn may_tell_apart(operand: Node, meaning: Meaning, node: Node, invocation: Option<&Invocation>) -> bool {
-    let of_type = ValueType::of(operand);
-    let compares_as_its_type = || {
-        invocation.is_some_and(|call| call.collation == of_type.collation)
-            && children(node)
-                .iter()
-                .any(|&child| unlabelled(child) == operand && ValueType::of(child).oid == of_type.base().oid)
-    };
-    match meaning {
-        Meaning::IsNull | Meaning::IsNotNull => false,
-        Meaning::NumberCast if ValueType::of(node).is_integer() => false,
-        Meaning::Compare(_) | Meaning::CompareAny(_) | Meaning::CompareAll if compares_as_its_type() => false,
-        _ => !of_type.is_equalimage(),
+        let call = OpenCall::of(node, self.templates, self.scope()?.is_in_sublink_test);
+        let arguments = self.scalars(call.operands.iter().copied())?;
+        Some(call.close(arguments))
     }
 }

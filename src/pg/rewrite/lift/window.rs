@@ -6,10 +6,11 @@ use pgrx::pg_sys::{self, JoinType, Query, RTEKind, RangeTblEntry, Var, WindowCla
 
 use super::block::Targets;
 use super::{Label, Lifter};
-use crate::optimizer::decision::RankFunction;
+
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Call, Definition, Reach, Scalar, Window, WindowFunction};
 use crate::pg::catalog::expr_facts::{Function, integer_constant};
+use crate::pg::catalog::rank_functions::rank_function;
 use crate::pg::catalog::relation::is_never_null;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
@@ -18,16 +19,12 @@ impl Lifter<'_> {
     pub(super) fn window_function(&mut self, node: Node<WindowFunc>) -> Option<Scalar> {
         let clause = self.scope()?.query.windows().into_iter().find(|clause| clause.winref == node.winref)?;
         let (function, frame) = (Function::new(node.winfnoid), Frame::of(clause));
-        let lifted = self.call(node.erase())?;
-        // PostgreSQL cannot print a window function outside its query, and no rule rebuilds one.
-        let arguments = if node.winstar { "*" } else { "{}" };
-        let template = self.templates.labelled(Some(lifted.template), format!("{}({arguments})", function.name()));
+        let lifted = self.templates.as_window_function(self.call(node.erase())?, function.name(), node.winstar);
         // A frame that counts rows takes whichever of the tied ones come first.
         let counts_rows = node.winagg && frame.has(pg_sys::FRAMEOPTION_ROWS) && !frame.is_whole_partition();
         // Adding a RANGE frame's offset to a key can overflow.
         let has_range_offset = [clause.startInRangeFunc, clause.endInRangeFunc] != [pg_sys::InvalidOid; 2];
         let value = Scalar::Call(Rc::new(Call {
-            template,
             facts: lifted.facts | Facts::UNREPEATABLE.when(counts_rows) | Facts::CAN_RAISE.when(has_range_offset),
             ..lifted
         }));
@@ -56,14 +53,12 @@ impl Lifter<'_> {
             if functions.is_empty() {
                 continue;
             }
-            let frame =
-                format!("frame {} {:?} {:?}", clause.frameOptions, clause.startInRangeFunc, clause.endInRangeFunc);
             frames.push(clause.frameOptions as u32);
             windows.push(Window {
                 number: clause.winref,
                 partition: self.keys(clause.partition_keys(), targets, |target| target.value.clone())?,
                 order: self.keys(clause.order_keys(), targets, |target| target.value.clone())?,
-                frame: self.templates.description(frame),
+                frame: self.templates.frame_of(clause),
                 offsets,
                 functions,
             });
@@ -131,7 +126,7 @@ impl Frame {
     }
 }
 
-/// Whether `value` is a literal other than NULL, or a NOT NULL column that nothing in the block pads.
+/// Whether `value` is a literal other than NULL, or a NOT NULL column that nothing in the block null-extends.
 fn always_has_value(value: Node, query: Node<Query>) -> bool {
     let Some(column) = value.cast::<Var>().filter(|column| column.varlevelsup == 0) else {
         return value.cast::<pg_sys::Const>().is_some_and(|value| !value.constisnull);
@@ -150,14 +145,12 @@ fn reach(node: Node<WindowFunc>, function: &Function, frame: &Frame, query: Node
     match function.built_in_name() {
         "count" if frame.is_whole_partition() && counts_every_row() => Reach::PartitionCount,
         _ if node.winagg => frame.reach(),
-        "row_number" => Reach::Rank(RankFunction::RowNumber),
-        "rank" => Reach::Rank(RankFunction::Rank),
-        "dense_rank" => Reach::Rank(RankFunction::DenseRank),
+
         "lag" if arguments.get(1).is_none_or(|&offset| integer_constant(offset) >= Some(0)) => Reach::Earlier,
         "first_value" if frame.starts_with_partition() && !frame.has(pg_sys::FRAMEOPTION_END_OFFSET_PRECEDING) => {
             Reach::Earlier
         }
         "first_value" | "last_value" | "nth_value" => frame.reach(),
-        _ => Reach::Later,
+        _ => rank_function(node.winfnoid).map_or(Reach::Later, Reach::Rank),
     }
 }

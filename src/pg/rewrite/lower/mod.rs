@@ -1,26 +1,40 @@
-//! Applies the optimizer's edits to a Query.
+//! Lowers a logical plan to a Query. This is the one way in which a rule's result reaches PostgreSQL.
+//!
+//! A plan does not hold everything that a Query does, so lowering starts from a copy of the lifted Query. It compares each
+//! block of the plan with the lifted block of the same [`Origin`](crate::optimizer::plan::Origin), clause by clause. What is
+//! unchanged keeps its nodes, and the rest is built from the plan. A block that a rule has made is the same case, with
+//! nothing to keep.
+//!
+//! The rules never see what this derives from the plan: `varlevelsup` and `ctelevelsup`, `varnullingrels`, the columns
+//! of joins and of RTE_GROUP, LATERAL, and the privilege checks of whatever the plan no longer reads.
+//!
+//! A method that returns `None` has met a plan that no rule may make.
 
+mod block;
 pub mod build;
+mod checks;
+mod copy;
 mod ctes;
-mod early_cut;
-mod keys;
-mod ranks;
+mod expression;
+mod items;
+mod joins;
 mod spelling;
+mod targets;
 
-use pgrx::pg_sys::{Query, RangeTblEntry, SortGroupClause};
+use std::collections::{HashMap, HashSet};
 
+use pgrx::pg_sys::{CommonTableExpr, Query};
+
+use self::checks::Survivors;
 pub use self::spelling::spell_out_ctes;
-use super::blocks::QueryBlocks;
-use super::carrier::{self, CarriedTopN};
+use super::lift::Lifted;
 use super::templates::Templates;
-use crate::optimizer::decision::{TopNClause, TopNDecision};
-use crate::optimizer::edit::Edit;
-use crate::optimizer::plan::{BlockId, Origin, Scalar};
-use crate::pg::ffi::errors::check_interrupts;
+use crate::optimizer::PushedDown;
+use crate::optimizer::plan::{BlockId, CteId, Plan, Source};
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
 
-/// What the edited query is for. Either way it prints as valid SQL, since another planner hook may deparse it.
+/// What the lowered query is for. Either way it prints as valid SQL, since another planner hook may deparse it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Planning,
@@ -28,84 +42,66 @@ pub enum Purpose {
     Printing,
 }
 
-/// A copy of `query` with the edits applied.
-pub fn edited(
-    query: Node<Query>,
-    edits: &[Edit],
+/// A new Query for `plan`, which rules have made from the plan of `lifted`. The `decisions` for our nodes ride in it.
+pub fn lower(
+    lifted: &Lifted,
+    plan: &Plan,
+    decisions: Option<&PushedDown>,
     templates: &Templates,
     purpose: Purpose,
 ) -> Result<Node<Query>, Setback> {
-    let root = query.deep_copy();
-    let mut editor = Editor { root, blocks: QueryBlocks::of(root).ok_or(Setback::TooLarge)?, templates, purpose };
-    for (index, edit) in edits.iter().enumerate() {
-        check_interrupts();
-        // The rules have proved each edit possible, unless the edits before it have made the query too large.
-        editor.apply(edit, edits.get(index + 1)).ok_or_else(|| match QueryBlocks::of(root) {
-            Some(_) => Setback::Broken(format!("could not {}", edit.action())),
-            None => Setback::TooLarge,
-        })?;
-    }
-    Ok(root)
+    let mut lowerer = Lowerer {
+        lifted,
+        templates,
+        purpose,
+        decisions: decisions.filter(|_| purpose == Purpose::Planning),
+        survivors: if plan.is(&lifted.plan) { Survivors::default() } else { Survivors::of(plan) },
+        scopes: Vec::new(),
+        replaced_blocks: HashSet::new(),
+        new_ctes: Vec::new(),
+    };
+    lowerer.statement(plan).ok_or_else(|| {
+        let block = lowerer.scopes.last().map_or(0, |scope| scope.id.0);
+        Setback::Broken(format!("could not lower query block {block}"))
+    })
 }
 
-struct Editor<'a> {
-    root: Node<Query>,
-    /// Of the query before any edit. Only its nodes stay true, not its depths and counts.
-    blocks: QueryBlocks,
+struct Lowerer<'a> {
+    lifted: &'a Lifted,
     templates: &'a Templates,
     purpose: Purpose,
+    decisions: Option<&'a PushedDown>,
+    survivors: Survivors,
+    /// The blocks being lowered, outermost first.
+    scopes: Vec<Scope>,
+    /// The lifted blocks in whose place another now stands.
+    replaced_blocks: HashSet<BlockId>,
+    /// The CTEs that rules have made.
+    new_ctes: Vec<Node<CommonTableExpr>>,
 }
 
-impl Editor<'_> {
-    /// Here and in every edit, `None` means that the query is not as the edit expects.
-    fn apply(&mut self, edit: &Edit, next: Option<&Edit>) -> Option<()> {
-        match edit {
-            Edit::Inline { reader, cte, fence } => {
-                self.inline(*reader, *cte, fence.as_deref())?;
-                let has_more_copies = matches!(next, Some(Edit::Inline { cte: other, .. }) if other == cte);
-                if has_more_copies { Some(()) } else { self.remove_if_unread(*cte) }
-            }
-            Edit::Store(cte) => self.store(*cte),
-            Edit::Share(blocks) => self.share(blocks),
-            Edit::PassKeys(pass) => self.pass_keys(pass),
-            Edit::CutEarly(cut) => self.cut_early(cut),
-            Edit::RewriteProducer { cte, filter, pruned } => self.rewrite_producer(*cte, filter, pruned),
-            Edit::TopN { .. } | Edit::SharedRead { .. } if self.purpose == Purpose::Printing => Some(()),
-            Edit::TopN { decision, values } => self.attach_topn(decision, values),
-            Edit::SharedRead { reader, decision } => {
-                self.entry(*reader).map(|reader| carrier::attach_shared_read(reader, decision))
-            }
-        }
-    }
-
-    fn query(&self, block: BlockId) -> Node<Query> {
-        self.blocks.block(block).query
-    }
-
-    fn entry(&self, origin: Origin) -> Option<Node<RangeTblEntry>> {
-        self.query(origin.block).range_table().get(origin.item.checked_sub(1)?).copied()
-    }
-
-    fn attach_topn(&self, decision: &TopNDecision, values: &[Scalar]) -> Option<()> {
-        let query = self.query(BlockId(decision.block));
-        let (partition, order) = ranking_keys(query, decision.clause)?;
-        let values = values.iter().map(|value| self.templates.build(value, &|_| None)).collect::<Option<_>>()?;
-        carrier::attach_topn(query, CarriedTopN { decision: decision.clone(), values, partition, order });
-        Some(())
-    }
+/// A block that is being lowered, as the expressions and blocks inside it see it.
+struct Scope {
+    id: BlockId,
+    query: Node<Query>,
+    /// The range table index of each FROM item. A lifted item keeps its index, so the Vars that read it stay valid.
+    items: HashMap<Source, usize>,
+    ctes: Vec<(CteId, Node<CommonTableExpr>)>,
+    /// Whether a Var that reads this block has been made or has moved, and so lacks the right `varnullingrels`.
+    has_new_vars: bool,
 }
 
-type Keys = Vec<Node<SortGroupClause>>;
-
-/// The keys that a window or DISTINCT ON partitions by, and those that it orders each partition by.
-fn ranking_keys(query: Node<Query>, clause: TopNClause) -> Option<(Keys, Keys)> {
-    if let TopNClause::Window(number) = clause {
-        let window = query.windows().into_iter().find(|window| window.winref == number)?;
-        return Some((window.partition_keys(), window.order_keys()));
+impl Lowerer<'_> {
+    fn scope(&mut self) -> Option<&mut Scope> {
+        self.scopes.last_mut()
     }
-    let (partition, mut order) = (query.distinct_keys(), query.sort_keys());
-    order.retain(|key| {
-        !partition.iter().any(|same| (same.tleSortGroupRef, same.eqop) == (key.tleSortGroupRef, key.eqop))
-    });
-    Some((partition, order))
+
+    fn query(&self) -> Option<Node<Query>> {
+        Some(self.scopes.last()?.query)
+    }
+
+    /// How many levels out the nearest enclosing block that passes the test is.
+    fn levels_to(&self, test: impl Fn(&Scope) -> bool) -> Option<usize> {
+        self.scopes.iter().rev().position(test)
+    }
 }

@@ -1,0 +1,71 @@
+//! What a statement must contain for a rule to be worth trying.
+//!
+//! Lifting a statement takes about as long as planning it, so the planner hook lifts one only if the trigger of some
+//! rule holds. From then on every rule is tried.
+
+/// Something that the server can see in a statement without lifting it. It may stand in any query block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    /// `row_number`, `rank`, `dense_rank` or `DISTINCT ON`.
+    Rank,
+    /// An aggregate or GROUP BY.
+    Aggregate,
+    /// DISTINCT, with or without ON.
+    Distinct,
+    Limit,
+    Sublink,
+    /// More than one table, subquery or other FROM item.
+    SeveralItems,
+    /// A CTE that is stored whatever we do: it is MATERIALIZED or recursive, or changes data.
+    FixedCte,
+    /// A plain SELECT in WITH that is read more than once, or once if `winnow.inline_cte_referenced_threshold` is 0.
+    RereadCte,
+    /// Two uncorrelated subqueries with the same tables, constants and aggregates.
+    LookalikeSubqueries,
+}
+
+bitflags::bitflags! {
+    /// The parts of a [`Relation`](crate::optimizer::plan::Relation) that take catalog look-ups to fill.
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub struct CatalogDetail: u8 {
+        /// `indexed` and `dropped`.
+        const INDEXES = 1;
+        /// `not_null` and `unique_keys`.
+        const CONSTRAINTS = 1 << 1;
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Trigger {
+    /// The trigger holds if the statement has every feature in one of these lists.
+    any_of: &'static [&'static [Feature]],
+    reads: CatalogDetail,
+}
+
+impl Trigger {
+    /// For a rule that only serves other rules.
+    pub const NEVER: Self = Self::any_of(&[]);
+
+    pub const fn any_of(any_of: &'static [&'static [Feature]]) -> Self {
+        Self { any_of, reads: CatalogDetail::empty() }
+    }
+
+    /// Has lifting look these up for the statement's tables, if the trigger holds.
+    pub const fn reading(self, reads: CatalogDetail) -> Self {
+        Self { reads, ..self }
+    }
+
+    #[inline]
+    pub fn holds(&self, has: &impl Fn(Feature) -> bool) -> bool {
+        self.any_of.iter().any(|features| features.iter().all(|&feature| has(feature)))
+    }
+
+    pub fn is_never(&self) -> bool {
+        self.any_of.is_empty()
+    }
+
+    /// What lifting must look up for the rule.
+    pub fn catalog_detail(&self, has: &impl Fn(Feature) -> bool) -> CatalogDetail {
+        if !self.reads.is_empty() && self.holds(has) { self.reads } else { CatalogDetail::empty() }
+    }
+}

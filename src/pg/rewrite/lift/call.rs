@@ -1,0 +1,207 @@
+//! Lifts one operator, function or test: its template, its meaning and its facts.
+
+use std::rc::Rc;
+
+use pgrx::pg_sys::{self, BooleanTest, CaseExpr, NodeTag, NullTest, OpExpr, ScalarArrayOpExpr};
+
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{Call, Compare, Comparison, Handle, Meaning, Scalar};
+use crate::pg::catalog::expr_facts::{Invocation, facts_above, integer_constant, literal};
+use crate::pg::catalog::types::{ValueType, unlabelled};
+use crate::pg::ffi::compat::parse::reads_changed_row;
+use crate::pg::ffi::node::{Node, list_of};
+use crate::pg::ffi::walk::{children, copy_replacing, descendants};
+use crate::pg::rewrite::templates::{Templates, hole};
+
+/// Nodes whose value comes from rows.
+fn reads_rows(node: Node) -> bool {
+    matches!(
+        node.tag(),
+        NodeTag::T_Var | NodeTag::T_Aggref | NodeTag::T_GroupingFunc | NodeTag::T_WindowFunc | NodeTag::T_SubLink
+    ) || reads_changed_row(node)
+}
+
+fn is_constant(node: Node) -> bool {
+    !descendants([node]).any(|(node, _)| reads_rows(node))
+}
+
+/// A call whose template is only a text. It has no meaning for the rules, and cannot be built.
+pub(super) fn described(template: Handle, facts: Facts, arguments: Vec<Scalar>) -> Scalar {
+    Scalar::Call(Rc::new(Call { template, meaning: Meaning::Other, facts, strict: false, arguments }))
+}
+
+/// A call whose operands are yet to be lifted.
+pub struct OpenCall<'a> {
+    pub operands: Vec<Node>,
+    /// It has no arguments and no template yet.
+    call: Call,
+    template: Node,
+    templates: &'a Templates,
+    keeps_order: bool,
+}
+
+impl<'a> OpenCall<'a> {
+    /// An operator, a function or a test gets a hole for each operand. Anything else gets one for each use of a row.
+    /// `a = b` and `b = a` become one condition, unless it `keeps_order`.
+    pub fn of(node: Node, templates: &'a Templates, keeps_order: bool) -> Self {
+        let node = if keeps_order { node } else { in_standard_order(node) };
+        let is_simple = has_plain_operands(node) && !is_constant(node);
+        let mut plain: Vec<_> =
+            if is_simple { children(node).into_iter().map(unlabelled).collect() } else { Vec::new() };
+        plain.retain(|operand| operand.tag() != NodeTag::T_NamedArgExpr);
+        let is_hole = |child: Node| reads_rows(child) || plain.contains(&child);
+
+        let mut operands = Vec::new();
+        let template = copy_replacing(node, &mut |child| {
+            is_hole(child).then(|| {
+                operands.push(child);
+                hole(operands.len() - 1, ValueType { modifier: -1, ..ValueType::of(child) })
+            })
+        });
+        let invocation = Invocation::of(node);
+        let meaning = match is_simple {
+            true => meaning_of(node, invocation.as_ref()).unwrap_or(Meaning::Other),
+            false => literal(node).map_or(Meaning::Other, Meaning::Literal),
+        };
+        let is_image_sensitive =
+            operands.iter().any(|&it| !is_constant(it) && may_tell_apart(it, meaning, node, invocation.as_ref()));
+        let facts = facts_above(node, &is_hole) | Facts::IMAGE_SENSITIVE.when(is_image_sensitive);
+        let strict = is_simple && is_strict(node, invocation.as_ref());
+        let call = Call { template: Handle::default(), meaning, facts, strict, arguments: Vec::new() };
+        Self { operands, call, template, templates, keeps_order }
+    }
+
+    /// `arguments` are the lifted operands.
+    pub fn close(self, mut arguments: Vec<Scalar>) -> Call {
+        if matches!(self.call.meaning, Meaning::Compare(Compare { test: Comparison::Equal, interchangeable: true, .. }))
+            && !self.keeps_order
+        {
+            arguments.sort();
+        }
+        Call { template: self.templates.expression(self.template), arguments, ..self.call }
+    }
+}
+
+fn has_plain_operands(node: Node) -> bool {
+    match node.tag() {
+        NodeTag::T_OpExpr
+        | NodeTag::T_FuncExpr
+        | NodeTag::T_ScalarArrayOpExpr
+        | NodeTag::T_BoolExpr
+        | NodeTag::T_NullTest
+        | NodeTag::T_BooleanTest => true,
+        // The branches of `CASE x WHEN` mean nothing apart from it.
+        _ => node.cast::<CaseExpr>().is_some_and(|case| case.arg.is_null() && children(node).len() == 3),
+    }
+}
+
+/// An equality between two types, with the operand of the lower type first.
+fn in_standard_order(node: Node) -> Node {
+    let Some((call, operands)) = node.cast::<OpExpr>().map(|call| (call, call.arguments())) else { return node };
+    let &[left, right] = operands.as_slice() else { return node };
+    let left_type = ValueType::of(left);
+    if left_type.oid.to_u32() <= ValueType::of(right).oid.to_u32()
+        || left_type.comparison(call.opno) != Some(Comparison::Equal)
+    {
+        return node;
+    }
+    // SAFETY: a catalog lookup of a valid operator.
+    let commutator = unsafe { pg_sys::get_commutator(call.opno) };
+    if commutator == pg_sys::InvalidOid {
+        return node;
+    }
+    let commuted = call.shallow_copy();
+    commuted.edit(|call| {
+        // SAFETY: a catalog lookup of a valid operator.
+        (call.opno, call.opfuncid) = (commutator, unsafe { pg_sys::get_opcode(commutator) });
+        call.args = list_of([right, left]);
+    });
+    commuted.erase()
+}
+
+fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Option<Meaning> {
+    let name = invocation.map_or("", |call| call.function.built_in_name());
+    match (node.tag(), children(node).as_slice()) {
+        (NodeTag::T_OpExpr, _) if matches!(name, "int4mi" | "int84mi" | "int8mi") => Some(Meaning::Minus),
+        (NodeTag::T_OpExpr, &[left, right]) => {
+            compare(node.cast::<OpExpr>()?.opno, [left, right], ValueType::of(right), invocation?).map(Meaning::Compare)
+        }
+        (NodeTag::T_ScalarArrayOpExpr, &[left, list]) => {
+            let call = node.cast::<ScalarArrayOpExpr>()?;
+            let compare = compare(call.opno, [left, list], ValueType::of(list).element(), invocation?)?;
+            Some(if call.useOr { Meaning::CompareAny(compare) } else { Meaning::CompareAll })
+        }
+        (NodeTag::T_FuncExpr, operands) => is_number_cast(name, operands).then_some(Meaning::NumberCast),
+        (NodeTag::T_CaseExpr, _) => Some(Meaning::Choice),
+        (NodeTag::T_BoolExpr, _) => Some(Meaning::Not),
+        (NodeTag::T_NullTest, _) => Some(match node.cast::<NullTest>()?.nulltesttype {
+            pg_sys::NullTestType::IS_NOT_NULL => Meaning::IsNotNull,
+            _ => Meaning::IsNull,
+        }),
+        (NodeTag::T_BooleanTest, _) => match node.cast::<BooleanTest>()?.booltesttype {
+            pg_sys::BoolTestType::IS_TRUE => Some(Meaning::IsTrue),
+            pg_sys::BoolTestType::IS_FALSE => Some(Meaning::IsFalse),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// `None` unless the operator is a default comparison of the left operand's type.
+fn compare(
+    operator: pg_sys::Oid,
+    [left, right]: [Node; 2],
+    right_type: ValueType,
+    call: &Invocation,
+) -> Option<Compare> {
+    let (left_type, test) = (ValueType::of(left), ValueType::of(left).comparison(operator)?);
+    let (inner_left, inner_right) = (ValueType::of(unlabelled(left)), ValueType::of(unlabelled(right)));
+    let has_one_type = left_type.oid == right_type.oid && inner_left == inner_right;
+    // A relabelled value may be compared in another way than its own type would, as a varchar is when cast to char.
+    let compares_as_its_type = call.collation == inner_left.collation
+        && (left_type.oid == inner_left.base().oid
+            || inner_left.oid == pg_sys::VARCHAROID && left_type.oid == pg_sys::TEXTOID);
+    Some(Compare {
+        test,
+        numbers: [left_type, right_type, inner_left.base()].into_iter().all(ValueType::is_number),
+        interchangeable: has_one_type && compares_as_its_type && inner_left.is_equalimage(),
+    })
+}
+
+fn is_number_cast(function: &str, operands: &[Node]) -> bool {
+    match (function, operands) {
+        ("int2" | "int4" | "int8" | "numeric" | "float4" | "float8", &[operand]) => {
+            ValueType::of(operand).is_number() && ValueType::of(unlabelled(operand)).base().is_number()
+        }
+        // The low 11 bits of the type modifier hold the scale. A negative scale rounds integers.
+        ("numeric", &[_, modifier]) => integer_constant(modifier).is_some_and(|modifier| (modifier - 4) & 0x400 == 0),
+        _ => false,
+    }
+}
+
+fn is_strict(node: Node, invocation: Option<&Invocation>) -> bool {
+    match node.tag() {
+        NodeTag::T_BoolExpr => true,
+        NodeTag::T_OpExpr | NodeTag::T_FuncExpr => invocation.is_some_and(|call| {
+            call.function.is_strict() && call.arguments.iter().all(|argument| argument.tag() != NodeTag::T_NamedArgExpr)
+        }),
+        _ => false,
+    }
+}
+
+/// Whether `node` may give different results for two values of `operand` that its own type and collation call equal.
+fn may_tell_apart(operand: Node, meaning: Meaning, node: Node, invocation: Option<&Invocation>) -> bool {
+    let of_type = ValueType::of(operand);
+    let compares_as_its_type = || {
+        invocation.is_some_and(|call| call.collation == of_type.collation)
+            && children(node)
+                .iter()
+                .any(|&child| unlabelled(child) == operand && ValueType::of(child).oid == of_type.base().oid)
+    };
+    match meaning {
+        Meaning::IsNull | Meaning::IsNotNull => false,
+        Meaning::NumberCast if ValueType::of(node).is_integer() => false,
+        Meaning::Compare(_) | Meaning::CompareAny(_) | Meaning::CompareAll if compares_as_its_type() => false,
+        _ => !of_type.is_equalimage(),
+    }
+}
