@@ -91,6 +91,17 @@ pub enum Decline {
     NotCheaper,
     #[error("the plan is too cheap, or the trials too many, to try an alternative")]
     NotTried,
+
+    #[error("the subquery holds a sublink, which could hide a volatile function")]
+    HoldsSublink,
+    #[error("the CTE may be computed again, with other rows")]
+    CteRunsAgain,
+    #[error("the subquery reads an outer value that is no lookup key")]
+    OuterValueIsNoKey,
+    #[error("each key is estimated to have too few rows to be worth caching")]
+    FewRowsForEachKey,
+    #[error("no column that the planner asked about comes from a table column with statistics")]
+    NoStatistics,
 }
 
 /// Something that a user may expect us to improve.

@@ -1,6 +1,6 @@
 //! Everything that touches PostgreSQL, and so all unsafe code.
 //!
-//! Each layer uses only those before it: `ffi`, `catalog`, `report` and `settings`, `rewrite`, `scan`, `planning`, and
+//! Each layer uses only those before it: `ffi`, `catalog`, `settings`, `report`, `rewrite`, `scan`, `planning`, and
 //! last `hooks` and `functions`, which the server calls.
 
 mod catalog;

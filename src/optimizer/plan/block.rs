@@ -134,7 +134,7 @@ impl Block {
             plan = Plan::new(Logical::Apply(Apply { sublinks, hidden: self.hidden }), children.collect(), origin);
         }
         let filter =
-            |kind, conditions: Vec<_>| (!conditions.is_empty()).then(|| Logical::Filter(Filter { kind, conditions }));
+            |kind, conditions: Vec<_>| (!conditions.is_empty()).then_some(Logical::Filter(Filter { kind, conditions }));
         let clauses = [
             filter(FilterKind::Where, self.filter),
             self.aggregate.map(Logical::Aggregate),

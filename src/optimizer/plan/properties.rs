@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::facts::Facts;
 use super::{
-    BlockId, Column, Compare, Comparison, Join, JoinKind, Key, Literal, Logical, Meaning, Operator, Physical, Plan,
-    Reach, Scalar, Scan, Source, UnionKind, Window,
+    BlockId, Column, Compare, Comparison, Filter, FilterKind, Join, JoinKind, Key, Literal, Logical, Meaning, Operator,
+    Physical, Plan, Reach, Scalar, Scan, Source, UnionKind, Window,
 };
 use crate::optimizer::decision::RankFunction;
 
@@ -54,7 +54,10 @@ impl Properties {
         };
         properties.keys.truncate(MOST_KEYS);
         properties.outer = plan.children().iter().flat_map(|child| &child.properties().outer).copied().collect();
-        properties.outer.extend(operator.scalars().into_iter().flat_map(Scalar::outer_columns));
+        // An implied filter is never evaluated, and may tell what a reader of a CTE compares with its own outer row.
+        if !matches!(operator, Logical::Filter(Filter { kind: FilterKind::Implied, .. })) {
+            properties.outer.extend(operator.scalars().into_iter().flat_map(Scalar::outer_columns));
+        }
         if matches!(operator, Logical::Output(_)) {
             properties.outer.retain(|&(block, _)| block != plan.origin().block);
         }

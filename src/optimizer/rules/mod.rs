@@ -7,6 +7,7 @@ mod context;
 pub mod cte;
 pub mod implement;
 mod joins;
+pub mod path_rules;
 mod pattern;
 pub mod topn;
 mod trigger;
@@ -49,7 +50,8 @@ const ALIASES: &[(&str, &str)] =
 
 /// Every name that a user may give, with the name of the rule that it means.
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
-    RULES.iter().map(|rule| (rule.name, rule.name)).chain(ALIASES.iter().copied())
+    let own = RULES.iter().map(|rule| rule.name).chain(path_rules::PATH_RULES.iter().map(|rule| rule.name));
+    own.map(|name| (name, name)).chain(ALIASES.iter().copied())
 }
 
 pub struct Rule {

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
 use super::types::{ValueType, is_deterministic};
-use crate::pg::ffi::compat::parse::{column_reference, has_valid_not_null, lists_virtual_column};
+use crate::pg::ffi::compat::columns::{column_reference, has_valid_not_null, lists_virtual_column};
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::raw::{find_all_inheritors, has_subclass};

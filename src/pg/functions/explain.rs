@@ -16,7 +16,7 @@ use crate::optimizer::report::{Change, Decline, Subject};
 use crate::optimizer::rules::{Action, RULES};
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
 use crate::pg::planning::pipeline::{Finished, Optimized, Step};
-use crate::pg::report::trace::{PathNote, TopNNote};
+use crate::pg::report::trace::{PathNote, RuleNote, TopNNote, Trace};
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lift::QueryNames;
 use crate::pg::rewrite::lower::Purpose;
@@ -28,7 +28,7 @@ const WHOLE: &str = "the statement";
 struct Explanation {
     before: Option<Tree>,
     after: Option<Tree>,
-    rules: Vec<String>,
+    rules: Vec<&'static str>,
     costs: Vec<Cost>,
     left_alone: Vec<LeftAlone>,
     indexes: BTreeSet<String>,
@@ -87,19 +87,19 @@ impl Explanation {
         let last = &optimized.finished.step;
         self.before = optimized.all_steps().next().map(|first| Tree::of(&first.lifted.plan, &names(first)));
         self.after = Some(Tree::of(&optimized.finished.pushed.plan, &names(last)));
-        for step in optimized.all_steps() {
-            for rule in &step.report.fired {
-                if !self.rules.iter().any(|known| known == rule) {
-                    self.rules.push((*rule).to_owned());
-                }
+        let no_trace = Trace::default();
+        let trace = plan.as_ref().map_or(&no_trace, |(plan, _)| &plan.trace);
+        for &rule in optimized.all_steps().flat_map(|step| &step.report.fired).chain(&trace.fired) {
+            if !self.rules.contains(&rule) {
+                self.rules.push(rule);
             }
-            self.describe_search(step, &names(step));
         }
-        let notes = plan.as_ref().map_or([].as_slice(), |(plan, _)| &plan.notes);
+        optimized.all_steps().for_each(|step| self.describe_search(step, &names(step)));
         for part in optimized.finished.pushed.plan.descendants() {
-            self.describe_ranking(part, &optimized.finished, notes, &names(last));
+            self.describe_ranking(part, &optimized.finished, &trace.cuts, &names(last));
             self.describe_cte(part, &optimized);
         }
+        self.describe_path_rules(&trace.rules);
         let price = plan.as_ref().map(|(_, price)| price);
         let challenge = |(blocks, price): (QueryBlocks, &Price)| {
             stock.is_worth_challenging(&blocks, &settings).and_then(|()| price.beats(&stock.price)).err()
@@ -127,6 +127,15 @@ impl Explanation {
                 Subject::Rewrite(rule, block) => self.leave(summary(rule, subject, block, 1, names), reason),
                 Subject::Window(_) | Subject::DistinctOn(_) | Subject::Cte(_) => {}
             }
+        }
+    }
+
+    /// The first reason for each thing that a path rule has never changed.
+    fn describe_path_rules(&mut self, notes: &[RuleNote]) {
+        let mut told =
+            BTreeSet::from_iter(notes.iter().filter(|it| it.outcome.is_ok()).map(|it| (it.rule, &it.subject)));
+        for RuleNote { rule, subject, outcome } in notes.iter().filter(|it| told.insert((it.rule, &it.subject))) {
+            outcome.as_ref().err().into_iter().for_each(|reason| self.leave(format!("{rule} for {subject}"), reason));
         }
     }
 
@@ -209,7 +218,14 @@ impl Explanation {
         let sections: [(&str, Vec<String>); 6] = [
             ("Before", self.before.iter().flat_map(Tree::lines).collect()),
             ("After", self.after.iter().flat_map(Tree::lines).collect()),
-            ("Rules fired", if self.rules.is_empty() { vec!["none".to_owned()] } else { self.rules.clone() }),
+            (
+                "Rules fired",
+                if self.rules.is_empty() {
+                    vec!["none".to_owned()]
+                } else {
+                    self.rules.iter().map(ToString::to_string).collect()
+                },
+            ),
             ("Costs compared", self.costs.iter().map(cost).collect()),
             ("Left alone", self.left_alone.iter().map(|left| format!("{}: {}", left.subject, left.reason)).collect()),
             ("An index would let PartitionTopN skip rows", self.indexes.iter().cloned().collect()),

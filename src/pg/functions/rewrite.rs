@@ -6,7 +6,8 @@ use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntr
 
 use super::statement::{Statement, reported};
 use crate::pg::catalog::types::ValueType;
-use crate::pg::ffi::compat::parse::{aliased_expressions, expanded_view};
+use crate::pg::ffi::compat::parse::aliased_expressions;
+use crate::pg::ffi::compat::privileges::expanded_view;
 use crate::pg::ffi::node::{Node, list_of, members, rust_string};
 use crate::pg::ffi::raw::pg_get_querydef;
 use crate::pg::ffi::subtransaction;

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, CmdType, DestReceiver, ParamListInfo, PlannedStmt, Quer
 
 use super::refuse;
 use crate::optimizer::Settings;
-use crate::pg::ffi::compat::parse::run_to_end;
+use crate::pg::ffi::compat::server::run_to_end;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, c_string, members};
 use crate::pg::ffi::subtransaction;

@@ -6,7 +6,7 @@ use pgrx::{Spi, pg_sys};
 
 use super::Row;
 use crate::optimizer::rules;
-use crate::pg::ffi::compat::parse::setting_source;
+use crate::pg::ffi::compat::server::setting_source;
 use crate::pg::ffi::node::{c_string, rust_string};
 use crate::pg::report::{counters, setback};
 use crate::pg::settings;

@@ -12,6 +12,7 @@ use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::planner_fields::JoinPair;
 use crate::pg::planning::loop_guard;
+use crate::pg::report::counters;
 use crate::pg::scan::{memoize, partition_topn, shared_cte};
 
 thread_local! {
@@ -77,10 +78,10 @@ unsafe extern "C-unwind" fn rel_paths(
         else {
             return;
         };
-        crate::pg::report::counters::count_relation(cells(rel.indexlist).len());
+        counters::count_relation(cells(rel.indexlist).len());
         match entry.rtekind {
             pg_sys::RTEKind::RTE_CTE => boundary(|| shared_cte::add_paths(root, rel, entry)),
-            pg_sys::RTEKind::RTE_SUBQUERY => boundary(|| partition_topn::correct_subquery_rows(root, rel)),
+            pg_sys::RTEKind::RTE_SUBQUERY => boundary(|| partition_topn::correct_subquery_rows(rel, entry)),
             _ => {}
         }
     }
@@ -100,7 +101,7 @@ unsafe extern "C-unwind" fn join_paths(
         if let Some(previous) = PREVIOUS_JOIN_PATHS.get() {
             previous(root, rel, outer, inner, kind, extra);
         }
-        crate::pg::report::counters::count_join();
+        counters::count_join();
         if let (Some(root), Some(extra), [Some(rel), Some(outer), Some(inner)]) =
             (Node::from_ptr(root), Node::from_ptr(extra), [rel, outer, inner].map(|rel| Node::from_ptr(rel)))
         {

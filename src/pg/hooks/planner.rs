@@ -21,6 +21,7 @@ use crate::pg::planning::pricing::is_cheaper_throughout;
 use crate::pg::planning::trial::TrialPlan;
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
+use crate::pg::report::trace::{Trace, traced};
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
 use crate::pg::rewrite::precheck::{Features, may_gain};
@@ -141,7 +142,7 @@ fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request:
         let (ours, price) = optimized.priced_plan()?;
         let ours = if price.beats(&incumbent.price).is_ok() { for_cursor(ours, stock, &optimized)? } else { None };
         Ok(ours.map(|ours| {
-            count_rules(&optimized);
+            count_rules(&optimized, &ours.trace);
             ours.inspect(|ours| incumbent.limit_jit(ours));
             ours.adopt(query)
         }))
@@ -169,9 +170,10 @@ fn plan_regardless(
         }
     }
     // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
-    let statement = optimized.pipeline.request.plan(optimized.query()?);
+    let query = optimized.query()?;
+    let (statement, trace) = traced(false, || optimized.pipeline.request.plan(query));
     check_hazards(statement)?;
-    count_rules(&optimized);
+    count_rules(&optimized, &trace);
     Ok(Some(statement))
 }
 
@@ -189,8 +191,12 @@ fn for_cursor(ours: TrialPlan, stock: Node<PlannedStmt>, optimized: &Optimized) 
     }
 }
 
-fn count_rules(optimized: &Optimized) {
-    optimized.all_steps().flat_map(|step| &step.report.fired).for_each(|&rule| counters::count(rule));
+fn count_rules(optimized: &Optimized, trace: &Trace) {
+    optimized
+        .all_steps()
+        .flat_map(|step| &step.report.fired)
+        .chain(&trace.fired)
+        .for_each(|&rule| counters::count(rule));
 }
 
 /// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise. A path hook

@@ -11,10 +11,13 @@ use pgrx::pg_sys::{
 };
 
 use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::report::Decline;
+use crate::optimizer::rules::path_rules::HASH_JOIN_FOR_LOOP;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::planner_fields::{JoinPair, path_from_ptr};
+use crate::pg::report::trace::path_rule;
 
 /// The hash join may cost this many times as much as the loop, plus a constant for loops that cost next to nothing. It
 /// is what we pay when the estimate is right. With less, more loops stay, and pricing may reject the plan for them.
@@ -52,10 +55,13 @@ pub fn replace_plain_loops(join: JoinPair) {
         // Offering a path frees those that it beats, so all are built first.
         let paths = if is_partial { join.rel.partial_paths() } else { join.rel.paths() };
         let replace = |path: Node<Path>| Some((path, replacement(join, path.cast()?, is_partial)?));
-        let (plain, hashed): (Vec<_>, Vec<_>) = paths.iter().copied().filter_map(replace).unzip();
-        if plain.is_empty() {
+        let replacements = || {
+            let (plain, hashed): (Vec<_>, Vec<_>) = paths.iter().copied().filter_map(replace).unzip();
+            if plain.is_empty() { Err(Decline::NotApplicable) } else { Ok((plain, hashed)) }
+        };
+        let Some((plain, hashed)) = path_rule(&HASH_JOIN_FOR_LOOP, || "a nested loop".to_owned(), replacements) else {
             continue;
-        }
+        };
         let others = list_of(paths.into_iter().filter(|path| !plain.contains(path)));
         join.rel.edit(|rel| *if is_partial { &mut rel.partial_pathlist } else { &mut rel.pathlist } = others);
         for path in hashed {

@@ -11,8 +11,9 @@ use crate::pg::ffi::memory::{in_context, new_context};
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::subtransaction;
 use crate::pg::report::setback::Setback;
-use crate::pg::report::trace::{self, TopNNote};
+use crate::pg::report::trace::{self, Trace};
 use crate::pg::settings;
+
 /// `lock_not_available` and `deadlock_detected`, which only end the trial. It may lock partitions that stock's plan
 /// never needs.
 const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
@@ -21,7 +22,7 @@ const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
 /// plan and releases the locks that planning took.
 pub struct TrialPlan {
     statement: Node<PlannedStmt>,
-    pub notes: Vec<TopNNote>,
+    pub trace: Trace,
     memory: MemoryContext,
     locks: ResourceOwner,
     /// Whether a function that the planner called has written rows. Its locks must then last until the transaction
@@ -36,10 +37,10 @@ impl TrialPlan {
             return Err(Setback::Unsupported("a choice to make during a parallel operation"));
         }
         let memory = new_context(c"pg_winnow trial plan");
-        let (planned, notes) =
-            trace::with_notes(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
+        let (planned, trace) =
+            trace::traced(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
         match planned {
-            Ok((statement, locks, has_written)) => Ok(Self { statement, notes, memory, locks, has_written }),
+            Ok((statement, locks, has_written)) => Ok(Self { statement, trace, memory, locks, has_written }),
             Err(setback) => {
                 // SAFETY: a setback owns its text, and nothing else outside the context points into it.
                 unsafe { pg_sys::MemoryContextDelete(memory) };
@@ -55,7 +56,7 @@ impl TrialPlan {
 
     /// Makes this the plan of `query`. Its memory and its locks pass to their parents.
     pub fn adopt(mut self, query: Node<Query>) -> Node<PlannedStmt> {
-        self.notes = Vec::new();
+        self.trace = Trace::default();
         let plan = ManuallyDrop::new(self);
         plan.end_owner(true);
         plan.statement.edit(|statement| statement.queryId = query.queryId);

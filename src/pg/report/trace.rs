@@ -1,10 +1,14 @@
-//! What the path hooks tell `winnow.explain`. Outside that function nothing is recorded.
+//! What the path hooks have done while one of our queries was planned. The details are recorded only for
+//! `winnow.explain`.
 
 use std::cell::RefCell;
 
 use serde::Serialize;
 
 use crate::optimizer::decision::TopNClause;
+use crate::optimizer::report::Decline;
+use crate::optimizer::rules::path_rules::PathRule;
+use crate::pg::settings;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum PathNote {
@@ -19,28 +23,68 @@ pub enum PathNote {
 /// A note on one top-N decision, with the query block and the clause that the decision is for.
 pub type TopNNote = (u32, TopNClause, PathNote);
 
-thread_local! {
-    static NOTES: RefCell<Option<Vec<TopNNote>>> = const { RefCell::new(None) };
+/// What a path rule has made of one thing, such as a CTE.
+#[derive(PartialEq)]
+pub struct RuleNote {
+    pub rule: &'static str,
+    pub subject: String,
+    pub outcome: Result<(), Decline>,
 }
 
-/// Calls `note` only while recording.
+#[derive(Default)]
+pub struct Trace {
+    /// The path rules that have changed a path or an estimate, each once.
+    pub fired: Vec<&'static str>,
+    pub cuts: Vec<TopNNote>,
+    pub rules: Vec<RuleNote>,
+    has_details: bool,
+}
+
+thread_local! {
+    static TRACE: RefCell<Trace> = RefCell::default();
+}
+
+fn has_details() -> bool {
+    TRACE.with_borrow(|trace| trace.has_details)
+}
+
+/// Calls `note` only if details are recorded.
 pub fn note_topn(block: u32, clause: TopNClause, note: impl FnOnce() -> Option<PathNote>) {
-    if NOTES.with_borrow(Option::is_some)
-        && let Some(note) = note()
-    {
-        NOTES.with_borrow_mut(|notes| notes.iter_mut().for_each(|notes| notes.push((block, clause, note.clone()))));
+    if let Some(note) = has_details().then(note).flatten() {
+        TRACE.with_borrow_mut(|trace| trace.cuts.push((block, clause, note)));
     }
 }
 
-/// Runs `plan`, recording or not as told, and then restores the recording that was under way.
-pub fn with_notes<R>(record: bool, plan: impl FnOnce() -> R) -> (R, Vec<TopNNote>) {
-    struct Restore(Option<Vec<TopNNote>>);
+/// What `decide` wants a path rule to do, if the settings allow it. `decide` must change nothing itself. For a rule that
+/// is off, it runs only to tell `winnow.explain` that the rule would have fired.
+pub fn path_rule<T>(
+    rule: &PathRule,
+    subject: impl FnOnce() -> String,
+    decide: impl FnOnce() -> Result<T, Decline>,
+) -> Option<T> {
+    let allowed = rule.family.allows(rule.name, &settings::settings());
+    let decision = (allowed.is_ok() || has_details()).then(decide)?.and_then(|decision| allowed.map(|()| decision));
+    let outcome = decision.as_ref().map(drop).map_err(Decline::clone);
+    let is_noted = has_details() && outcome != Err(Decline::NotApplicable);
+    let note = is_noted.then(|| RuleNote { rule: rule.name, subject: subject(), outcome });
+    TRACE.with_borrow_mut(|trace| {
+        trace.rules.extend(note.filter(|note| !trace.rules.contains(note)));
+        if decision.is_ok() && !trace.fired.contains(&rule.name) {
+            trace.fired.push(rule.name);
+        }
+    });
+    decision.ok()
+}
+
+/// Runs `plan` under a trace of its own, and then restores the one that was under way.
+pub fn traced<R>(has_details: bool, plan: impl FnOnce() -> R) -> (R, Trace) {
+    struct Restore(Trace);
     impl Drop for Restore {
         fn drop(&mut self) {
-            NOTES.set(self.0.take());
+            TRACE.set(std::mem::take(&mut self.0));
         }
     }
-    let _restore = Restore(NOTES.replace(record.then(Vec::new)));
+    let _restore = Restore(TRACE.replace(Trace { has_details, ..Trace::default() }));
     let result = plan();
-    (result, NOTES.take().unwrap_or_default())
+    (result, TRACE.take())
 }

@@ -20,7 +20,7 @@ use crate::optimizer::plan::{
 };
 use crate::pg::catalog::rank_functions;
 use crate::pg::catalog::types::ValueType;
-use crate::pg::ffi::compat::parse::column_reference;
+use crate::pg::ffi::compat::columns::column_reference;
 use crate::pg::ffi::node::{Node, list_of, or_null};
 use crate::pg::ffi::walk::{children, copy_replacing};
 

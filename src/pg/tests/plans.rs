@@ -5,11 +5,11 @@ mod tests {
     use std::ffi::{CStr, c_char};
     use std::ptr::{null, null_mut};
 
-    use pgrx::pg_sys::{self, Oid, PlannedStmt, PlannerInfo, RelOptInfo};
+    use pgrx::pg_sys::{self, Oid, PlannerInfo, RelOptInfo};
     use pgrx::{Spi, pg_test};
 
-    use super::super::{analyzed, run};
-    use crate::pg::ffi::compat::parse::run_to_end;
+    use super::super::{analyzed, count_rows, run};
+
     use crate::pg::ffi::memory::new_context;
     use crate::pg::ffi::node::Node;
 
@@ -18,26 +18,6 @@ mod tests {
         CREATE INDEX ON t (g, id);
         ANALYZE t;
         SET LOCAL winnow.force = on";
-
-    /// # Safety
-    /// The plan is finished and live.
-    unsafe fn count_rows(plan: *mut PlannedStmt) -> u64 {
-        // SAFETY: the executor's calls come in their order, under a snapshot that sees the test's table.
-        unsafe {
-            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-            let (snapshot, rows) = (pg_sys::GetActiveSnapshot(), pg_sys::None_Receiver);
-            let run =
-                pg_sys::CreateQueryDesc(plan, c"".as_ptr(), snapshot, null_mut(), rows, null_mut(), null_mut(), 0);
-            pg_sys::ExecutorStart(run, 0);
-            run_to_end(run);
-            let count = (*(*run).estate).es_processed;
-            pg_sys::ExecutorFinish(run);
-            pg_sys::ExecutorEnd(run);
-            pg_sys::FreeQueryDesc(run);
-            pg_sys::PopActiveSnapshot();
-            count
-        }
-    }
 
     #[pg_test]
     fn a_copied_or_printed_plan_runs_without_the_original() {

@@ -11,7 +11,8 @@ use crate::optimizer::plan::{
     Logical, Opaque, OperatorId, Output, Plan, Scalar, Source,
 };
 use crate::pg::catalog::types::ValueType;
-use crate::pg::ffi::compat::parse::{own_entry_of_view, privilege_check, take_merge_condition};
+use crate::pg::ffi::compat::parse::take_merge_condition;
+use crate::pg::ffi::compat::privileges::{own_entry_of_view, privilege_check};
 use crate::pg::ffi::errors::{check_recursion, depth_limit};
 use crate::pg::ffi::node::{Node, rust_string};
 use crate::pg::ffi::walk::{conjuncts, descendants, expressions_of};

@@ -20,7 +20,7 @@ use crate::pg::catalog::relation::{
     has_foreign_descendant, has_virtual_columns, indexes_of, is_never_null, unique_keys,
 };
 use crate::pg::catalog::types::ValueType;
-use crate::pg::ffi::compat::parse::{own_entry_of_view, privilege_check};
+use crate::pg::ffi::compat::privileges::{own_entry_of_view, privilege_check};
 use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::walk::{conjuncts, descendants};

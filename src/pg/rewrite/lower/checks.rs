@@ -11,7 +11,7 @@ use super::block::Revision;
 use super::ctes::definition_of;
 use super::{Lowerer, Purpose};
 use crate::optimizer::plan::{BlockId, CteId, CteKind, Logical, Origin, Plan};
-use crate::pg::ffi::compat::parse::{copy_privilege_check, privilege_check};
+use crate::pg::ffi::compat::privileges::{copy_privilege_check, privilege_check};
 use crate::pg::ffi::node::Node;
 use crate::pg::rewrite::blocks::QueryBlocks;
 

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{BoolExprType, SubLink, SubLinkType, WindowFunc};
 
 use super::Lowerer;
 use crate::optimizer::plan::{Block, BlockId, Column, Meaning, Scalar, Source, SublinkKind};
-use crate::pg::ffi::compat::parse::column_reference;
+use crate::pg::ffi::compat::columns::column_reference;
 use crate::pg::ffi::node::{Node, or_null};
 use crate::pg::ffi::walk::conjuncts;
 use crate::pg::rewrite::templates::boolean;

@@ -6,7 +6,7 @@ use super::block::Revision;
 use super::{Lowerer, build};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, CteId, Logical, Opaque, Plan, Source};
-use crate::pg::ffi::compat::parse::move_privilege_check;
+use crate::pg::ffi::compat::privileges::move_privilege_check;
 use crate::pg::ffi::node::{Node, list_of, or_null};
 
 /// Whether the item is in the join tree. A set operation is not, nor is the one row of a SELECT without FROM.

@@ -8,9 +8,8 @@ use super::block::Revision;
 use super::items::{is_in_join_tree, retire};
 use super::{Lowerer, build};
 use crate::optimizer::plan::{Block, Join, JoinKind, Logical, Plan, Source};
-use crate::pg::ffi::compat::parse::{
-    expand_aliases, forget_group_entry, group_entry, set_nulling_joins, table_columns, vars_of_level,
-};
+use crate::pg::ffi::compat::columns::{set_nulling_joins, table_columns, vars_of_level};
+use crate::pg::ffi::compat::parse::{expand_aliases, forget_group_entry, group_entry};
 use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::{Node, list_of, or_null};
 use crate::pg::ffi::walk::descendants;

@@ -1,13 +1,17 @@
 //! Offers the planner the paths that a rule has allowed, and corrects the row estimates above them.
 
-use pgrx::pg_sys::{self, Path, PlannerInfo, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath};
+use pgrx::pg_sys::{
+    self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath,
+};
 
 use super::request::TopNRequest;
 use super::upper_paths::sorted;
 use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
+use crate::optimizer::rules::path_rules::CUT_ROW_ESTIMATE;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::pathkeys::PathKeys;
+use crate::pg::report::trace::path_rule;
 use crate::pg::report::trace::{PathNote, note_topn};
 use crate::pg::rewrite::carrier::find_topn;
 use crate::pg::scan::partition_topn::spec::{NodePhase, StrategySpec};
@@ -103,8 +107,10 @@ fn exactly(request: &TopNRequest, cut: Node<Path>) -> Node<Path> {
 
 /// Raises the row estimate of a subquery whose windows are cut. The planner applies the selectivity of the filter on
 /// the rank to rows from which the cut has already removed most of those that fail it.
-pub fn correct_subquery_rows(_root: Node<PlannerInfo>, rel: Node<RelOptInfo>) {
-    let Some(growth) = rel.subquery_root().and_then(cut_ratio) else { return };
+pub fn correct_subquery_rows(rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
+    let Some(ratio) = rel.subquery_root().and_then(cut_ratio) else { return };
+    let title = || format!("subquery {}", entry.names().map(Node::<pg_sys::Alias>::name).unwrap_or_default());
+    let Some(growth) = path_rule(&CUT_ROW_ESTIMATE, title, || Ok(ratio)) else { return };
     let corrected = |rows: f64, unfiltered: f64| (rows * growth).min(unfiltered).max(rows).round();
     rel.edit(|rel| rel.rows = corrected(rel.rows, rel.tuples));
     for scan in rel.paths().into_iter().filter_map(Node::cast::<SubqueryScanPath>) {

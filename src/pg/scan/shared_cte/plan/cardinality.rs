@@ -6,17 +6,26 @@
 
 use pgrx::pg_sys::{self, EquivalenceClass, Plan, PlannerInfo, RangeTblEntry, RelOptInfo};
 
-use super::reader::producer_of;
+use super::reader::{cte_title, producer_of};
+use crate::optimizer::report::Decline;
+use crate::optimizer::rules::path_rules::CTE_ROW_ESTIMATE;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::raw::set_cte_size_estimates;
+use crate::pg::report::trace::path_rule;
 
 /// The largest estimate that counts as collapsed. Larger ones seldom lead to a nested loop, and raising the limit would
 /// override more estimates that are right.
 pub const COLLAPSED_ROWS: f64 = 10.0;
 
-/// The number of rows that a CTE's query returns: the planner's estimate, unless that has collapsed.
-pub fn stored_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
+/// The number of rows in the CTE that `entry` reads: the planner's estimate, unless that has collapsed.
+pub fn stored_rows(entry: Node<RangeTblEntry>, producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
+    let raised =
+        || Some(corrected_rows(producer, plan)).filter(|&rows| rows > plan.plan_rows).ok_or(Decline::NotApplicable);
+    path_rule(&CTE_ROW_ESTIMATE, || cte_title(entry), raised).unwrap_or(plan.plan_rows)
+}
+
+fn corrected_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
     let is_plain_join = producer.query().is_some_and(|query| {
         query.limitCount.is_null() && query.havingQual.is_null() && !(query.hasAggs && query.groupClause.is_null())
     });
@@ -59,7 +68,7 @@ fn rows_with_sane_join(
 /// Makes a reader's estimates follow [`stored_rows`].
 pub fn correct_reader(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
     let Some((producer, plan)) = producer_of(root, entry).filter(|_| !entry.self_reference) else { return };
-    let factor = stored_rows(producer, plan) / plan.plan_rows.max(1.0);
+    let factor = stored_rows(entry, producer, plan) / plan.plan_rows.max(1.0);
     if factor <= 1.0 || rel.rows <= 0.0 {
         return;
     }

@@ -9,7 +9,7 @@ use pgrx::pg_sys::{
 };
 
 use crate::pg::ffi::errors::protect;
-use crate::pg::ffi::node::{Node, cells, list_of, members};
+use crate::pg::ffi::node::{Node, cells, list_of, members, rust_string};
 use crate::pg::ffi::raw::clauselist_selectivity;
 use crate::pg::ffi::walk::variables_in;
 use crate::pg::rewrite::carrier;
@@ -127,4 +127,10 @@ pub fn producer_of(root: Node<PlannerInfo>, entry: Node<RangeTblEntry>) -> Optio
         let producer = Node::from_ptr(cells((*root.glob).subroots).get(index)?.ptr_value.cast())?;
         Some((producer, Node::from_ptr(cells((*root.glob).subplans).get(index)?.ptr_value.cast())?))
     }
+}
+
+/// What `winnow.explain` calls the CTE that `entry` reads.
+pub fn cte_title(entry: Node<RangeTblEntry>) -> String {
+    // SAFETY: the field is null or a C string.
+    format!("CTE {}", unsafe { rust_string(entry.ctename) }.unwrap_or_default())
 }

@@ -7,11 +7,14 @@ use pgrx::pg_sys::{
 };
 
 use super::cardinality::stored_rows;
-use super::reader::{producer_of, selectivity};
+use super::reader::{cte_title, producer_of, selectivity};
 use crate::optimizer::decision::SharedReadDecision;
+use crate::optimizer::report::Decline;
+use crate::optimizer::rules::path_rules::CTE_COLUMN_STATISTICS;
 use crate::pg::ffi::errors::{boundary, check_recursion, protect};
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::walk::{parameters_in, variables_in};
+use crate::pg::report::trace::path_rule;
 use crate::pg::rewrite::carrier;
 
 /// The most expressions to visit for one column. Without a limit, a chain of CTEs that each read the previous one twice
@@ -73,8 +76,9 @@ pub fn supply_statistics(
         // SAFETY: the planner calls this once, with the row that `statistics_row` allocated.
         boundary(|| unsafe { pg_sys::heap_freetuple(row) });
     }
-    let traced = || Tracer { steps_left: TRACE_STEPS }.stored_column(root, entry, column);
-    let Some(summary) = carrier::find_shared_read(entry).and_then(|_| traced()) else { return false };
+    let traced = || Tracer { steps_left: TRACE_STEPS }.stored_column(root, entry, column).ok_or(Decline::NoStatistics);
+    let supplied = |_| path_rule(&CTE_COLUMN_STATISTICS, || cte_title(entry), traced);
+    let Some(summary) = carrier::find_shared_read(entry).and_then(supplied) else { return false };
     let row = statistics_row(&summary);
     output.edit(|output| {
         output.statsTuple = row;
@@ -113,7 +117,7 @@ struct Tracer {
 impl Tracer {
     fn stored_column(&mut self, root: Node<PlannerInfo>, entry: Node<RangeTblEntry>, column: i16) -> Option<Summary> {
         let (producer, plan) = producer_of(root, entry).filter(|_| !entry.self_reference)?;
-        self.output(producer, column, stored_rows(producer, plan))
+        self.output(producer, column, stored_rows(entry, producer, plan))
     }
 
     /// An output column of a query that returns `rows` rows.

@@ -1,0 +1,25 @@
+//! The rules that act on the planner's paths and estimates, and not on the logical plan.
+//!
+//! They need what only the planner knows, so their code is in the path hooks. They run only while one of our rewritten
+//! queries is planned. Here they get the names by which users see them and turn them off.
+
+use super::Family;
+
+pub struct PathRule {
+    pub name: &'static str,
+    pub family: Family,
+}
+
+/// Caches a correlated aggregate over a stored CTE for each distinct outer value.
+pub const MEMOIZE_CTE_AGGREGATE: PathRule = PathRule { name: "memoize_cte_aggregate", family: Family::Cte };
+/// Gives a stored CTE's columns the statistics of the table columns that they come from.
+pub const CTE_COLUMN_STATISTICS: PathRule = PathRule { name: "cte_column_statistics", family: Family::Cte };
+/// Raises the row estimate of a stored CTE whose join on several columns is taken for about one row.
+pub const CTE_ROW_ESTIMATE: PathRule = PathRule { name: "cte_row_estimate", family: Family::Cte };
+/// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut.
+pub const CUT_ROW_ESTIMATE: PathRule = PathRule { name: "cut_row_estimate", family: Family::TopN };
+/// Replaces a nested loop without an index by a hash join.
+pub const HASH_JOIN_FOR_LOOP: PathRule = PathRule { name: "hash_join_for_loop", family: Family::Either };
+
+pub const PATH_RULES: &[PathRule] =
+    &[MEMOIZE_CTE_AGGREGATE, CTE_COLUMN_STATISTICS, CTE_ROW_ESTIMATE, CUT_ROW_ESTIMATE, HASH_JOIN_FOR_LOOP];
