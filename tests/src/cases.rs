@@ -1,12 +1,13 @@
 //! Runs the files in `tests/cases`, whose README gives the format.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
 use crate::cluster::Cluster;
 use crate::mode::Mode;
-use crate::session::{Answer, Failure, Outcome, describe, describe_difference};
+use crate::session::{Answer, Failure, Outcome, Session, describe, describe_difference};
 use crate::sql_files;
 
 #[derive(Debug, PartialEq)]
@@ -17,7 +18,28 @@ struct Case {
     /// The oldest major version that can run it.
     needs: u32,
     /// Each node, and whether the plan must use it or must avoid it.
-    marks: Vec<(String, bool)>,
+    plan_marks: Vec<(String, bool)>,
+    /// Each rule, and whether it must fire on the last statement in some mode, or in none.
+    rule_marks: Vec<(String, bool)>,
+}
+
+/// One run of a case's statements.
+struct Run {
+    outcomes: Vec<Outcome>,
+    /// Each of the server's rules, and whether it fired on the last statement. Empty unless the case has rule marks.
+    fired: Result<BTreeMap<String, bool>, Failure>,
+}
+
+/// Each of the server's rules, and the modes in which it fired.
+type Firings = BTreeMap<String, Vec<Mode>>;
+
+/// Parses what follows `-- fires:`.
+fn parse_rule_marks(list: &str) -> impl Iterator<Item = (String, bool)> {
+    list.split(',').map(move |mark| match mark.split_whitespace().collect::<Vec<_>>()[..] {
+        [rule] if rule != "not" => (rule.to_owned(), true),
+        ["not", rule] => (rule.to_owned(), false),
+        _ => panic!("not a list of rules: -- fires:{list}"),
+    })
 }
 
 impl Case {
@@ -30,55 +52,86 @@ impl Case {
             [verb @ ("uses" | "avoids"), node, ..] => Some((node.to_owned(), verb == "uses")),
             _ => panic!("not a plan mark: {comment}"),
         };
+        let rule_lists = comments.iter().filter_map(|comment| comment.strip_prefix("-- fires:"));
         let body = body.join("\n");
         Self {
             name: title.split(':').next().unwrap_or(title).to_owned(),
             statements: STATEMENT_END.split(&body).map(str::trim).filter(|s| !s.is_empty()).map(Into::into).collect(),
             ordered: comments.iter().any(|comment| comment.starts_with("-- compare: ordered")),
             needs: comments.iter().find_map(|comment| comment.strip_prefix("-- needs: ")?.parse().ok()).unwrap_or(0),
-            marks: comments.iter().filter_map(mark).collect(),
+            plan_marks: comments.iter().filter_map(mark).collect(),
+            rule_marks: rule_lists.flat_map(parse_rule_marks).collect(),
         }
     }
 
     /// A new connection for each run, since a rollback does not undo all that a case may do.
-    fn run(&self, cluster: &Cluster, database: &str, mode: Mode, statements: &[String]) -> Vec<Outcome> {
+    fn run(&self, cluster: &Cluster, database: &str, mode: Mode, statements: &[String]) -> Run {
         let mut session = cluster.connect(database);
         session.run(&format!("{} SET LOCAL statement_timeout = '60s'", mode.begin()));
         let arrange = |answer: Answer| if self.ordered { answer } else { answer.sorted() };
-        let outcomes = statements.iter().map(|statement| session.try_run(statement).map(arrange)).collect();
+        let run = |session: &mut Session, statement: &String| session.try_run(statement).map(arrange);
+        let rule_counts = |session: &mut Session| {
+            if self.rule_marks.is_empty() { Ok(BTreeMap::new()) } else { session.rule_counts() }
+        };
+
+        let (earlier, last) = statements.split_at(statements.len().saturating_sub(1));
+        let mut outcomes: Vec<_> = earlier.iter().map(|statement| run(&mut session, statement)).collect();
+        let before = rule_counts(&mut session);
+        outcomes.extend(last.iter().map(|statement| run(&mut session, statement)));
+        // The counts outlive the transaction, in which nothing can be read once a statement has failed.
         let _ = session.try_run("ROLLBACK");
-        outcomes
+        let fired = before.and_then(|before| {
+            let after = rule_counts(&mut session)?;
+            Ok(before.into_iter().map(|(rule, count)| (rule.clone(), after[&rule] > count)).collect())
+        });
+        Run { outcomes, fired }
     }
 
     fn check(&self, cluster: &Cluster, database: &str) -> Result<(), String> {
-        let expected = self.run(cluster, database, Mode::Stock, &self.statements);
+        let expected = self.run(cluster, database, Mode::Stock, &self.statements).outcomes;
         if let Some(Err(failure)) = expected.iter().find(|outcome| outcome.is_err())
             && (!self.name.ends_with("_fails") || *failure == Failure::Lost)
         {
             return Err(format!("fails with the extension off: {failure}"));
         }
+        let mut firings = Firings::new();
         for mode in Mode::COMPARED {
-            let got = self.run(cluster, database, mode, &self.statements);
+            let Run { outcomes: got, fired } = self.run(cluster, database, mode, &self.statements);
             for (number, (expected, got)) in (1..).zip(expected.iter().zip(&got)) {
                 if expected.as_ref().map_err(Failure::sqlstate) != got.as_ref().map_err(Failure::sqlstate) {
                     return Err(format!("[{mode:?}] statement {number}: {}", describe_difference(expected, got)));
                 }
             }
+            for (rule, fired) in fired.map_err(|failure| format!("[{mode:?}] winnow.status(): {failure}"))? {
+                firings.entry(rule).or_default().extend(fired.then_some(mode));
+            }
         }
-        self.check_marks(cluster, database)
+        self.check_rule_marks(&firings)?;
+        self.check_plan_marks(cluster, database)
     }
 
-    fn check_marks(&self, cluster: &Cluster, database: &str) -> Result<(), String> {
-        if self.marks.is_empty() {
+    fn check_rule_marks(&self, firings: &Firings) -> Result<(), String> {
+        self.rule_marks.iter().try_for_each(|(rule, must_fire)| match (firings.get(rule), must_fire) {
+            (None, _) => Err(format!("there is no rule named {rule}")),
+            (Some(modes), true) if modes.is_empty() => Err(format!("expected {rule} to fire, but it did in no mode")),
+            (Some(modes), false) if !modes.is_empty() => {
+                Err(format!("expected {rule} not to fire, but it did in {modes:?}"))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn check_plan_marks(&self, cluster: &Cluster, database: &str) -> Result<(), String> {
+        if self.plan_marks.is_empty() {
             return Ok(());
         }
         let mut statements = self.statements.clone();
         statements.last_mut().ok_or("no statement")?.insert_str(0, "EXPLAIN (COSTS OFF) ");
-        let plan = match self.run(cluster, database, Mode::Forced, &statements).pop().ok_or("no statement")? {
+        let plan = match self.run(cluster, database, Mode::Forced, &statements).outcomes.pop().ok_or("no statement")? {
             Ok(answer) => format!("{:?}", answer.rows),
             failed => return Err(format!("EXPLAIN: {}", describe(&failed))),
         };
-        match self.marks.iter().find(|(node, uses)| plan.contains(&format!("({node})")) != *uses) {
+        match self.plan_marks.iter().find(|(node, uses)| plan.contains(&format!("({node})")) != *uses) {
             Some((node, uses)) => Err(format!("expected a plan that {} {node}", if *uses { "uses" } else { "avoids" })),
             None => Ok(()),
         }
@@ -137,7 +190,44 @@ mod tests {
         let statements = vec!["SELECT ';', 1".to_owned(), "SELECT\n2".to_owned()];
         assert_eq!(
             cases,
-            [Case { name: "one".into(), statements, ordered: true, needs: 17, marks: vec![("Node".into(), false)] }]
+            [Case {
+                name: "one".into(),
+                statements,
+                ordered: true,
+                needs: 17,
+                plan_marks: vec![("Node".into(), false)],
+                rule_marks: vec![]
+            }]
         );
+    }
+
+    #[test]
+    fn rule_marks_are_listed_with_commas_or_on_several_lines() {
+        let case = Case::parse("one: why\n-- fires: a, not b,c\n-- fires: not  not_d\nSELECT 1;");
+        let expected = [("a", true), ("b", false), ("c", true), ("not_d", false)];
+        assert_eq!(case.rule_marks, expected.map(|(rule, fires)| (rule.to_owned(), fires)));
+        assert_eq!(case.statements, ["SELECT 1"]);
+    }
+
+    #[test]
+    fn a_malformed_list_of_rules_is_refused() {
+        for list in ["", " a b", " a,", " not", " not a b"] {
+            assert!(std::panic::catch_unwind(|| Case::parse(&format!("one\n-- fires:{list}"))).is_err(), "{list}");
+        }
+    }
+
+    #[test]
+    fn a_rule_must_be_known_and_fire_in_some_mode_or_in_none() {
+        let firings = Firings::from([("busy".into(), vec![Mode::Stored]), ("idle".into(), vec![])]);
+        let check = |list: &str| Case::parse(&format!("one\n-- fires: {list}")).check_rule_marks(&firings);
+        assert_eq!(check("busy, not idle"), Ok(()));
+        for (list, fault) in [
+            ("busy, idle", "expected idle to fire, but it did in no mode"),
+            ("not busy", "expected busy not to fire, but it did in [Stored]"),
+            ("typo", "there is no rule named typo"),
+            ("not typo", "there is no rule named typo"),
+        ] {
+            assert_eq!(check(list), Err(fault.into()));
+        }
     }
 }
