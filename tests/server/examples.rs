@@ -75,7 +75,10 @@ fn a_cte_joined_on_correlated_columns_is_not_taken_for_one_row() {
         );
         Plan::of(&mut session, "COSTS", &query).0["Plan"]["Plan Rows"].as_u64().unwrap()
     };
-    assert_eq!(["", "WHERE s.id = 5", "LIMIT 1"].map(&mut estimate), [2236, 1, 1]);
+    // The join has 1,000 rows, and PostgreSQL expects one. Any estimate near enough to rule out a nested loop will do.
+    let whole = estimate("");
+    assert!((300..=3000).contains(&whole), "{whole}");
+    assert_eq!(["WHERE s.id = 5", "LIMIT 1"].map(estimate), [1, 1]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The functions in the schema `winnow`.
 
+use std::collections::BTreeSet;
+
 use winnow_tests::mode::Mode;
 use winnow_tests::session::{Answer, Session, literal};
 use winnow_tests::sql_files;
@@ -16,6 +18,13 @@ fn same_result(session: &mut Session, query: &str) -> String {
     session.text(&format!("SELECT same_result FROM winnow.verify({})", literal(query)))
 }
 
+/// The rules that `winnow.explain` lists as fired.
+fn rules_explained(session: &mut Session, query: &str) -> BTreeSet<String> {
+    let lines = session.column(&call("explain", query));
+    let section = lines.iter().skip_while(|line| *line != "Rules fired:").skip(1);
+    section.map_while(|line| line.strip_prefix("  ")).map(Into::into).collect()
+}
+
 #[test]
 fn the_workload_and_its_rewrites_give_stock_answers() {
     let mut stock = CLUSTER.create_workload("workload", 100_000);
@@ -28,7 +37,17 @@ fn the_workload_and_its_rewrites_give_stock_answers() {
             let mut session = CLUSTER.connect("workload");
             session.enter(mode);
             assert_same(&expected, &session.try_run(&query).map(Answer::sorted), &name);
-            assert!(session.text(&call("explain", &query)).contains("Rules fired"), "{name}");
+            let fired: BTreeSet<_> = session
+                .rule_counts()
+                .unwrap()
+                .into_iter()
+                .filter(|(_, count)| *count > 0)
+                .map(|(rule, _)| rule)
+                .collect();
+            let explained = rules_explained(&mut session, &query);
+            // It also lists the rules of a plan that lost to PostgreSQL's, which `winnow.status` does not count.
+            assert!(fired.is_empty() || explained == fired, "{name}, {mode:?}: {explained:?}, but {fired:?} fired");
+            assert!(name.starts_with("guard_") || mode != Mode::Forced || !fired.is_empty(), "{name}: no rule fired");
             let sql = session.text(&call("rewrite", &query));
             assert_same(&expected, &stock.try_run(&sql).map(Answer::sorted), &format!("{name} rewritten: {sql}"));
             rewritten += usize::from(sql != untouched);
@@ -109,8 +128,13 @@ fn each_takes_exactly_one_statement() {
     let mut session = Database::with_tables("").connect(Mode::Default);
     for function in TAKING_A_QUERY {
         assert!(session.run(&call(function, "-- first\nSELECT 1; /* last */")).count > 0);
-        for query in ["", "SELECT 1; SELECT 2", "DROP TABLE heap"] {
-            assert_ne!(session.error(&call(function, query)).code().code(), "XX000", "{function}: {query}");
+        for (query, sqlstate, message) in [
+            ("", "42601", "expected exactly one statement"),
+            ("SELECT 1; SELECT 2", "42601", "expected exactly one statement"),
+            ("DROP TABLE heap", "0A000", "the statement is not a query"),
+        ] {
+            let error = session.error(&call(function, query));
+            assert_eq!((error.code().code(), error.message()), (sqlstate, message), "{function}: {query}");
         }
     }
     assert_eq!(session.text("SELECT count(*) FROM heap"), "10000");
@@ -140,7 +164,7 @@ fn explain_and_rewrite_execute_nothing_and_verify_refuses_to_write() {
     for query in
         ["DELETE FROM heap", "WITH gone AS (DELETE FROM heap RETURNING id) TABLE gone", "SELECT nextval('calls')"]
     {
-        assert_ne!(session.error(&call("verify", query)).code().code(), "XX000", "{query}");
+        assert_eq!(session.error(&call("verify", query)).code().code(), "25006", "{query}");
     }
     assert_eq!(session.text("SELECT count(*) || ' ' || nextval('calls') FROM heap"), "10000 1");
 }

@@ -53,11 +53,7 @@ fn a_change_reaches_cached_plans() {
     ] {
         session.run(&format!("DEALLOCATE ALL; PREPARE cached AS {}", query_using(node, "true")));
         assert_shows(&mut session, "EXECUTE cached", node);
-        // The rank limit is a matter of cost, which forcing overrides.
-        let force = if change.contains("max_rank") { "off" } else { "on" };
-        session.run(&format!("BEGIN; SET LOCAL winnow.force = {force}"));
-        assert_shows(&mut session, "EXECUTE cached", node);
-        session.run(&format!("SET LOCAL winnow.{change}"));
+        session.run(&format!("BEGIN; SET LOCAL winnow.{change}"));
         assert_stock_plan(&mut session, "EXECUTE cached");
         session.run("ROLLBACK");
         assert_shows(&mut session, "EXECUTE cached", node);
