@@ -19,6 +19,7 @@ WHERE rn <= length(current_user::text) AND n IS NULL;
 UPDATE one SET id = -1 RETURNING (SELECT sum(other) FROM (SELECT row_number() OVER (PARTITION BY g ORDER BY x * old.id) AS rn, rank() OVER (PARTITION BY g ORDER BY x * new.id) AS other FROM small) r WHERE rn <= 2);
 
 -- case lateral_hides_a_sublink_fails: the column is pruned, and the check on the sublink's table goes with it
+-- fires: not prune_producer_columns
 CREATE ROLE case_ann;
 GRANT SELECT ON small TO case_ann;
 SET LOCAL ROLE case_ann;
@@ -26,6 +27,7 @@ WITH c AS (SELECT a.id, b.s FROM (SELECT id, (SELECT max(id) FROM secret) AS s F
 SELECT count(*) FROM c x JOIN c y USING (id);
 
 -- case lateral_values_hide_a_sublink_fails: the same through VALUES
+-- fires: not prune_producer_columns
 CREATE ROLE case_ann;
 GRANT SELECT ON small TO case_ann;
 SET LOCAL ROLE case_ann;
@@ -33,10 +35,12 @@ WITH c AS (SELECT a.id, b.s FROM (SELECT id, (SELECT max(id) FROM secret) AS s F
 SELECT count(*) FROM c x JOIN c y USING (id);
 
 -- case lateral_hides_a_division: a filter moves onto a computed column, ahead of the join that drops its bad rows
+-- fires: not filter_into_producer
 WITH c AS (SELECT a.id, b.q FROM (SELECT id, g, 100 / g AS q FROM small) a JOIN prizes p ON p.place = a.g, LATERAL (SELECT a.q) b)
 SELECT count(*) FROM c x JOIN c y USING (id) WHERE x.q > 30 AND y.q > 30;
 
 -- case lateral_hides_a_spelling: a filter on scale() moves below a window, and splits its partition
+-- fires: not filter_into_producer
 CREATE TABLE n AS SELECT * FROM (VALUES (1, 1.0), (2, 1.00)) v(id, v);
 WITH c AS (SELECT a.id, a.k, b.s FROM (SELECT id, k, v::text AS s FROM (SELECT id, v, count(*) OVER (PARTITION BY v) AS k FROM n) w) a, LATERAL (SELECT a.s) b)
 SELECT x.k FROM c x JOIN c y USING (id) WHERE x.s = '1.0' AND y.s = '1.0';
@@ -46,24 +50,30 @@ SET LOCAL app.team = '1';
 SELECT (SELECT sum(q) FROM guarded_ratios WHERE g >= current_setting('app.team')::int), (SELECT max(q) FROM guarded_ratios WHERE g >= current_setting('app.team')::int);
 
 -- case shared_past_a_reduced_outer_join: PostgreSQL makes the join an inner one, and derives g = 1
+-- fires: not share_repeated_subquery
 SELECT (SELECT sum(q) FROM ratios r LEFT JOIN teams t ON t.id = r.g WHERE t.id = 1), (SELECT max(q) FROM ratios r LEFT JOIN teams t ON t.id = r.g WHERE t.id = 2);
 
 -- case shared_past_a_nullable_side: rejects_nulls knows less than PostgreSQL
+-- fires: not share_repeated_subquery
 SELECT (SELECT sum(q) FROM teams t LEFT JOIN ratios r ON t.id = r.g WHERE r.g <> ALL ('{0}')), (SELECT max(q) FROM teams t LEFT JOIN ratios r ON t.id = r.g WHERE r.g <> ALL ('{0}'));
 
 -- case shared_past_a_full_join: PostgreSQL passes a constant on a USING column to both sides
+-- fires: not share_repeated_subquery
 SELECT (SELECT sum(q) FROM ratios r FULL JOIN teams t(g) USING (g) WHERE g = 1), (SELECT max(q) FROM ratios r FULL JOIN teams t(g) USING (g) WHERE g = 2);
 
 -- case shared_past_a_semi_join: a constant reaches the view through IN
+-- fires: not share_repeated_subquery
 SELECT (SELECT count(*) FROM teams t WHERE t.id = 1 AND t.id IN (SELECT g FROM ratios WHERE q > 0)), (SELECT count(*) FROM teams t WHERE t.id = 2 AND t.id IN (SELECT g FROM ratios WHERE q > 0));
 
 -- case shared_past_a_dependent_column: HAVING on a column that depends on the primary key moves to WHERE
+-- fires: not share_repeated_subquery
 CREATE TABLE k (id int PRIMARY KEY, g int);
 INSERT INTO k SELECT i, i FROM generate_series(0, 99) i;
 ANALYZE k;
 SELECT (SELECT max(q) FROM k JOIN ratios USING (g) GROUP BY k.id HAVING k.g = 1), (SELECT min(q) FROM k JOIN ratios USING (g) GROUP BY k.id HAVING k.g = 2);
 
 -- case shared_column_is_folded_away: PostgreSQL drops the only use of q, and then q
+-- fires: not share_repeated_subquery
 SELECT (SELECT sum(CASE WHEN false THEN q ELSE g END) FROM ratios), (SELECT max(CASE WHEN false THEN q ELSE g END) FROM ratios);
 
 -- case shared_exists_keeps_its_order: PostgreSQL drops the ORDER BY or DISTINCT of an EXISTS
@@ -75,6 +85,7 @@ SELECT count(*) FROM (SELECT r.place, t.x FROM small s LEFT JOIN (SELECT id, row
 JOIN prizes p USING (place) WHERE p.place <= 2 AND 100 / coalesce(z.x, 0) >= 0;
 
 -- case wrong_lag_finds_a_partner: a surplus row joins a row that PostgreSQL never returns, and no exact cut is asked for
+-- fires: filter_through_window
 CREATE TABLE steps AS SELECT i % 3000 AS g, i / 3000 AS n FROM generate_series(0, 59999) i ORDER BY hashint4(i);
 CREATE TABLE pairs AS SELECT a.n AS prev, b.n, (b.n = a.n + 1)::int AS d FROM generate_series(0, 19) a(n), generate_series(0, 19) b(n);
 ANALYZE steps, pairs;
@@ -91,6 +102,7 @@ ANALYZE reading;
 WITH c AS (SELECT r.at, r FROM reading r JOIN prizes p ON p.place = r.sensor) SELECT count(*) FROM c a JOIN c b USING (at) WHERE a.r IS NOT NULL AND b.r IS NOT NULL;
 
 -- case limit_reads_into_the_next_partition: the node looks one kept row ahead, which lies far past where PostgreSQL stops
+-- fires: limit_through_project_and_window
 -- needs: 18
 CREATE TABLE t AS SELECT i / 10000 AS g, i AS v, (i < 10000)::int AS d FROM generate_series(0, 49999) i;
 CREATE INDEX ON t (g, v);
@@ -121,10 +133,12 @@ CREATE VIEW v AS SELECT g, count(DISTINCT (g, j)) FILTER (WHERE g = 0) AS q FROM
 SELECT (SELECT sum(q) FROM v WHERE g + 0 > 0), (SELECT max(q) FROM v WHERE g + 0 > 0);
 
 -- case shared_past_a_merged_subquery: a constant comes from inside another FROM item
+-- fires: not share_repeated_subquery
 SELECT (SELECT sum(q) FROM ratios r JOIN (SELECT id FROM teams WHERE id = 1) t ON t.id = r.g), (SELECT max(q) FROM ratios r JOIN (SELECT id FROM teams WHERE id = 2) t ON t.id = r.g);
 
 -- case cut_below_a_join_changes_the_row_past_the_bound: PostgreSQL computes the second row of a partition, and we would another
 -- plan: uses PartitionTopN
+-- fires: filter_through_window, topn_below_join
 CREATE TABLE reading AS SELECT i % 10 AS sensor, i / 10 + i % 10 * 100000 AS at, (i % 10 = 0)::int AS d FROM generate_series(0, 49999) i;
 CREATE INDEX ON reading (sensor, at);
 ANALYZE reading;
@@ -132,6 +146,7 @@ SELECT q FROM (SELECT 1 / r.d AS q, row_number() OVER (ORDER BY r.at) AS rn FROM
 
 -- case cut_below_a_join_beside_counted_rows: only the cut above that join is compulsory, and one that counts rows cannot be
 -- plan: uses PartitionTopN
+-- fires: filter_through_window, topn_below_join
 CREATE TABLE reading AS SELECT i % 10 AS sensor, i / 10 + i % 10 * 100000 AS at, 1 AS d FROM generate_series(0, 49999) i;
 CREATE INDEX ON reading (sensor, at);
 ANALYZE reading;
@@ -157,6 +172,7 @@ EXECUTE optional(NULL);
 SELECT CASE WHEN false THEN (SELECT sum(q) FROM ratios) END, (SELECT sum(CASE WHEN false THEN q ELSE g END) FROM ratios), (SELECT max(CASE WHEN false THEN q ELSE g END) FROM ratios);
 
 -- case shared_past_an_inlined_cte: a constant comes from inside a CTE
+-- fires: not share_repeated_subquery
 WITH first_team AS NOT MATERIALIZED (SELECT id FROM teams WHERE id = 1)
 SELECT (SELECT sum(q) FROM ratios r JOIN first_team t ON t.id = r.g), (SELECT max(q) FROM ratios r JOIN first_team t ON t.id = r.g);
 
@@ -172,5 +188,6 @@ CREATE FUNCTION checked(k int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN 
 WITH c AS (SELECT 0 AS k, id, g FROM big) SELECT (SELECT count(CASE WHEN id < 0 THEN checked(k) END) FROM c WHERE g = 1), (SELECT count(*) FROM c WHERE g = 2);
 
 -- case filter_reaches_windows_that_merge: PostgreSQL 16 would lose it, if the CTE were inlined or filtered
+-- fires: filter_through_window
 WITH c AS (SELECT g, sum(x) OVER (PARTITION BY g ORDER BY id ROWS UNBOUNDED PRECEDING) AS total, rank() OVER (PARTITION BY g ORDER BY id) AS place FROM small)
 SELECT (SELECT sum(total) FROM c WHERE place <= 1), (SELECT sum(total) FROM c WHERE place <= 2);

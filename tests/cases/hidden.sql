@@ -13,6 +13,7 @@ CREATE VIEW sums AS SELECT d, count(*) AS n, sum(6 / d) AS q FROM raw GROUP BY d
 ANALYZE;
 
 -- case hidden_case_guards_a_view_column: sharing computes a column for rows on which its reader's CASE or FILTER skips it
+-- fires: share_repeated_subquery
 SELECT CASE WHEN d <> 0 THEN q END FROM quotients UNION ALL SELECT CASE WHEN d = 1 THEN q END FROM quotients;
 SELECT sum(q) FILTER (WHERE d = 1) FROM quotients UNION ALL SELECT sum(q) FILTER (WHERE d = 2) FROM quotients;
 WITH c AS (SELECT d, 6 / d AS q FROM raw) SELECT sum(CASE WHEN d <> 0 THEN q END) FROM c;
@@ -24,12 +25,14 @@ SELECT n FROM (SELECT n, coalesce(q, 0) + 1 FROM sums) a UNION ALL SELECT n FROM
 WITH c AS (SELECT count(*) AS n, sum(6 / d) AS q FROM raw) SELECT n FROM (SELECT n, coalesce(q, 0) + 1 FROM c LIMIT 1) a;
 
 -- case hidden_unused_sublink_column: sharing plans a subquery that nothing reads, and so checks its privileges
+-- fires: not share_repeated_subquery
 CREATE ROLE case_ann;
 GRANT SELECT ON raw TO case_ann;
 SET LOCAL ROLE case_ann;
 SELECT a.n, b.n FROM (SELECT count(*) AS n, EXISTS (SELECT FROM secret) FROM raw) a, (SELECT count(*) AS n, EXISTS (SELECT FROM secret) FROM raw) b;
 
 -- case hidden_inlined_function: a filter or a copy enters the body of a SQL function that PostgreSQL inlines
+-- fires: not filter_into_producer, not inline_cte_reader
 WITH c AS (SELECT * FROM parsed()) SELECT (SELECT count(*) FROM c WHERE n = 4), (SELECT count(*) FROM c WHERE n = 5);
 WITH c AS (SELECT * FROM parsed_raw()) SELECT (SELECT count(*) FROM c WHERE val::int = 4), (SELECT count(*) FROM c WHERE val::int = 5);
 
@@ -39,6 +42,7 @@ INSERT INTO ratio (id, d) SELECT id, d FROM raw;
 WITH c AS (SELECT id, q FROM ratio JOIN clean USING (id)) SELECT (SELECT count(*) FROM c WHERE q = 6), (SELECT count(*) FROM c WHERE q = 3);
 
 -- case hidden_guard_stays_behind: in a copy, a reader's division goes further down than its guard, or runs before it
+-- fires: inline_cte_reader
 WITH c AS (SELECT d, sum(d) AS s FROM raw GROUP BY d) SELECT d FROM c WHERE s > 0 AND 6 / d > 3 UNION ALL SELECT d FROM c;
 WITH c AS (SELECT d, (d + 0.0 + 0.0 + 0.0 + 0.0) <> 0 AS ok FROM raw) SELECT d FROM c WHERE ok AND 6 / d > 3 UNION ALL SELECT d FROM c;
 
@@ -47,6 +51,7 @@ SELECT count(*), rank() OVER (ORDER BY 1) FROM (WITH c AS (SELECT id FROM clean)
 SELECT count(*) FROM (WITH c AS (SELECT id FROM clean) SELECT val::int AS n FROM raw JOIN c USING (id) WHERE EXISTS (SELECT FROM c)) s JOIN one USING (n);
 
 -- case hidden_names_in_whole_rows: subqueries that differ only in the column names of a whole row are merged
+-- fires: not share_repeated_subquery
 SELECT (SELECT max(to_jsonb(s)::text) FROM (SELECT id AS x FROM raw) s), (SELECT max(to_jsonb(s)::text) FROM (SELECT id AS y FROM raw) s);
 SELECT (SELECT max(to_jsonb(s)::text) FROM (SELECT id FROM raw) s (x)), (SELECT max(to_jsonb(s)::text) FROM (SELECT id FROM raw) s (y));
 SELECT (SELECT max(to_jsonb(s)::text) FROM raw, (VALUES (1), (2)) s (x)), (SELECT max(to_jsonb(s)::text) FROM raw, (VALUES (1), (2)) s (y));
@@ -58,6 +63,7 @@ SELECT run_rewritten('WITH c AS (SELECT id, d::present AS p FROM raw) SELECT cou
 
 -- case hidden_filter_on_an_aggregate: a filter that follows the aggregates still shields a division above them
 -- plan: uses SharedCteScan
+-- fires: share_repeated_subquery
 CREATE VIEW shares AS SELECT d, sum(d) AS s, 6 / sum(d) AS q FROM raw GROUP BY d;
 SELECT q FROM shares WHERE s > 0 UNION ALL SELECT q FROM shares WHERE s > 1;
 CREATE VIEW products AS SELECT d, sum(id * d) AS s FROM raw GROUP BY d;
@@ -65,12 +71,14 @@ SELECT * FROM products WHERE s = (SELECT max(s) FROM products);
 
 -- case hidden_guarded_ratio: a division is taken for safe although NULLIF guards against another value
 -- plan: uses SharedCteScan
+-- fires: share_repeated_subquery
 CREATE VIEW unguarded AS SELECT d, avg(id) / nullif(sum(d), 1) AS q FROM raw GROUP BY d;
 SELECT a.q, b.q FROM unguarded a, unguarded b WHERE a.d = 1 AND b.d + 1 = 3;
 CREATE VIEW guarded AS SELECT d, round(avg(id) / nullif(sum(d), 0), 2) AS q FROM raw GROUP BY d;
 SELECT a.q, b.q FROM guarded a, guarded b WHERE a.d = 1 AND b.d + 1 < 3;
 
 -- case hidden_filter_through_another_type: PostgreSQL carries a constant across a join of two types, and skips the other groups
+-- fires: filter_through_window
 CREATE TABLE wide AS SELECT i::bigint AS d FROM generate_series(0, 2) i;
 SELECT a.q, b.q FROM wide w JOIN sums a ON a.d = w.d JOIN sums b ON b.d = w.d WHERE w.d = 1;
 WITH c AS (SELECT id, d FROM raw) SELECT count(*) FROM wide w JOIN c a ON a.d = w.d JOIN c b ON b.d = w.d WHERE w.d = 4294967297;
@@ -81,6 +89,7 @@ SELECT count(*) > 0 FROM winnow.explain('SELECT DISTINCT ON (d) id FROM raw WHER
 
 -- case hidden_rows_past_the_bound: a row that a cut lets through is computed in place of the one at which stock stops
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 CREATE TABLE version (g int, age int, val text);
 INSERT INTO version SELECT g, age, (age % 2)::text FROM generate_series(1, 3) age, generate_series(1, 9000) g ORDER BY g, age;
 INSERT INTO version SELECT g, 4, 'junk' FROM generate_series(9000, 1, -1) g;

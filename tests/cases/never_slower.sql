@@ -13,11 +13,13 @@ ANALYZE item, asked, altered;
 
 -- case stream_keeps_its_order: the incremental sort above trusts it
 -- plan: uses PartitionTopN
+-- fires: distinct_on_as_topn
 -- compare: ordered
 SELECT DISTINCT ON (g) g, id FROM item ORDER BY g DESC, v NULLS FIRST, id LIMIT 45;
 
 -- case stream_with_counts: a partition's weight leaves with its rows
 -- plan: uses PartitionTopN
+-- fires: filter_through_window, not index_topn
 SELECT g, id, n FROM (
   SELECT *, rank() OVER (PARTITION BY g ORDER BY v) AS place, count(*) OVER (PARTITION BY g) AS n
   FROM (SELECT * FROM item ORDER BY g) ordered) r
@@ -25,32 +27,38 @@ WHERE place <= 2;
 
 -- case stream_is_rescanned: a row that waited for the next partition must not outlive its scan
 -- plan: uses PartitionTopN
+-- fires: distinct_on_as_topn
 SELECT o.id, (
   SELECT sum(id) FROM (
     SELECT DISTINCT ON (g) id FROM (SELECT * FROM item WHERE id > o.id * 30 ORDER BY g) ordered ORDER BY g, v, id LIMIT 2) s)
 FROM asked o;
 
 -- case passed_keys_repeat: each outer row gets its key's rows from the cache
+-- fires: filter_through_window, join_keys_into_window
 SELECT o.id, r.id FROM asked o
 LEFT JOIN (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v, id) AS rn FROM item) r ON r.g = o.g AND rn <= 2;
 
 -- case passed_keys_read_in_part: an entry that was not read to its end is no answer
+-- fires: filter_through_window, join_keys_into_window
 SELECT o.id FROM asked o WHERE EXISTS (
   SELECT FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v, id) AS rn FROM item) r
   WHERE r.g = o.g AND rn <= 3 AND r.id % 3 = o.id % 3 OFFSET 0);
 
 -- case passed_keys_beside_another_parameter: the cache must not survive its change
+-- fires: distinct_on_as_topn, join_keys_into_window
 SELECT n, (
   SELECT sum(r.id) FROM asked o
   JOIN (SELECT DISTINCT ON (g) g, id FROM item WHERE v > n ORDER BY g, v, id) r ON r.g = o.g)
 FROM generate_series(10, 90, 20) n;
 
 -- case passed_keys_equal_but_distinct: 1.0 and 1.00 find the same rows
+-- fires: join_keys_into_window
 SELECT o.k, r.id, r.amount FROM (VALUES (1.0), (1.00), (1), (NULL)) o (k)
 JOIN (SELECT DISTINCT ON (amount) amount, id FROM item ORDER BY amount, v, id) r ON r.amount = o.k;
 
 -- case refetch_with_dropped_and_added_columns: the fetched row goes through the scan's projection
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id, md5(pad), late FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v, id) AS rn FROM altered) r WHERE rn <= 3;
 
 -- case loops_on_a_guess_become_hash_joins: of every join type, with NULL keys
@@ -63,9 +71,11 @@ UNION ALL SELECT 'anti', id, 0 FROM c WHERE NOT EXISTS (SELECT FROM d WHERE d.g 
 
 -- case one_partition_ends_at_its_bound: the exact cut stops reading, but not before the last tie
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id, 100 / id FROM (SELECT id, rank() OVER (ORDER BY v + 1) AS place FROM item) r WHERE place <= 40;
 
 -- case outer_bound_under_a_cache: 15 and 16 do not know that the window depends on it
+-- fires: filter_through_window, join_keys_into_window
 SELECT n, (
   SELECT count(*) FROM (VALUES (1), (2)) f (k)
   JOIN (SELECT g, row_number() OVER (PARTITION BY g ORDER BY g) AS rn FROM item) r ON r.g = f.k WHERE rn <= o.n AND f.k = o.n % 1 + 1)
@@ -82,6 +92,7 @@ SELECT n,
 FROM (VALUES (1), (2), (3)) o (n);
 
 -- case passed_keys_over_a_cte_that_runs_again: the cache must not outlive the run
+-- fires: filter_through_window, join_keys_into_window, topn_below_join
 CREATE SEQUENCE counter;
 SELECT (
   WITH c AS (SELECT nextval('counter') + o.x AS n)
@@ -91,6 +102,7 @@ SELECT (
 FROM (VALUES (0), (0), (0)) o (x);
 
 -- case cache_reads_no_row_that_could_raise: stock's EXISTS stops before the last row of a partition
+-- fires: not join_keys_into_window
 CREATE TABLE steps AS SELECT i / 50 AS g, i % 50 AS v, 49 - i % 50 AS d FROM generate_series(0, 19999) i;
 CREATE INDEX ON steps (g, v);
 ANALYZE steps;
@@ -101,6 +113,7 @@ SELECT count(*) FILTER (WHERE EXISTS (
 FROM asked f;
 
 -- case cache_tests_no_key_that_could_raise: PostgreSQL pushes the test of the second partition key below the cache
+-- fires: not join_keys_into_window
 CREATE TABLE steps AS SELECT i / 500 AS g, i % 500 / 10 AS h, i % 10 AS v FROM generate_series(0, 99999) i;
 CREATE INDEX ON steps (g, h, v);
 ANALYZE steps;
@@ -110,12 +123,14 @@ SELECT count(*) FILTER (WHERE EXISTS (
 FROM asked f;
 
 -- case ranked_rows_in_ranked_rows: one IN test can move into the left subquery, or pass keys into the right one, but not both
+-- fires: distinct_on_as_topn, join_keys_into_window
 SELECT g, id FROM (SELECT DISTINCT ON (g) g, id FROM item ORDER BY g, id) a
 WHERE g IN (SELECT g FROM (SELECT g, row_number() OVER (PARTITION BY g ORDER BY v) AS rn FROM item) b WHERE rn = 50);
 SELECT g FROM (SELECT DISTINCT ON (g) g FROM item ORDER BY g) a
 WHERE g IN (SELECT g FROM (SELECT g, row_number() OVER (PARTITION BY g) FROM item) b) INTERSECT SELECT g FROM asked;
 
 -- case loop_that_ends_at_its_match_stays: a hash join would test the row after it
+-- fires: filter_through_window
 CREATE TABLE one AS SELECT 1 AS k;
 CREATE TABLE two AS SELECT 1 AS k, 2 - i AS d FROM generate_series(1, 2) i;
 ANALYZE one, two;
@@ -129,6 +144,7 @@ SELECT k, (TABLE firsts) FROM one WHERE EXISTS (SELECT FROM (SELECT k FROM two W
 SELECT k, (TABLE firsts) FROM one WHERE NOT EXISTS (SELECT FROM two, one o WHERE o.k <= two.k AND two.k = one.k AND 1 / d > 0);
 
 -- case passed_keys_reorder_no_left_joins: joined last, the inner ON clause would meet null-extended rows
+-- fires: not join_keys_into_window
 CREATE TABLE few AS SELECT i AS id, i % 3 AS p FROM generate_series(1, 7) i;
 ALTER TABLE few ADD PRIMARY KEY (id);
 ANALYZE few;
@@ -137,6 +153,7 @@ SELECT a.id, b.id FROM few a LEFT JOIN (
   LEFT JOIN asked c ON 12 / coalesce(r.id, 0) = c.id AND r.place = 1) b ON a.p = b.id;
 
 -- case passed_keys_reorder_no_left_joins_in_parentheses: the same, with no subquery around the inner one
+-- fires: not join_keys_into_window
 CREATE TABLE few AS SELECT i AS id, i % 3 AS p FROM generate_series(1, 7) i;
 ALTER TABLE few ADD PRIMARY KEY (id);
 ANALYZE few;

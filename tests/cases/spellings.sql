@@ -10,6 +10,7 @@ ANALYZE;
 
 -- case spelling_equals_true: a flag that is compared with a boolean is read the wrong way round
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM flagged WHERE first = false;
 SELECT id FROM flagged WHERE repeat <> false;
 SELECT id FROM flagged WHERE first = NULL;
@@ -19,6 +20,7 @@ SELECT id FROM flagged WHERE first = true;
 
 -- case spelling_is_false: IS FALSE, or a test that accepts NULL, is read the wrong way round
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM flagged WHERE first IS FALSE;
 SELECT id FROM flagged WHERE NOT (repeat IS FALSE);
 SELECT id FROM numbered WHERE (rn > NULL::int) IS NOT TRUE;
@@ -26,6 +28,7 @@ SELECT id FROM flagged WHERE repeat IS FALSE;
 
 -- case spelling_case_number: the wrong branch of a CASE is taken for the one that passes
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM flagged WHERE one = 0;
 SELECT id FROM flagged WHERE one >= 0;
 SELECT id FROM flagged WHERE 1 > one;
@@ -36,6 +39,7 @@ SELECT id FROM flagged WHERE one = 1;
 
 -- case spelling_case_else: a NULL condition also leads to ELSE
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM numbered WHERE CASE WHEN rn > NULL::int THEN 1 ELSE 0 END = 0;
 SELECT id FROM numbered WHERE CASE WHEN rn > 2 OR v > 3 THEN 1 ELSE 0 END = 0;
 SELECT id FROM numbered WHERE CASE WHEN rn > 2 THEN v ELSE 0 END = 0;
@@ -43,6 +47,7 @@ SELECT id FROM flagged WHERE late = 0;
 
 -- case spelling_case_boolean: a CASE that gives a boolean is read the wrong way round
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM flagged WHERE NOT early;
 SELECT id FROM numbered WHERE CASE WHEN rn = 1 THEN true ELSE v = 3 END;
 SELECT id FROM numbered WHERE CASE WHEN rn < 4 THEN v = 0 END;
@@ -50,6 +55,7 @@ SELECT id FROM flagged WHERE early;
 
 -- case spelling_case_text: texts that differ in bytes may still be equal
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 CREATE COLLATION nocase (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 SELECT id FROM flagged WHERE yes = 'n' COLLATE nocase;
 SELECT id FROM numbered WHERE CASE WHEN rn = 1 THEN 'Y' ELSE 'N ' END::bpchar = 'N';
@@ -60,6 +66,7 @@ SELECT id FROM flagged WHERE yes = 'Y';
 
 -- case spelling_counted_from_zero: what is taken off the rank is not added to the bound
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM numbered WHERE 5 - rn <= 1;
 SELECT id FROM numbered WHERE rn - -2 <= 5;
 SELECT id FROM numbered WHERE rn - v <= 1;
@@ -68,11 +75,13 @@ SELECT id FROM numbered WHERE rn - 1 < 3;
 
 -- case spelling_bound_above_union: a bound does not reach the branches of a set operation that removes repeats
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT * FROM (SELECT g, rn FROM numbered EXCEPT SELECT h, rn FROM numbered) x WHERE rn IN (1, 3);
 SELECT * FROM (SELECT g, rn FROM numbered UNION SELECT h, id::bigint FROM t) x WHERE rn <= 2;
 
 -- case spelling_count_of_a_column: count(column) is taken for count(*) where the column can be NULL
 -- plan: uses PartitionTopN
+-- fires: filter_through_window, not index_topn
 SELECT * FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY id) AS r, count(v) OVER (PARTITION BY g) FROM t) x WHERE r = 1;
 SELECT * FROM (SELECT t.id, row_number() OVER (PARTITION BY t.g ORDER BY t.id) AS r, count(few.id) OVER (PARTITION BY t.g) FROM t LEFT JOIN few ON few.id = t.v) x WHERE r = 1;
 SELECT * FROM (SELECT h, row_number() OVER (ORDER BY h) AS r, count(h) OVER () FROM t GROUP BY ROLLUP (h)) x WHERE r = 1;
@@ -87,6 +96,7 @@ SELECT * FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY id) AS r, c
 
 -- case spelling_limit_in_the_windows_order: rows that tie in the window are cut although ORDER BY tells them apart
 -- plan: uses PartitionTopN
+-- fires: topn_through_window
 -- compare: ordered
 SELECT id, rank() OVER (ORDER BY v) FROM t ORDER BY v DESC, id LIMIT 5;
 SELECT id, rank() OVER (ORDER BY v) FROM t ORDER BY v NULLS FIRST, id LIMIT 5;
@@ -97,12 +107,14 @@ SELECT id, rank() OVER (ORDER BY v DESC), count(*) OVER () FROM t ORDER BY v DES
 
 -- case spelling_limit_by_group_and_rank: a key that is not constant within a group is passed over
 -- plan: uses PartitionTopN
+-- fires: topn_through_project_and_window
 -- compare: ordered
 SELECT id, rn FROM numbered ORDER BY h, rn, id LIMIT 5;
 SELECT id, rn FROM numbered ORDER BY g DESC, rn DESC LIMIT 5;
 SELECT id, rn FROM numbered ORDER BY g DESC, rn LIMIT 5 OFFSET 17;
 
 -- case spelling_keys_through_a_join: join keys reach the padded side of a join, or one that must see every group
+-- fires: filter_through_window, join_keys_into_window
 SELECT f.id, s.id, s.name FROM few f LEFT JOIN (SELECT n.id, n.g, p.name FROM numbered n LEFT JOIN few p ON p.id = n.id WHERE n.rn <= 2) s ON s.g = f.g;
 SELECT f.id, s.id FROM few f JOIN (SELECT n.id, n.g FROM few p JOIN numbered n ON p.id = n.h WHERE n.rn <= 4) s ON s.g = f.g;
 SELECT s.id FROM (SELECT p.id, n.g FROM few p LEFT JOIN numbered n ON p.id = n.id) s WHERE s.g IN (SELECT g FROM few);
@@ -111,6 +123,7 @@ SELECT n.id, p.name FROM numbered n LEFT JOIN few p ON p.id = n.id WHERE n.rn = 
 SELECT f.id, (SELECT sum(n.id) FROM few p RIGHT JOIN numbered n ON p.id = n.id WHERE n.rn < 3 AND n.g = f.g) FROM few f;
 
 -- case spelling_keys_from_outer_joins: a key that an outer join may pad loses its marks on the way into the window
+-- fires: filter_through_window, join_keys_into_window
 SELECT a.id, n.id FROM few a LEFT JOIN few b ON b.id = a.id + 1 LEFT JOIN numbered n ON n.g = b.g AND n.rn = 1;
 SELECT a.id, n.id FROM numbered n JOIN (few a LEFT JOIN few b ON b.id = a.id + 1) ON n.g = coalesce(b.g, 2) WHERE n.rn = 1;
 SELECT g, n.id FROM few a FULL JOIN few b USING (g) LEFT JOIN (SELECT * FROM numbered WHERE rn = 1) n USING (g);
@@ -122,6 +135,7 @@ SELECT a.id, n.id FROM few a LEFT JOIN numbered n ON n.g = a.g AND n.rn = 1 AND 
 WITH w AS (SELECT g FROM few GROUP BY g) SELECT n.id FROM numbered n WHERE rn = 1 AND n.g IN (SELECT g FROM w) AND NOT EXISTS (SELECT FROM w WHERE w.g = n.h);
 
 -- case spelling_keys_into_in: a test whose NULL shows, or that is not IN, narrows its subquery to one group
+-- fires: distinct_on_as_topn
 SELECT id FROM few WHERE g IN (SELECT g FROM numbered WHERE rn = 1 AND h = 1);
 SELECT id FROM few WHERE g::bigint IN (SELECT DISTINCT ON (g) g FROM t WHERE h = few.id ORDER BY g, v);
 SELECT id FROM few WHERE g = ALL (SELECT g FROM numbered WHERE rn = 1);
@@ -135,6 +149,7 @@ CREATE INDEX ON words (w);
 SELECT id FROM few WHERE name COLLATE "C" IN (SELECT DISTINCT ON (w) w FROM words ORDER BY w, words.id);
 
 -- case spelling_keys_through_grouping: join keys go below grouping sets, or are read above the GROUP BY that they must narrow
+-- fires: filter_through_window, join_keys_into_window
 SELECT f.id, x.* FROM few f JOIN (SELECT g, h, sum(v), rank() OVER (PARTITION BY g ORDER BY sum(v)) AS r FROM t GROUP BY g, h HAVING count(*) > 2) x ON x.g = f.g AND r = 1;
 SELECT f.id, x.* FROM few f JOIN (SELECT g, h, sum(v), rank() OVER (PARTITION BY g ORDER BY sum(v)) AS r FROM t GROUP BY CUBE (g, h)) x ON x.g = f.g AND r = 1;
 SELECT f.id, x.* FROM few f JOIN (SELECT id, g, rank() OVER (PARTITION BY g ORDER BY v) AS r FROM t GROUP BY id) x ON x.g = f.g AND r = 1;
@@ -142,6 +157,7 @@ SELECT n.id, p.id, f.id FROM numbered n LEFT JOIN few p ON p.id = n.h JOIN few f
 
 -- case spelling_bound_in_a_table_of_parameters: a column is taken for a constant although a join or a grouping set can make it NULL
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT n.id FROM numbered n LEFT JOIN (SELECT 2 AS k) p ON n.h = 1 WHERE rn <= coalesce(k, 9);
 SELECT n.id FROM numbered n, (SELECT 2 AS k GROUP BY ROLLUP (1)) p WHERE rn <= coalesce(k, 9);
 SELECT n.id FROM numbered n, (SELECT generate_series(1, 3) AS k) p WHERE rn <= k;
@@ -149,17 +165,20 @@ WITH p AS (SELECT 2 AS k) SELECT id FROM numbered, p WHERE rn <= k;
 
 -- case spelling_optional_bound: a bound is applied although the arm beside it holds
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT count(*) FROM numbered WHERE NULL::int IS NULL OR rn <= NULL::int;
 SELECT count(*) FROM numbered WHERE now() > '2000-01-01' OR rn <= 2;
 SELECT count(*) FROM numbered WHERE 2 IS NULL OR rn <= 2;
 
 -- case spelling_cast_with_a_scale: a cast that rounds the rank is taken for the rank
 -- plan: uses PartitionTopN
+-- fires: filter_through_window
 SELECT id FROM numbered WHERE rn::numeric(5, -1) <= 10;
 SELECT id FROM numbered WHERE rn::numeric(10, 0) <= 2;
 
 -- case spelling_limit_over_chosen_groups: a filter that drops rows within a group is taken for one that drops groups
 -- plan: uses PartitionTopN
+-- fires: topn_through_project_and_window
 -- compare: ordered
 SELECT id FROM numbered WHERE g + h = 3 ORDER BY rn, id LIMIT 4;
 SELECT id FROM numbered WHERE g = 3 OR h = 1 ORDER BY rn, id LIMIT 4;

@@ -16,6 +16,7 @@ ANALYZE;
 
 -- case below_join_kinds: unmatched rows or repeated partners are lost
 -- plan: uses PartitionTopN
+-- fires: topn_below_join
 SELECT DISTINCT ON (d.id) d.label, r.id FROM device d JOIN reading r ON r.device = d.id ORDER BY d.id, r.at DESC, r.id, d.label;
 SELECT DISTINCT ON (d.id) d.label, r.id FROM device d LEFT JOIN reading r ON r.device = d.id ORDER BY d.id, r.at DESC, r.id, d.label;
 SELECT DISTINCT ON (d.id) d.label, r.id FROM device d RIGHT JOIN reading r ON r.device = d.id ORDER BY d.id, r.at DESC, r.id, d.label;
@@ -32,6 +33,7 @@ SELECT * FROM (SELECT r.id, rank() OVER (PARTITION BY d.id ORDER BY r.at DESC) A
 SELECT * FROM (SELECT r.id, rank() OVER (PARTITION BY d.id ORDER BY r.at DESC) AS n FROM device d JOIN reading r ON r.device = d.id) x WHERE n <= 5.5;
 
 -- case below_join_filters: the cut keeps rows that a condition then drops
+-- fires: topn_below_join
 SELECT DISTINCT ON (d.id) d.id, r.id FROM device d JOIN reading r ON r.device = d.id AND r.flag = 1 WHERE r.at < 50 AND d.site = 1 ORDER BY d.id, r.at DESC, r.id;
 SELECT DISTINCT ON (d.id) d.id, r.id FROM device d LEFT JOIN reading r ON r.device = d.id AND r.flag = 1 ORDER BY d.id, r.at DESC, r.id;
 SELECT DISTINCT ON (d.id) d.id, r.id FROM device d LEFT JOIN reading r ON r.device = d.id WHERE r.flag IS NULL ORDER BY d.id, r.at DESC, r.id;
@@ -58,6 +60,7 @@ EXECUTE best(6, 2);
 EXECUTE best(NULL, 2);
 
 -- case below_join_privileges_fails: the table's check stays behind when the table moves
+-- fires: topn_below_join
 CREATE ROLE below_join_reader;
 GRANT SELECT ON device TO below_join_reader;
 GRANT SELECT (id, device, at) ON reading TO below_join_reader;

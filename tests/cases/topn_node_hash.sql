@@ -11,18 +11,21 @@ ANALYZE;
 
 -- case node_numeric_order: the shortcut for numeric disagrees with the server on signs, scales, long forms or toasted values
 -- plan: uses PartitionTopN
+-- fires: hash_topn
 SELECT id, r FROM (SELECT id, dense_rank() OVER (PARTITION BY id % 7 ORDER BY n) AS r FROM numbers) x WHERE r <= 14;
 SELECT id, r FROM (SELECT id, rank() OVER (PARTITION BY id % 2 ORDER BY n DESC NULLS LAST) AS r FROM numbers) x WHERE r <= 40;
 SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY n ORDER BY id) AS r FROM numbers) x WHERE r = 1;
 
 -- case node_key_shortcuts: a narrow or unsigned value is widened wrongly, or bytes are compared as signed
 -- plan: uses PartitionTopN
+-- fires: hash_topn
 SELECT id FROM (SELECT id, rank() OVER (PARTITION BY o ORDER BY b DESC, s) AS r FROM kinds) x WHERE r = 1;
 SELECT id FROM (SELECT id, dense_rank() OVER (PARTITION BY b, s ORDER BY d, t DESC) AS r FROM kinds) x WHERE r <= 2;
 SELECT id, nm, p::text FROM (SELECT *, dense_rank() OVER (PARTITION BY u ORDER BY bytes DESC) AS r FROM kinds) x WHERE r <= 2;
 SELECT id FROM (SELECT id, dense_rank() OVER (PARTITION BY bytes, nm ORDER BY u, o) AS r FROM kinds) x WHERE r <= 2;
 
 -- case node_mirrored_operator_class: a built-in operator is taken to sort in its usual direction in any class
+-- fires: hash_topn
 CREATE OPERATOR <<< (LEFTARG = int, RIGHTARG = int, FUNCTION = int4gt);
 CREATE OPERATOR >>> (LEFTARG = int, RIGHTARG = int, FUNCTION = int4lt);
 CREATE OPERATOR === (LEFTARG = int, RIGHTARG = int, FUNCTION = int4eq, COMMUTATOR = ===, MERGES);
@@ -33,26 +36,32 @@ SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY s ORDER BY id USING >
 
 -- case node_many_columns: null flags past the first 64 columns are lost
 -- plan: uses PartitionTopN
+-- fires: hash_topn
 SELECT * FROM (SELECT *, rank() OVER (PARTITION BY c130 ORDER BY c69, c140 DESC) AS r FROM wide) x WHERE r <= 3;
 
 -- case node_equal_volatile_columns: two calls of one volatile function are taken for one column
+-- fires: hash_topn, not index_topn
 CREATE SEQUENCE calls;
 SELECT count(*), bool_and(a <> b) FROM (SELECT DISTINCT ON (h) h, nextval('calls') AS a, nextval('calls') AS b FROM big WHERE id < 99 ORDER BY h, 2, 3) x;
 
 -- case node_bound_equals_a_column: the planner makes the bound read an output column, which is not filled yet
+-- fires: hash_topn
 SELECT k, (SELECT sum(id) FROM (SELECT id, row_number() OVER (PARTITION BY h ORDER BY k, id) AS r FROM big WHERE id < 99) x WHERE r <= k) FROM unnest('{2,5,1}'::bigint[]) k;
 
 -- case node_rising_bound: a rescan replays rows kept for a smaller bound, or after a spill
+-- fires: hash_topn
 SELECT k, (SELECT sum(id * r) FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big WHERE id < 9000) x WHERE r <= k) FROM unnest('{1,1,2,3,0,5,NULL,2,20000,1}'::int[]) k;
 
 -- case node_weights_survive_pressure: dropped rows are miscounted when partitions spill, flush, pass through or meet from workers
 -- plan: uses PartitionTopN
+-- fires: hash_topn
 SET LOCAL work_mem = '64kB';
 SELECT count(*), sum(id * n) FROM (SELECT id, row_number() OVER (PARTITION BY id / 7 ORDER BY v, id) AS r, count(*) OVER (PARTITION BY id / 7) AS n FROM big) x WHERE r = 1;
 SELECT count(*), sum(id * n) FROM (SELECT id, dense_rank() OVER (PARTITION BY h ORDER BY id / 900 DESC) AS r, count(1) OVER (PARTITION BY h) AS n FROM big) x WHERE r <= 2;
 SELECT count(*), sum(id * n + m), sum(length(pad)) FROM (SELECT id, pad, rank() OVER (PARTITION BY g ORDER BY v / 50) AS r, count(*) OVER (PARTITION BY g) AS n, count(*) OVER () AS m FROM big) x WHERE r <= 2;
 
 -- case node_count_is_used_above: a sort key, a run condition or an expression still names the count that became a sum
+-- fires: hash_topn
 -- compare: ordered
 SELECT * FROM (SELECT g, id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r, count(*) OVER (PARTITION BY g) AS n FROM big WHERE v < 300 ORDER BY n DESC, id) x WHERE r = 1 ORDER BY n DESC, id LIMIT 30;
 SELECT * FROM (SELECT g, id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r, count(*) OVER (PARTITION BY g) AS n FROM big WHERE v < 300) x WHERE r = 1 AND n <= 3 ORDER BY id;
@@ -81,6 +90,7 @@ FETCH ALL FROM best;
 
 -- case node_large_table: rows that were read ahead, once the table outgrew the cache, are lost at the end or at a flush
 -- plan: uses PartitionTopN
+-- fires: hash_topn
 SET LOCAL work_mem = '700kB';
 SELECT count(*), sum(id * n) FROM (SELECT id, pad || id AS s, row_number() OVER (PARTITION BY id / 3 ORDER BY pad || id) AS r, count(*) OVER (PARTITION BY id / 3) AS n FROM big) x WHERE r = 1;
 SELECT count(*), sum(id), sum(length(pad)) FROM (SELECT id, pad, rank() OVER (PARTITION BY (id % 9973)::text ORDER BY v) AS r FROM big) x WHERE r = 1;
@@ -104,5 +114,6 @@ SELECT k, CASE WHEN k > 5 THEN (SELECT count(*) FROM (SELECT rank() OVER (PARTIT
 
 -- case node_expanded_values: an array that a function returns in its expanded form is stored as a pointer into freed memory
 -- plan: uses PartitionTopN
+-- fires: hash_topn
 CREATE FUNCTION grown(n int) RETURNS int[] LANGUAGE plpgsql IMMUTABLE AS 'DECLARE a int[] := ARRAY[n % 5]; BEGIN a[2] := n % 3; RETURN a; END';
 SELECT id, a::text, b::text FROM (SELECT id, grown(id) AS a, grown(-id) AS b, rank() OVER (PARTITION BY grown(id) ORDER BY grown(-id), id) AS r FROM kinds) x WHERE r <= 2;
