@@ -188,6 +188,5 @@ CREATE FUNCTION checked(k int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN 
 WITH c AS (SELECT 0 AS k, id, g FROM big) SELECT (SELECT count(CASE WHEN id < 0 THEN checked(k) END) FROM c WHERE g = 1), (SELECT count(*) FROM c WHERE g = 2);
 
 -- case filter_reaches_windows_that_merge: PostgreSQL 16 would lose it, if the CTE were inlined or filtered
--- fires: filter_through_window
 WITH c AS (SELECT g, sum(x) OVER (PARTITION BY g ORDER BY id ROWS UNBOUNDED PRECEDING) AS total, rank() OVER (PARTITION BY g ORDER BY id) AS place FROM small)
 SELECT (SELECT sum(total) FROM c WHERE place <= 1), (SELECT sum(total) FROM c WHERE place <= 2);
