@@ -83,13 +83,14 @@ pub enum Strategy {
     Index,
 }
 
-/// What a cut must do so that no expression raises an error on a value that PostgreSQL alone never shows it.
+/// A cut changes the window functions of the rows past the bound. These are its duties, so that no expression raises an
+/// error on such a wrong value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Hazards {
     /// No row past the bound may reach the windows. Its `lag` or rank could be wrong, and PostgreSQL's run condition
     /// may never let it get that far.
     pub needs_exact_cut: bool,
-    /// A table below has been cut already, so the windows must not run without this cut.
+    /// `topn_below_join` has cut a table below, which changes the rows past the bound. So this cut is compulsory.
     pub is_input_cut: bool,
     /// The window functions that the cut gives wrong values. The result does not use them, but something that can
     /// raise does, so the cut is legal only if the planner has dropped them.
@@ -112,7 +113,8 @@ pub struct TopNDecision {
     pub function: RankFunction,
     /// Each value is a position in the list of expressions that travels with the decision.
     pub bound: Bound<usize>,
-    /// Windows whose functions are all whole-partition row counts. They must sum the rows that kept rows stand for.
+    /// The windows whose functions all count the rows of a whole partition. They must add up the weights of the kept
+    /// rows, each of which stands for some dropped ones.
     pub counting_windows: Vec<u32>,
     pub hazards: Hazards,
     /// Whether computing the input calls a volatile function, so that a rescan must read it again.
@@ -126,7 +128,8 @@ pub struct TopNDecision {
 pub struct SharedReadDecision {
     /// How many different reader filters were ORed into the producer, or zero.
     pub producer_filters: usize,
-    /// The columns (from 1) that this reader's part of that filter tests. The stored rows already lean toward it.
+    /// The columns (from 1) that this reader's arm of that filter tests. The estimate of the stored rows counts those
+    /// tests already.
     pub filtered_columns: Vec<usize>,
 }
 

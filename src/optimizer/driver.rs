@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::Session;
 use super::analysis::cte_catalog::Ctes;
-use super::analysis::demand::{self, Place};
 use super::analysis::predicate::weakest;
+use super::analysis::walk::{Place, walk};
 use super::decision::{SharedReadDecision, TopNDecision};
 use super::factory::{Factory, NewExpression};
 use super::memo::Memo;
@@ -25,7 +25,7 @@ pub fn settle_ctes(root: &Plan, session: &mut Session) -> Rewritten {
     }
     // These are offers that are all taken. A copy of a body then also gets the copies that are made inside that body.
     let (rules, mut memo) = (Vec::from_iter(rules::of_phase(Phase::Settle, session)), Memo::default());
-    demand::walk(root, &mut |plan, place| {
+    walk(root, &mut |plan, place| {
         let context = Context::new(session, &ctes, Some(place));
         let apply = |&rule: &&'static Rule| Some((rule, rule.rewrite(&rule.pattern.bind(plan)?, &context, session)?));
         let Some(((rule, after), subject)) =
@@ -58,7 +58,7 @@ pub struct PushedDown {
 pub fn push_down(root: &Plan, session: &mut Session) -> PushedDown {
     let (ctes, rules) = (Ctes::of(root), Vec::from_iter(rules::of_phase(Phase::PushDown, session)));
     let mut filtered_reads = HashMap::new();
-    let plan = demand::walk(root, &mut |plan, place| {
+    let plan = walk(root, &mut |plan, place| {
         let context = Context::new(session, &ctes, Some(place));
         if matches!(plan.logical(), Some(Logical::Window(_))) {
             return rewrite_window(&rules, plan, place, &context, session);

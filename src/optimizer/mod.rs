@@ -1,7 +1,7 @@
 //! The optimizer core: logical plans, rules, the Memo and the search. It knows nothing of PostgreSQL.
 //!
-//! A statement passes through the steps below. Each returns a plan, which is lowered to a Query and lifted again for the
-//! next step, so that no rule reasons about a tree that PostgreSQL will not see.
+//! A statement passes through the steps below. Each returns a plan, which is lowered to a Query and lifted again for
+//! the next step, so that no rule reasons about a tree that PostgreSQL will not see.
 //!
 //! 1. [`settle_ctes`] inlines or stores CTEs by their reference counts.
 //! 2. [`search::choose`] picks by cost among the rewrites that rules offer.

@@ -176,8 +176,8 @@ impl Body {
             })
     }
 
-    /// Checks that storing the rows once, for readers with these demands, evaluates nothing that can raise an error beyond
-    /// what separate copies would. `will_prune` tells whether the columns that no reader uses will be left out.
+    /// Checks that storing the rows once, for readers with these demands, evaluates nothing that can raise an error
+    /// beyond what separate copies would. `will_prune` tells whether the columns that no reader uses will be left out.
     pub fn is_safe_to_store(&self, demands: &[&Demand], will_prune: bool) -> Result<(), Decline> {
         if self.plan.facts().any(Facts::VOLATILE) {
             return Err(Decline::SideEffects);
@@ -194,8 +194,8 @@ impl Body {
         !self.columns_with(Facts::SUBLINK).into_iter().all(is_used)
     }
 
-    /// In `(SELECT id FROM u WHERE id = 1) s JOIN t ON t.id = s.id`, PostgreSQL derives `t.id = 1`. That may be all that
-    /// keeps `t` from a row that raises an error, and it cannot be derived from stored rows.
+    /// In `(SELECT id FROM u WHERE id = 1) s JOIN t ON t.id = s.id`, PostgreSQL derives `t.id = 1`. That may be all
+    /// that keeps `t` from a row that raises an error, and it cannot be derived from stored rows.
     fn hides_constant(&self, demands: &[&Demand]) -> bool {
         let tested: BTreeSet<_> = demands.iter().flat_map(|demand| demand.tested_columns()).collect();
         tested.into_iter().any(|column| is_pinned(&self.plan, column))
@@ -212,7 +212,8 @@ impl Body {
 
     /// Whether a copy with this demand produces all of its rows, and computes these columns for each.
     fn is_computed_in_full(&self, demand: &Demand, columns: &BTreeSet<Column>) -> bool {
-        // Once a subquery is pulled up into its parent, any join can narrow it, and a column is computed where it is used.
+        // Once a subquery is pulled up into its parent, any join can narrow it, and a column is computed where it is
+        // used.
         let is_pulled_up = !self.is_planned_apart();
         let takes_no_condition = demand.restricted.iter().all(|&column| self.only_follows_aggregates(column))
             && demand.volatile.is_none()
@@ -240,8 +241,8 @@ impl Body {
         false
     }
 
-    /// Whether all that can raise an error lies in or below a block that PostgreSQL does not pull up into its parent. This
-    /// mirrors part of `is_simple_subquery` in prepjointree.c.
+    /// Whether all that can raise an error lies in or below a block that PostgreSQL does not pull up into its parent.
+    /// This mirrors part of `is_simple_subquery` in prepjointree.c.
     fn is_planned_apart(&self) -> bool {
         let mut can_raise = false;
         for operator in lineage::spine(&self.plan) {

@@ -5,18 +5,20 @@ use crate::optimizer::plan::{Column, FilterKind, Logical, Plan, Reach, Scalar, S
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Lineage {
-    /// Of what a condition on the column would evaluate, once PostgreSQL has pushed it as far down as it goes.
+    /// The facts of the expressions that a condition on the column would come to contain, once PostgreSQL has pushed it
+    /// as far down as it goes.
     pub exposed: Facts,
-    /// Of everything that computes the column.
+    /// The facts of everything that computes the column.
     pub whole: Facts,
     /// A condition on the column cannot reach a scan: an aggregate, a window or a limit is in the way.
     pub late: bool,
     /// A condition on the column would compute it a second time.
     pub computed: bool,
-    /// It passes a window that puts different spellings of a value in one partition, which a condition could split.
+    /// The column passes a window whose partition key is not equalimage. A condition could then split a partition.
     pub splittable: bool,
+    /// The column is computed from a rank.
     pub ranked: bool,
-    /// It is an unchanged table column that is a key of an index.
+    /// The column is an unchanged table column that is a key of an index.
     pub indexed: bool,
 }
 
@@ -37,7 +39,7 @@ impl Lineage {
         }
     }
 
-    /// The same value, beyond an operator that no condition on it passes.
+    /// The lineage of the same value above an operator that no condition on it is pushed through.
     fn sealed(self) -> Self {
         Self { whole: self.whole, ranked: self.ranked, late: true, ..Self::default() }
     }
@@ -94,6 +96,7 @@ fn of_columns(plan: &Plan, mut columns: Vec<Column>) -> Lineage {
     }
 }
 
+/// The lineage above an operator that may compute some of the columns. `below` gives that of its input's columns.
 fn through_definitions(
     operator: &Logical,
     mut columns: Vec<Column>,
@@ -121,7 +124,7 @@ fn through_definitions(
         _ => {
             let mut passed = below(columns.clone());
             passed.late |= !columns.iter().all(|&column| is_in_every_key_list(operator, column));
-            // Under other operators, a default comparison may split a group.
+            // If a key groups by another equality than the default, even a plain comparison may split a group.
             passed.exposed |= Facts::IMAGE_SENSITIVE.when(operator.keys().iter().any(|key| !key.standard));
             if let (Logical::Window(windows), false) = (operator, columns.is_empty()) {
                 passed.splittable |= windows.iter().flat_map(|w| &w.partition).any(|key| !key.is_equalimage);
@@ -152,7 +155,7 @@ pub fn spine(plan: &Plan) -> impl Iterator<Item = &Logical> {
     std::iter::successors(Some(plan), |plan| plan.input()).filter_map(|plan| plan.logical())
 }
 
-/// The columns of a subquery that have one value throughout the statement, and those values.
+/// The columns of a subquery such as `(SELECT 3 AS n)` that have one value throughout the statement, and those values.
 pub fn constant_columns(item: &Plan) -> Vec<(Column, &Scalar)> {
     let mut operators = spine(item);
     let (Some(Logical::Subquery(subquery)), Some(Logical::Output(output)), Some(Logical::Project(definitions))) =

@@ -7,3 +7,4 @@ pub mod predicate;
 pub mod qual_order;
 pub mod rank_bound;
 pub mod restriction;
+pub mod walk;

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Call, Column, Compare, Comparison, Key, Meaning, Scalar};
 
-/// Conditions are hints, so dropping one is always right. These limits keep chains of CTEs from growing them forever.
+/// A derived condition only says which rows may be dropped, so forgetting one is always right. These limits keep a
+/// chain of CTEs from doubling its conditions at each link.
 const MOST_CONDITIONS: usize = 64;
 const LARGEST_CONDITION: usize = 2048;
 
@@ -58,7 +59,7 @@ pub fn either(arms: Vec<Vec<Scalar>>) -> Vec<Scalar> {
     common
 }
 
-/// The arms that no other arm covers.
+/// The arms of an OR, without those that only add conditions to another arm.
 pub fn weakest(mut arms: Vec<Vec<Scalar>>) -> Vec<Vec<Scalar>> {
     arms.sort_by_key(Vec::len);
     let mut kept: Vec<Vec<Scalar>> = Vec::new();
@@ -101,8 +102,8 @@ pub fn with_equal_columns(conditions: Vec<Scalar>) -> Vec<Scalar> {
     all
 }
 
-/// PostgreSQL also derives `b = 1` if the types differ, and narrows its scans by it. Our copy has the other type's
-/// operator.
+/// From `a = b AND a = 1`, PostgreSQL derives `b = 1` even if `a` and `b` differ in type. Our copy of `a = 1` still has
+/// the operator for the type of `a`, so it is a fact that must never be run.
 fn across_types(copy: Scalar) -> Option<Scalar> {
     pinned_column(&copy).map(|_| never_evaluated(&copy))
 }
@@ -114,13 +115,14 @@ pub fn pinned_column(test: &Scalar) -> Option<Column> {
     column.filter(|_| is_equality && test.arguments().iter().any(Scalar::reads_no_column))
 }
 
-/// The test, as a fact about rows that no rule may copy: a bound can be read from it, but it is never run.
+/// Marks the test as one that can raise, so that no rule copies it to where it would run. A bound can still be read
+/// from it.
 pub fn never_evaluated(test: &Scalar) -> Scalar {
     let Scalar::Call(call) = test else { return test.clone() };
     Scalar::Call(Rc::new(Call { facts: call.facts | Facts::CAN_RAISE, ..(**call).clone() }))
 }
 
-/// The two columns, and whether one can stand for the other.
+/// For `a = b`: the two columns, and whether one can stand for the other in any expression.
 fn equal_columns(condition: &Scalar) -> Option<(Column, Column, bool)> {
     match (condition.meaning(), condition.arguments()) {
         (Meaning::Compare(Compare { test: Comparison::Equal, interchangeable, .. }), [left, right]) => {

@@ -1,7 +1,7 @@
 //! Which conditions of a shared CTE's reader may serve as lookup keys.
 //!
 //! PostgreSQL tests a row against each condition in turn, and stops at the first that fails. So an earlier condition
-//! can shield a later one from a row on which it would raise an error.
+//! can guard a later one from a row on which it would raise an error.
 //! A lookup tests filters and keys ahead of their turn, which is allowed only where that cannot show.
 
 use crate::optimizer::plan::facts::Facts;
@@ -46,7 +46,7 @@ pub enum Role {
 
 /// The role of each condition, given in the order of evaluation. None may be volatile.
 pub fn assign_roles(conditions: &[Condition]) -> Vec<Role> {
-    // While only filters come before it, a condition sees the very rows that it would have seen anyway.
+    // A condition that has only filters before it sees the very rows that it would have seen anyway.
     let mut leading = true;
     let role = |condition: &Condition| {
         let movable = leading || condition.is_harmless();
@@ -123,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn join_conditions_that_may_shield_each_other_have_no_order() {
+    fn join_conditions_that_may_guard_each_other_have_no_order() {
         assert!(!order_join_conditions(&mut [RAISING_OTHER, RAISING_EQUALITY], |condition| *condition));
         assert!(order_join_conditions(&mut [RAISING_EQUALITY, RAISING_OTHER], |condition| *condition));
     }

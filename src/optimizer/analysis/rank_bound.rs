@@ -5,7 +5,7 @@ use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Column, Compare, Comparison, Limit, Literal, Meaning, Scalar};
 use crate::optimizer::report::Decline;
 
-/// A value with any of these cannot be evaluated once, below the window, in place of where it was written.
+/// The cut evaluates its bound once, below the window. A value with any of these facts cannot be moved there.
 const TIED_TO_ITS_PLACE: [Facts; 4] = [Facts::VOLATILE, Facts::OUTER_REFERENCE, Facts::SUBLINK, Facts::RETURNS_SET];
 
 fn can_travel(value: &Scalar) -> bool {
@@ -23,6 +23,7 @@ fn combine(mut bounds: Vec<Bound<Scalar>>, combined: fn(Vec<Bound<Scalar>>) -> B
     if bounds.len() > 1 { Some(combined(bounds)) } else { bounds.pop() }
 }
 
+/// The bound that follows if `condition` is true, or if it is false when `negated`.
 fn of_condition(condition: &Scalar, rank: Column, negated: bool) -> Option<Bound<Scalar>> {
     let parts = condition.arguments().iter().map(|part| of_condition(part, rank, negated));
     match (condition, condition.meaning(), condition.arguments()) {
@@ -30,7 +31,8 @@ fn of_condition(condition: &Scalar, rank: Column, negated: bool) -> Option<Bound
             combine(parts.flatten().collect(), Bound::Least)
         }
         (Scalar::And(_) | Scalar::Or(_), ..) => {
-            // PostgreSQL derives no run condition from an OR, unless it folds all other arms away, as in `$1 IS NULL`.
+            // In `$1 IS NULL OR rank <= $1`, PostgreSQL may fold the first arm away, and derive a run condition from
+            // the rest.
             let mut on_rows = condition.arguments().iter().filter(|arm| !arm.reads_no_column());
             if let (Some(only), None) = (on_rows.next(), on_rows.next())
                 && condition.arguments().len() > 1
@@ -81,13 +83,14 @@ fn of_choice(choice: &Scalar, rank: Column, may_pass: impl Fn(Literal) -> bool) 
     if fails(otherwise) {
         return of_condition(condition, rank, false);
     }
-    // A NULL condition leads to ELSE too.
+    // ELSE is also reached if the condition is NULL, so ELSE implies its negation only if it cannot be NULL.
     let is_known = |value: &Scalar| is_rank(value, rank) || matches!(value.as_literal(), Some(Literal::Integer(_)));
     let is_two_valued =
         matches!(condition.meaning(), Meaning::Compare(_)) && condition.arguments().iter().all(is_known);
     (fails(then) && is_two_valued).then(|| of_condition(condition, rank, true)).flatten()
 }
 
+/// For `rank <test> value`, and for `rank - 1 <test> value`, as ranks that count from zero are written.
 fn of_comparison(left: &Scalar, test: Comparison, value: &Scalar, rank: Column) -> Option<Bound<Scalar>> {
     let is_upper_limit = matches!(test, Comparison::Less | Comparison::LessOrEqual | Comparison::Equal);
     if !is_upper_limit || !value.reads_no_column() {
@@ -124,7 +127,7 @@ pub fn of_limit(limit: &Limit) -> Result<Bound<Scalar>, Decline> {
     Ok(Bound::Limit { count, offset: limit.offset.clone() })
 }
 
-/// The part of a bound that can be tested anywhere in its block.
+/// The part of a bound that can be written as a condition anywhere in its block.
 pub fn as_filter(bound: &Bound<Scalar>) -> Option<Bound<Scalar>> {
     match bound {
         Bound::One => Some(Bound::One),

@@ -1,7 +1,7 @@
 //! The columns of a block's FROM items for which PostgreSQL may derive a condition that it pushes into the item.
 //!
-//! [`super::demand`] lists conditions that certainly hold. To know that a subquery is computed in full we need the
-//! opposite, every condition that might, so whatever is not known to stay at a join counts.
+//! A demand's `rows` lists conditions that are certain to hold. To know that a subquery is computed in full, we need
+//! every condition that *might* be pushed into it. So any condition counts, unless it is known to stay at a join.
 
 use std::collections::BTreeSet;
 
@@ -60,7 +60,8 @@ pub fn add_restricted_columns(plan: &Plan, restricted: &mut BTreeSet<Column>) {
             _ => restricted.extend(columns),
         }
     }
-    // An equivalence class carries a constant to all of its members, and equates those of one item with each other.
+    // As in `generate_base_implied_equalities`, an equivalence class gives each member a condition if it has a
+    // constant, and equates two members that are columns of one item.
     for class in classes {
         if !class.is_disjoint(restricted) || sources_of(&class).len() < class.len() {
             restricted.extend(class);
@@ -101,7 +102,8 @@ fn can_fold(condition: &Scalar) -> bool {
     !condition.propagates_nulls()
 }
 
-/// Whether the FROM item brings no condition or constant of its own into the block, as a subquery that is merged may.
+/// Whether the FROM item brings no condition or constant of its own into the block. A subquery that PostgreSQL pulls up
+/// may bring both.
 fn is_sealed(item: &Plan) -> bool {
     match item.logical() {
         Some(Logical::Scan(scan)) => scan.policies.is_empty(),

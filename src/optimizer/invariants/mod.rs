@@ -59,8 +59,8 @@ pub fn check_rewrite(before: &Plan, after: &Plan) -> Result<(), Violation> {
     })
 }
 
-/// The columns that the top operator reads, and that neither it nor its input provides. The arguments of a FROM item may
-/// read the items beside it, so they are not checked.
+/// The columns that the top operator reads, and that neither it nor its input provides. The arguments of a FROM item
+/// may read the items beside it, so they are not checked.
 fn unknown_columns(plan: &Plan) -> BTreeSet<Column> {
     let Some(operator) = plan.logical().filter(|operator| operator.source().is_none()) else { return BTreeSet::new() };
     let (mut read, provided) = match (operator, plan.input()) {

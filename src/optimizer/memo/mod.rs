@@ -40,7 +40,8 @@ pub struct Memo {
     groups: Vec<Group>,
     expressions: Vec<Expression>,
     interned: HashMap<Signature, usize>,
-    /// The group of each plan that was copied in, by its address. Each entry keeps its plan alive, so that the address is not used again.
+    /// The group of each plan that was copied in, by its address. Each entry keeps its plan alive, so that the address
+    /// is not used again.
     copied: HashMap<usize, (Plan, GroupId)>,
     lookups: usize,
     offers: Vec<Offer>,
@@ -162,8 +163,8 @@ impl Memo {
     }
 }
 
-/// `plan`, with the block of each outer reference replaced by how many levels out it is. Two copies of a subquery that has
-/// a correlated one inside then have equal operators.
+/// `plan`, with the block of each outer reference replaced by how many levels out it is. Two copies of a subquery that
+/// has a correlated one inside then have equal operators.
 fn with_relative_blocks(plan: &Plan, enclosing: &mut Vec<BlockId>) -> Plan {
     let Some(operator) = plan.logical().filter(|_| plan.facts().any(Facts::OUTER_REFERENCE)) else {
         return plan.clone();

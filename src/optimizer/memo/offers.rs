@@ -9,8 +9,9 @@ use crate::optimizer::report::{Change, Rewritten};
 /// Indexes into [`Memo::offers`].
 pub type Selection = BTreeSet<usize>;
 
-/// A partial plan that may replace one subplan of the query. Its leaves are subplans of the query too, inside which other
-/// offers can be taken. It is not added to the subplan's group, since it may rely on the demand in that one place.
+/// A partial plan that may replace one subplan of the query. Its leaves are subplans of the query too, inside which
+/// other offers can be taken. It is not added to the subplan's group, since it may rely on the demand in that one
+/// place.
 pub struct Offer {
     pub change: Change,
     /// The blocks around the place.
@@ -39,8 +40,8 @@ impl Memo {
         &self.offers
     }
 
-    /// The plan of the whole query with the selected offers, and those that it could take. An offer is left out if another
-    /// has replaced its place, if it would rewrite a subquery that is shared, or if it would share with nobody.
+    /// The plan of the whole query with the selected offers, and those that it could take. An offer is left out if
+    /// another has replaced its place, if it would rewrite a subquery that is shared, or if it would share with nobody.
     pub fn extract(
         &self,
         root: &Plan,
@@ -76,7 +77,8 @@ struct Extraction<'a> {
     /// By the address of their place, the offers that have not been reached. One that shares comes first.
     pending: HashMap<usize, Vec<usize>>,
     shared_blocks: Vec<BlockId>,
-    /// By address, each subplan that has been visited and what became of it. All copies of a CTE's body share the result.
+    /// By address, each subplan that has been visited and what became of it. All copies of a CTE's body share the
+    /// result.
     visited: HashMap<usize, (Plan, Plan)>,
     taken: Vec<(usize, Change)>,
     /// The CTEs that the result reads, and those of which an offer has replaced a reader.

@@ -7,8 +7,8 @@ use super::{
 
 /// The operators from one `Output` down to its FROM items, in the order in which SQL evaluates them.
 ///
-/// A plan can be lowered only if each of its blocks has this form. So a rule that changes the structure of a query takes
-/// a block apart with [`Block::of`], changes its clauses, and puts it together with [`Block::into_plan`].
+/// A plan can be lowered only if each of its blocks has this form. So a rule that changes the structure of a query
+/// takes a block apart with [`Block::of`], changes its clauses, and puts it together with [`Block::into_plan`].
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub id: BlockId,
@@ -63,8 +63,8 @@ impl Block {
         Some(Self { filter, ..Self::around(id, body, None) })
     }
 
-    /// `None` if the plan is no block, or its operators are in another order. A `PartitionTopN` is no clause: it is left
-    /// out, as it may always be.
+    /// `None` if the plan is no block, or its operators are in another order. A `PartitionTopN` is no clause: it is
+    /// left out, as it may always be.
     pub fn of(plan: &Plan) -> Option<Self> {
         let Logical::Output(output) = plan.logical()? else { return None };
         let mut block = Self { id: plan.origin().block, output: output.clone(), ..Self::default() };

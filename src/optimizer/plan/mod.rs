@@ -110,7 +110,8 @@ impl Plan {
         }
     }
 
-    /// A Filter or Join with only the conditions that pass `keep`, which is told their indexes. Other plans stay as they are.
+    /// A Filter or Join with only the conditions that pass `keep`, which is told their indexes. Other plans stay as
+    /// they are.
     pub fn keeping_conditions(&self, keep: impl Fn(usize, &Scalar) -> bool) -> Option<Self> {
         let all = self.logical()?.conditions().iter().enumerate();
         if all.clone().all(|(index, condition)| keep(index, condition)) {

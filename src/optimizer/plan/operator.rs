@@ -98,7 +98,7 @@ pub enum FilterKind {
     Having,
     /// Copied into a CTE's producer from its readers.
     Moved,
-    /// Holds for every row that is used further up. It is never evaluated.
+    /// A condition that holds for every row that is used further up. It is never evaluated.
     Implied,
 }
 
@@ -163,7 +163,8 @@ pub enum Use {
 pub struct Apply {
     /// For each child after the first, the sublink's number and how its columns are used. EXISTS uses none.
     pub sublinks: Vec<(usize, Option<Use>)>,
-    /// Expressions that may run anywhere among the joins: lateral references, and the join condition of a MERGE.
+    /// Expressions that PostgreSQL may evaluate anywhere among the joins, and that no other operator shows: what
+    /// LATERAL items read from their neighbours, and the join condition of a MERGE.
     pub hidden: Vec<Scalar>,
 }
 
@@ -179,7 +180,7 @@ pub struct Key {
     pub order: OperatorId,
     pub descending: bool,
     pub nulls_first: bool,
-    /// The operators are the type's default ones.
+    /// Whether the two operators are the defaults of the value's type.
     pub standard: bool,
     /// Values that the key finds equal are identical, as 1.0 and 1.00 are not.
     pub is_equalimage: bool,

@@ -176,8 +176,8 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scalar {
     Column(Column),
-    /// A column of an enclosing block. The block is named, and not counted to as by `varlevelsup`, so that a subplan can
-    /// move to another depth unchanged.
+    /// A column of an enclosing block. The block is named, and not counted to as by `varlevelsup`, so that a subplan
+    /// can move to another depth unchanged.
     Outer {
         block: BlockId,
         column: Column,

@@ -25,12 +25,13 @@ pub struct WindowFunction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reach {
     Rank(RankFunction),
-    /// Those up to the current one.
+    /// The rows up to the current one.
     Earlier,
-    /// Those, and the later ones that tie with it.
+    /// The rows up to the last peer of the current one.
     Peers,
-    /// Only their number.
+    /// Only the number of rows in the partition.
     PartitionCount,
+    /// Rows after the current one too.
     Later,
 }
 

@@ -3,7 +3,8 @@
 use std::cell::OnceCell;
 
 use crate::optimizer::analysis::cte_catalog::{Cte, Ctes};
-use crate::optimizer::analysis::demand::{Demand, Place, ReaderDemand};
+use crate::optimizer::analysis::demand::Demand;
+use crate::optimizer::analysis::walk::{Place, ReaderDemand};
 use crate::optimizer::factory::Factory;
 use crate::optimizer::plan::{BlockId, CteProducer};
 use crate::optimizer::report::Decline;

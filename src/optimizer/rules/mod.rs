@@ -1,7 +1,7 @@
 //! The rules, and how one is applied.
 //!
-//! A rule gets a plan that matches its pattern, and returns an equivalent plan that reuses the leaves of the match. That
-//! plan is what runs: the rule has no other way to change the query. `docs/adding-a-rule.md` walks through one.
+//! A rule gets a plan that matches its pattern, and returns an equivalent plan that reuses the leaves of the match.
+//! That plan is what runs: the rule has no other way to change the query. `docs/adding-a-rule.md` walks through one.
 
 mod context;
 pub mod cte;

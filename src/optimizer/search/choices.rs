@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::optimizer::Session;
 use crate::optimizer::analysis::cte_catalog::{Cte, Ctes};
-use crate::optimizer::analysis::demand::{self, Demand, Place, Volatile};
+use crate::optimizer::analysis::demand::{Demand, Volatile};
 use crate::optimizer::analysis::lineage;
+use crate::optimizer::analysis::walk::{Place, walk};
 use crate::optimizer::memo::{Memo, Replay, Selection};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{CteConsumer, CteId, GroupId, Logical, Plan};
@@ -132,7 +133,8 @@ impl<'a> Choices<'a> {
         bundles.into_values().collect()
     }
 
-    /// Whether the offer may do better apart from the rest of its bundle. A twin does only if it has its own conditions.
+    /// Whether the offer may do better apart from the rest of its bundle. A twin does only if it has its own
+    /// conditions.
     pub fn is_worth_trying_alone(&self, index: usize) -> bool {
         !self.shares(index) || !self.sites[self.all[index].site].demand.rows.is_empty()
     }
@@ -204,7 +206,7 @@ impl<'a> Choices<'a> {
 fn find_sites(root: &Plan, rules: &[&Rule]) -> Vec<Site> {
     let mut sites = Vec::new();
     let mut no_subqueries = BTreeSet::from([root.address()]);
-    demand::walk(root, &mut |plan, place| {
+    walk(root, &mut |plan, place| {
         if matches!(plan.logical(), Some(Logical::CteProducer(_))) {
             no_subqueries.extend(plan.input().map(Plan::address));
         }

@@ -35,7 +35,7 @@ pub fn watch_for_changes() {
 
 /// Whether a partition or a child, at any depth, is a foreign table.
 pub fn has_foreign_descendant(table: Oid) -> bool {
-    // The map is out of its cell meanwhile, so that an error cannot leave that borrowed.
+    // The map is taken out of its RefCell, so that an error in the look-up cannot leave the cell borrowed.
     let mut known = FOREIGN_DESCENDANTS.take();
     if IS_STALE.replace(false) {
         known.clear();

@@ -1,4 +1,5 @@
-//! The SQL functions in the schema `winnow`. They avoid `#[pg_extern]`, which would change the errors that they pass on.
+//! The SQL functions in the schema `winnow`. They avoid `#[pg_extern]`, which would change the errors that they pass
+//! on.
 
 mod explain;
 mod rewrite;
@@ -41,7 +42,7 @@ struct Call(FunctionCallInfo);
 
 impl Call {
     fn text(&self, index: usize) -> String {
-        // SAFETY: the type's invariant.
+        // SAFETY: the call is live, and each of its arguments is a text that is not NULL.
         unsafe {
             let argument = (*self.0).args.as_slice((*self.0).nargs as usize).get(index);
             argument.and_then(|argument| rust_string(pg_sys::text_to_cstring(argument.value.cast_mut_ptr())))

@@ -34,7 +34,7 @@ pub fn rewrite(sql: &str) -> String {
 }
 
 fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
-    // The rewriter has replaced a view or a rule's table as the target, and the checks that came with it have no SQL.
+    // If the rewriter has replaced the target, a view or a table with a rule, then SQL cannot express its checks.
     let target =
         |query: Node<Query>| Some(query.range_table().get((query.resultRelation as usize).checked_sub(1)?)?.relid);
     if statement.analyzed.commandType != query.commandType || target(statement.analyzed) != target(query) {
@@ -79,7 +79,8 @@ fn restore_assignments(query: Node<Query>, analyzed: Node<Query>) -> Option<()> 
     (!query.hasModifyingCTE && !descendants(expressions_of(query)).any(is_unprintable)).then_some(())
 }
 
-/// `ORDER BY` and `DISTINCT ON` take a bare name for an output's, which PostgreSQL may overlook when it prints a column.
+/// In `ORDER BY` and `DISTINCT ON`, a bare name means the output column of that name. The deparser may print a table's
+/// column bare all the same, so this makes it qualify them, and gives up where it cannot.
 fn qualify_sort_keys(query: Node<Query>) -> Option<()> {
     let keys = [query.sort_keys(), query.distinct_keys()].concat();
     let is_key = |target: &Node<TargetEntry>| keys.iter().any(|key| key.tleSortGroupRef == target.ressortgroupref);

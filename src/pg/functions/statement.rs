@@ -38,7 +38,7 @@ pub struct Statement {
 
 /// Makes an error's position point into the statement, and not into the call that passed it.
 unsafe extern "C-unwind" fn point_into_statement(text: *mut c_void) {
-    // SAFETY: the server calls this while it builds an error, with the text that `pointing_into` gave it.
+    // SAFETY: the server calls this while it builds an error, with the text that `pointing_into` registered.
     unsafe {
         let position = geterrposition();
         if position > 0 {

@@ -34,7 +34,7 @@ pub fn verify(sql: &str) -> Row {
             "Write their values into it.",
         );
     }
-    // The first run may meet a cold cache, so it is ours.
+    // The first run may meet a cold cache. Ours goes first, so that this never flatters it.
     let (on, on_time) = run(&statement, c"on");
     let (off, off_time) = run(&statement, c"off");
     let milliseconds = |time: Duration| format!("{:.3}", time.as_secs_f64() * 1000.0);
@@ -64,7 +64,7 @@ fn explain_difference(statement: &Statement) -> &'static str {
     }
 }
 
-/// The same size however many rows there are.
+/// A summary of an answer, whose size does not depend on the number of rows.
 #[derive(Default, PartialEq)]
 struct Digest {
     rows: u64,

@@ -49,12 +49,13 @@ unsafe extern "C-unwind" fn plan(
 ) -> *mut PlannedStmt {
     let request =
         PlannerCall { text, options: options & !THROUGH_ALL_HOOKS, values, is_traced: false, guards_loops: false };
-    // SAFETY: the server passes a live query. This frame holds nothing, so an error of the next planner passes unchanged.
+    // SAFETY: the server passes a live query. This frame holds nothing, so an error of the next planner passes
+    // unchanged.
     unsafe {
         let Some(query) = Node::from_ptr(query).filter(|_| options == request.options) else {
             return request.plan_raw(query);
         };
-        // Folding a constant may run a query of its own in the middle of our planning.
+        // Constant folding may run a function that plans a query of its own, whose joins we must leave alone.
         if loop_guard::is_active() {
             return boundary(|| {
                 let _scope = loop_guard::Scope::enter(false);
@@ -80,7 +81,8 @@ unsafe extern "C-unwind" fn plan(
         match outcome {
             Attempt::Planned(ours) => return ours.as_ptr(),
             Attempt::LeftAlone => {}
-            // An error that the untouched query raises too was not our fault, and has ended this function by now.
+            // If the untouched query raises the error too, it was not our fault, and planning it has ended this
+            // function.
             Attempt::Broken(cause) => boundary(|| record_fallback(&rust_string(cause).unwrap_or_default())),
         }
         statement
@@ -111,7 +113,7 @@ fn approach(query: Node<Query>, request: PlannerCall) -> Approach {
 fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>) -> Attempt {
     let memory = new_context(c"pg_winnow planning");
     let planned = in_context(memory, || match subtransaction::is_possible() {
-        // PostgreSQL alone may need less memory than we do.
+        // Running out of memory ends only our attempt, since PostgreSQL's own plan may need less.
         // SAFETY: the closure makes no raw call outside `protect`.
         true => unsafe { subtransaction::run(&["53200"], rewrite) }?,
         false => rewrite(),
@@ -169,7 +171,8 @@ fn plan_regardless(
             Fit::Never => return Ok(None),
         }
     }
-    // No other planning shows the query's id to the other hooks, so a trial's plan will not do.
+    // A trial hides the query's id from the other hooks. Stock has not planned this query, so this planning must show
+    // it.
     let query = optimized.query()?;
     let (statement, trace) = traced(false, || optimized.pipeline.request.plan(query));
     check_hazards(statement)?;

@@ -13,7 +13,8 @@ use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::precheck::Features;
 use crate::pg::settings;
 
-/// The most that planning a statement a second time may take, as a share of its plan's cost.
+/// The most that planning a statement a second time may take, as a share of its plan's cost. If our plan then loses,
+/// this is how much slower the statement has become.
 const SECOND_PLANNING_SHARE: f64 = 0.2;
 /// Lifting, lowering and pricing a small statement, in the units of a plan's cost.
 pub const OWN_EFFORT: f64 = 30.0;
@@ -23,7 +24,7 @@ const ONE_TRIAL_STAKE: f64 = 1200.0;
 pub struct Incumbent {
     pub statement: Node<PlannedStmt>,
     pub price: Price,
-    /// What planning it again takes, in the units of a plan's cost.
+    /// What planning the statement again takes, in the units of a plan's cost.
     effort: f64,
 }
 
@@ -55,7 +56,8 @@ impl Incumbent {
         }
     }
 
-    /// The cost that trials are to be in proportion to. One is allowed even if the incumbent may take no time at all.
+    /// The cost that the effort of trials must be in proportion to. It allows one trial even if the incumbent may stop
+    /// at once.
     pub fn stake(&self) -> f64 {
         self.price.cached.min(self.price.sparse.min(self.price.brief) + ONE_TRIAL_STAKE)
     }

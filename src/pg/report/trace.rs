@@ -55,8 +55,8 @@ pub fn note_topn(block: u32, clause: TopNClause, note: impl FnOnce() -> Option<P
     }
 }
 
-/// What `decide` wants a path rule to do, if the settings allow it. `decide` must change nothing itself. For a rule that
-/// is off, it runs only to tell `winnow.explain` that the rule would have fired.
+/// What `decide` wants a path rule to do, if the settings allow it. `decide` must change nothing itself. For a rule
+/// that is off, it runs only to tell `winnow.explain` that the rule would have fired.
 pub fn path_rule<T>(
     rule: &PathRule,
     subject: impl FnOnce() -> String,

@@ -1,7 +1,7 @@
 //! Makes expressions for the rules.
 //!
-//! It builds PostgreSQL's nodes over stand-in Vars and lifts those, so that the result has the facts and the meaning that
-//! the same SQL would have.
+//! It builds PostgreSQL's nodes over stand-in Vars and lifts those, so that the result has the facts and the meaning
+//! that the same SQL would have.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -130,7 +130,8 @@ impl Factory for QueryFactory<'_> {
     }
 }
 
-/// The columns and sublinks in the operands of one new expression. A Var whose `varno` is n stands for the n-th of them.
+/// The columns and sublinks in the operands of one new expression. A Var whose `varno` is n stands for the n-th of
+/// them.
 struct Operands<'a> {
     factory: &'a QueryFactory<'a>,
     input: &'a Plan,

@@ -1,5 +1,5 @@
-//! Tests the rules' triggers, to turn away the statements that no rule could improve. Lifting one takes about as long as
-//! planning it.
+//! Tests the rules' triggers, to turn away the statements that no rule could improve. Lifting one takes about as long
+//! as planning it.
 
 use std::cell::OnceCell;
 

@@ -18,8 +18,8 @@ use crate::pg::ffi::walk::{copy_replacing, descendants};
 /// Holes are parameters numbered from here, far above any that a statement can have.
 const FIRST_HOLE: i32 = 1 << 30;
 
-/// These keep interning linear for a statement with thousands of long expressions that start alike. Missing a match only
-/// hides a repeated subquery.
+/// These keep interning linear for a statement with thousands of long expressions that start alike. Missing a match
+/// only hides a repeated subquery.
 const HASHED_NODES: usize = 16;
 const MOST_COMPARED: usize = 64;
 

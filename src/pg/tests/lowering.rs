@@ -25,8 +25,8 @@ pub fn in_new_blocks(plan: &Plan, factory: &dyn Factory) -> Option<Plan> {
     })
 }
 
-/// The same plan in the same blocks, with each JOIN commuted and with a projection that nothing reads. So lowering makes the
-/// joins and the targets anew, around the FROM items and conditions that it keeps.
+/// The same plan in the same blocks, with each JOIN commuted and with a projection that nothing reads. So lowering
+/// makes the joins and the targets anew, around the FROM items and conditions that it keeps.
 pub fn with_new_clauses(plan: &Plan) -> Option<Plan> {
     plan.transformed(&mut |plan| match (plan.logical()?, plan.children()) {
         (Logical::Join(join), [left, right]) if plan.origin().item > 0 && !plan.facts().any(Facts::OUTER_REFERENCE) => {

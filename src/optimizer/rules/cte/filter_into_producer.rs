@@ -8,8 +8,8 @@
 //! No reader can tell that a row which fails its own filter is missing. Readers keep their filters.
 
 use crate::optimizer::analysis::cte_catalog::Body;
-use crate::optimizer::analysis::demand::ReaderDemand;
 use crate::optimizer::analysis::predicate::{either, implied_where, tidy};
+use crate::optimizer::analysis::walk::ReaderDemand;
 use crate::optimizer::plan::{Column, Filter, FilterKind, Logical, Scalar};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Rule, Trigger, operator};

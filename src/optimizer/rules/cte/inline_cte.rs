@@ -29,7 +29,8 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
     let cte = context.ctes.get(matched.operator::<CteConsumer>()?.cte)?;
     qualifies(cte, context.settings)?;
     if cte.producer.kind == CteKind::Stored && context.ctes.iter().any(|other| is_due(other, context)) {
-        // A fence depends on what the body reads, so that must be settled first.
+        // Whether a copy needs a fence depends on the CTEs that its body reads, so those are inlined first, in a round
+        // of their own.
         return Err(Decline::NotApplicable);
     }
     if cte.producer.references > 1 && !fits(cte, copy_size(cte, context)) {
@@ -38,6 +39,7 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
     copy_for(matched, cte, context)
 }
 
+/// Checks that the reference count, the settings and the body allow inlining.
 fn qualifies(cte: &Cte, settings: &Settings) -> Result<(), Decline> {
     match cte.producer.kind {
         CteKind::Inlined { explicitly: true } => Ok(()),

@@ -1,7 +1,7 @@
 //! `inline_cte_reader`
 //!
-//! Offers one reader of a stored CTE a copy of the body, so that its own filters and joins can reach the tables' indexes,
-//! and its plan can be parallel. The body must give the same rows each time. The search decides by cost.
+//! Offers one reader of a stored CTE a copy of the body, so that its own filters and joins can reach the tables'
+//! indexes, and its plan can be parallel. The body must give the same rows each time. The search decides by cost.
 
 use super::inline_cte::copy_for;
 use crate::optimizer::plan::CteConsumer;

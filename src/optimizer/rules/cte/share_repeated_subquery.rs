@@ -35,8 +35,8 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     vec![Proposal { is_forced, ..Proposal::new(Subject::Repeated(twins.first), shared(matched, twins, context)) }]
 }
 
-/// `WITH shared AS (block) SELECT * FROM shared`. Every twin gets a WITH that names the same CTE, and taking the plan out
-/// of the Memo leaves one of those, at the top of the statement.
+/// `WITH shared AS (block) SELECT * FROM shared`. Every twin gets a WITH that names the same CTE, and taking the plan
+/// out of the Memo leaves one of those, at the top of the statement.
 fn shared(matched: &Match, twins: &Twins, context: &Context) -> Outcome {
     let block = matched.plan();
     if !matched.operator::<Output>()?.self_contained {

@@ -4,8 +4,8 @@
 //! SELECT DISTINCT ON (g) * FROM t ORDER BY g, v
 //! ```
 //!
-//! becomes Distinct(PartitionTopN(t)) with a bound of one row. The cut sits on the very rows that PostgreSQL would sort,
-//! after all that it evaluates for them, so it is always legal.
+//! becomes Distinct(PartitionTopN(t)) with a bound of one row. The cut sits on the very rows that PostgreSQL would
+//! sort, after all that it evaluates for them, so it is always legal.
 
 use super::window_cut::is_already_cut;
 use crate::optimizer::decision::{Bound, Hazards, RankFunction, TopNClause};

@@ -5,9 +5,9 @@
 //! SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY sensor ORDER BY at DESC) AS n FROM r) x WHERE n <= 1
 //! ```
 //!
-//! Rows of a table that agree on every column which joins or partitions them get the same partners, and land in the same
-//! partitions. A row that ranks past the bound among them therefore ranks past it above the join too, where the first
-//! cut stays. Alone, the table can be read by jumping through an index. The search decides by cost.
+//! Rows of a table that agree on every column which joins or partitions them get the same partners, and land in the
+//! same partitions. A row that ranks past the bound among them therefore ranks past it above the join too, where the
+//! first cut stays. Alone, the table can be read by jumping through an index. The search decides by cost.
 
 use std::collections::BTreeSet;
 
@@ -64,7 +64,8 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
     Ok(matched.replaced_by(Logical::PartitionTopN(outer), [joined.ok_or(Decline::NotApplicable)?]))
 }
 
-/// Whether the block reads a system column or the whole row of the table, or of a join around it. A subquery has neither.
+/// Whether the block reads a system column or the whole row of the table, or of a join around it. A subquery has
+/// neither.
 fn reads_row_itself(block: &Plan, table: Source) -> bool {
     let is_special = |column: &Column| column.source == table && column.position <= 0;
     let reads_it = |value: &Scalar| {

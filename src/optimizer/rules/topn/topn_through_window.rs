@@ -6,8 +6,8 @@
 //!
 //! becomes TopN(Window(PartitionTopN(t))). A row that ranks past ten has ten rows before it in its own partition, all
 //! with a smaller rank. So it is not among the first ten, nor tied with one of them. The same holds if ORDER BY starts
-//! with the window's own order, and partition keys may stand anywhere in it, since they are constant within a partition.
-//! A filter in between must take or drop whole partitions.
+//! with the window's own order, and partition keys may stand anywhere in it, since they are constant within a
+//! partition. A filter in between must take or drop whole partitions.
 
 use super::window_cut::{BoundedRank, can_raise_above_window, cut_below, only_projects, ranks_of};
 use crate::optimizer::analysis::predicate::takes_whole_groups;

@@ -23,8 +23,8 @@ use crate::optimizer::plan::{
     BlockId, Column, Definition, Handle, Logical, Origin, Plan, Scalar, Source, Sublink, Window,
 };
 
-/// Name, columns, and the positions of those that lead an index. `remote` is a foreign table. In the others, `id` is the
-/// primary key.
+/// Name, columns, and the positions of those that lead an index. `remote` is a foreign table. In the others, `id` is
+/// the primary key.
 const TABLES: &[(&str, &[&str], &[i32])] = &[
     ("t", &["id", "g", "v", "n", "bits"], &[1, 2]),
     ("u", &["id", "k"], &[1]),

@@ -54,8 +54,8 @@ pub fn table_columns(entry: Node<RangeTblEntry>, index: usize) -> Vec<EntryColum
     columns.filter(|column| column.value.is::<Var>()).collect()
 }
 
-/// A Var for a column of the entry with this range table index, `levels` out. Only a table has system columns here, and a
-/// whole row as column 0.
+/// A Var for a column of the entry with this range table index, `levels` out. Only a table has system columns here, and
+/// a whole row as column 0.
 pub fn column_reference(entry: Node<RangeTblEntry>, index: usize, column: i32, levels: u32) -> Option<Node<Var>> {
     let (mut oid, mut modifier, mut collation) = (pg_sys::InvalidOid, -1, pg_sys::InvalidOid);
     // SAFETY: the statement has locked a table, and the look-up raises an error for a column that it lacks.
@@ -88,7 +88,7 @@ pub fn column_reference(entry: Node<RangeTblEntry>, index: usize, column: i32, l
 /// # Safety
 /// `columns` is an open table's, and has a column at `index`.
 pub unsafe fn has_valid_not_null(columns: pg_sys::TupleDesc, index: usize) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the descriptor is live, and has a column at this index.
     unsafe {
         #[cfg(feature = "pg18")]
         return (*(*columns).compact_attrs.as_ptr().add(index)).attnullability as u8 == pg_sys::ATTNULLABLE_VALID;
@@ -103,7 +103,7 @@ pub unsafe fn has_valid_not_null(columns: pg_sys::TupleDesc, index: usize) -> bo
 /// `columns` is an open table's.
 pub unsafe fn lists_virtual_column(_columns: pg_sys::TupleDesc) -> bool {
     #[cfg(feature = "pg18")]
-    // SAFETY: the caller's promise. A descriptor's constraints are null or live.
+    // SAFETY: the descriptor is live. Its constraints are null or live.
     return unsafe { (*_columns).constr.as_ref() }.is_some_and(|constraints| constraints.has_generated_virtual);
     #[cfg(not(feature = "pg18"))]
     return false;

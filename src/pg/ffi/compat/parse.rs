@@ -99,8 +99,8 @@ pub fn take_merge_condition(query: Node<Query>) -> Option<Node> {
     return query.edit(|query| unsafe { Node::from_ptr(std::mem::take(&mut query.mergeJoinCondition)) });
 }
 
-/// Whether the node reads the row that the statement is changing in a way that a plain column does not: `merge_action()`
-/// from 17, and OLD and NEW from 18.
+/// Whether the node reads the row that the statement is changing in a way that a plain column does not:
+/// `merge_action()` from 17, and OLD and NEW from 18.
 pub fn reads_changed_row(node: Node) -> bool {
     match node.tag() {
         #[cfg(any(feature = "pg17", feature = "pg18"))]

@@ -17,7 +17,7 @@ pub unsafe fn run_to_end(run: *mut pg_sys::QueryDesc) {
             #[cfg(not(feature = "pg18"))] once: bool,
         );
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the run has been started, and the caller holds nothing for an error to jump over.
     unsafe {
         ExecutorRun(
             run,

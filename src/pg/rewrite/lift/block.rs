@@ -81,7 +81,8 @@ impl Lifter<'_> {
         let explicitly = cte.ctematerialized == CTEMaterialize::CTEMaterializeNever;
         let reads_work_table =
             || body.operators().any(|operator| matches!(operator, Logical::Opaque(o) if o.label == WORK_TABLE));
-        // This mirrors `SS_process_ctes` in subselect.c, which inlines a CTE whose only volatile call is a default argument.
+        // This mirrors `SS_process_ctes` in subselect.c, which inlines a CTE whose only volatile call is a default
+        // argument.
         let has_side_effects = body.operators().any(|it| matches!(it, Logical::Opaque(o) if o.facts.any(Facts::VOLATILE)))
             // SAFETY: the query is well formed.
             || unsafe { pg_sys::contain_volatile_functions(query.as_ptr()) };
@@ -138,7 +139,7 @@ impl Lifter<'_> {
         let join_tree = query.join_tree()?;
         let from = self.members_of_from(join_tree.items())?;
         let rest = query.shallow_copy();
-        // A source row that fails a MERGE's join condition is still used.
+        // A source row that fails a MERGE's join condition is still used, so that condition is no filter.
         let merge_condition = self.scalars(take_merge_condition(rest))?;
         self.scope()?.hidden.extend(merge_condition);
         let filter =
@@ -192,7 +193,7 @@ impl Lifter<'_> {
 
     fn aggregation(&mut self, query: Node<Query>, targets: &Targets) -> Option<Aggregate> {
         let grouping_sets = query.grouping_sets().map(|sets| {
-            // The sets name keys by their references, which the keys themselves do not show.
+            // The sets name their keys by `tleSortGroupRef`, which a `Key` leaves out. The text omits only locations.
             let references: Vec<_> = query.group_keys().iter().map(|key| key.tleSortGroupRef).collect();
             // SAFETY: the list is well formed, and its text is a C string.
             let text = unsafe { rust_string(pg_sys::nodeToString(sets.as_ptr())) }.unwrap_or_default();

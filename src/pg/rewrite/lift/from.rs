@@ -93,7 +93,7 @@ impl Lifter<'_> {
     pub(super) fn item(&mut self, item: usize) -> Option<Plan> {
         let Entry { node, source, .. } = self.take_entry(item)?;
         let query = self.scope()?.query;
-        // A view's barrier quals belong to the target of a statement that changes it.
+        // `securityQuals` holds row policies, and the barrier conditions of a view that the statement changes.
         let policies = self.scalars(node.policies())?;
         let (operator, children) = match node.rtekind {
             RTEKind::RTE_RELATION => (Logical::Scan(self.scan(node, source, policies)?), Vec::new()),

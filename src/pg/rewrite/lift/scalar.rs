@@ -92,7 +92,7 @@ impl Lifter<'_> {
         Some(described(template, UNKNOWN_VALUE, columns))
     }
 
-    /// A column of a join or of a GROUP BY, which stands for an expression of the block `levels` out.
+    /// Lifts a Var of an RTE_JOIN or an RTE_GROUP, which stands for an expression of the block `levels` out.
     fn alias(&mut self, var: Node<Var>, levels: u32, aliased: Vec<Option<Node>>) -> Option<Scalar> {
         let is_whole_row = var.varattno == 0;
         let expressions: Vec<_> = match is_whole_row {

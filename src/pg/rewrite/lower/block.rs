@@ -82,7 +82,8 @@ impl Lowerer<'_> {
         self.scopes.pop().map(drop)
     }
 
-    /// The subqueries of the sublinks that the block had. One whose expression has changed is lowered with that instead.
+    /// The subqueries of the sublinks that the block had. One whose expression has changed is lowered with that
+    /// instead.
     fn sublinks(&mut self, Revision { old, new, copy }: &Revision) -> Option<()> {
         for sublink in &new.sublinks {
             if let Some(lifted) = old.sublink(sublink.number) {

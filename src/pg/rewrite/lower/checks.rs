@@ -1,7 +1,7 @@
 //! Keeps the privilege checks of what a rewrite has removed. A query that stock would refuse must still be refused.
 //!
-//! PostgreSQL checks each entry of a range table, whether the query reads it or not. So a check is kept as an entry that
-//! nothing reads, in the block that has taken over from the removed part.
+//! PostgreSQL checks each entry of a range table, whether the query reads it or not. So a check is kept as an entry
+//! that nothing reads, in the block that has taken over from the removed part.
 
 use std::collections::HashSet;
 

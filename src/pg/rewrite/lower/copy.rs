@@ -43,7 +43,8 @@ impl Lowerer<'_> {
         Some(copy)
     }
 
-    /// Makes each reference that leaves the block reach the same enclosing block as before, however far out that is now.
+    /// Makes each reference that leaves the block reach the same enclosing block as before, however far out that is
+    /// now.
     fn aim_outer_references(&self, id: BlockId, query: Node<Query>) {
         let blocks = &self.lifted.blocks;
         let ancestors = std::iter::successors(blocks.block(id).parent, |&block| blocks.block(block).parent);

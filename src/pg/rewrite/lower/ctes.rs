@@ -1,6 +1,7 @@
 //! Lowers a WITH clause.
 //!
-//! It never lowers `cterefcount`. PostgreSQL would inline a CTE that is left with one reader, without our legality checks.
+//! It never lowers `cterefcount`. PostgreSQL would inline a CTE that is left with one reader, without our legality
+//! checks.
 
 use pgrx::pg_sys::{CommonTableExpr, Query};
 

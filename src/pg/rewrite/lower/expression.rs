@@ -10,7 +10,8 @@ use crate::pg::ffi::walk::conjuncts;
 use crate::pg::rewrite::templates::boolean;
 
 impl Lowerer<'_> {
-    /// The AND of the `new` conditions, if there are any. `clause` is the AND of the `old` ones, and gives up their nodes.
+    /// The AND of the `new` conditions, if there are any. `clause` is the AND of the `old` ones, and gives up their
+    /// nodes.
     pub(super) fn conditions(
         &mut self,
         new: &[Scalar],

@@ -33,8 +33,8 @@ fn side_name(side: &Plan) -> Result<Source, usize> {
 }
 
 impl Lowerer<'_> {
-    /// A JOIN's entry lists the columns of its two sides, and Vars may read those. So either all JOINs of the block keep
-    /// their nodes, or all are made anew. Returns the indexes of the entries that are then unused.
+    /// A JOIN's entry lists the columns of its two sides, and Vars may read those. So either all JOINs of the block
+    /// keep their nodes, or all are made anew. Returns the indexes of the entries that are then unused.
     pub(super) fn joins(&mut self, revision: &Revision, have_items_same_columns: bool) -> Option<Vec<usize>> {
         let from = self.query()?.join_tree()?;
         let lifted: Joins = joins_of(&revision.old).map(|join| (join.origin().item, join)).collect();
@@ -59,8 +59,8 @@ impl Lowerer<'_> {
         Some(if keeps_joins { Vec::new() } else { lifted.into_keys().collect() })
     }
 
-    /// Replaces each Var that reads one of these JOINs by what it stands for, and empties their entries. If the block has
-    /// new targets, it does the same for the grouping keys of PostgreSQL 18.
+    /// Replaces each Var that reads one of these JOINs by what it stands for, and empties their entries. If the block
+    /// has new targets, it does the same for the grouping keys of PostgreSQL 18.
     pub(super) fn retire_aliases(&mut self, unused_joins: &[usize], has_new_targets: bool) -> Option<()> {
         let query = self.query()?;
         if let Some(group) = group_entry(query).filter(|_| has_new_targets) {

@@ -1,9 +1,9 @@
 //! Lowers a logical plan to a Query. This is the one way in which a rule's result reaches PostgreSQL.
 //!
-//! A plan does not hold everything that a Query does, so lowering starts from a copy of the lifted Query. It compares each
-//! block of the plan with the lifted block of the same [`Origin`](crate::optimizer::plan::Origin), clause by clause. What is
-//! unchanged keeps its nodes, and the rest is built from the plan. A block that a rule has made is the same case, with
-//! nothing to keep.
+//! A plan does not hold everything that a Query does, so lowering starts from a copy of the lifted Query. It compares
+//! each block of the plan with the lifted block of the same [`Origin`](crate::optimizer::plan::Origin), clause by
+//! clause. What is unchanged keeps its nodes, and the rest is built from the plan. A block that a rule has made is the
+//! same case, with nothing to keep.
 //!
 //! The rules never see what this derives from the plan: `varlevelsup` and `ctelevelsup`, `varnullingrels`, the columns
 //! of joins and of RTE_GROUP, LATERAL, and the privilege checks of whatever the plan no longer reads.

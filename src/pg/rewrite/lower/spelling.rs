@@ -1,8 +1,8 @@
 //! Makes an edited query's CTEs mean the same in its SQL text as in its tree, for `winnow.rewrite` and for a planner
 //! hook that sends the query to another server.
 //!
-//! The tree names a reader's CTE by its level, and says how many readers it has. SQL takes the nearest CTE of that name,
-//! and counts the readers itself.
+//! The tree names a reader's CTE by its level, and says how many readers it has. SQL takes the nearest CTE of that
+//! name, and counts the readers itself.
 
 use std::collections::HashSet;
 use std::ptr::null_mut;
