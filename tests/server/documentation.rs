@@ -7,9 +7,9 @@ use winnow_tests::{project_path, read};
 
 use crate::fixture::Database;
 
-/// The names in backticks that open the rows of a page's tables.
-fn first_column(page: &str) -> BTreeSet<String> {
-    let name = |line: &str| Some(line.strip_prefix("| `")?.split_once('`')?.0.to_owned());
+/// The names in backticks that follow `opening` at the start of a page's lines.
+fn names(page: &str, opening: &str) -> BTreeSet<String> {
+    let name = |line: &str| Some(line.strip_prefix(opening)?.strip_prefix('`')?.split_once('`')?.0.to_owned());
     read(project_path(page)).lines().filter_map(name).collect()
 }
 
@@ -17,11 +17,11 @@ fn first_column(page: &str) -> BTreeSet<String> {
 fn settings_are_documented() {
     let real =
         Database::new("").connect(Mode::Default).column("SELECT name FROM pg_settings WHERE name LIKE 'winnow.%'");
-    assert_eq!(first_column("docs/settings.md"), real.into_iter().collect());
+    assert_eq!(names("docs/settings.md", "| "), real.into_iter().collect());
 }
 
 #[test]
 fn rules_are_documented() {
     let real = Database::new("").connect(Mode::Default).rule_counts().unwrap();
-    assert_eq!(first_column("docs/rules.md"), real.into_keys().collect());
+    assert_eq!(names("docs/rules.md", "### "), real.into_keys().collect());
 }

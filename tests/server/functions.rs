@@ -10,6 +10,9 @@ use crate::fixture::*;
 
 const TAKING_A_QUERY: [&str; 3] = ["explain", "rewrite", "verify"];
 
+/// `winnow.status` also counts two rules under these names.
+const SECOND_NAMES: [&str; 2] = ["inlined_scan", "keyed_loop"];
+
 fn call(function: &str, query: &str) -> String {
     format!("SELECT * FROM winnow.{function}({})", literal(query))
 }
@@ -41,7 +44,7 @@ fn the_workload_and_its_rewrites_give_stock_answers() {
                 .rule_counts()
                 .unwrap()
                 .into_iter()
-                .filter(|(_, count)| *count > 0)
+                .filter(|(rule, count)| *count > 0 && !SECOND_NAMES.contains(&rule.as_str()))
                 .map(|(rule, _)| rule)
                 .collect();
             let explained = rules_explained(&mut session, &query);
