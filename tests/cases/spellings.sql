@@ -148,6 +148,16 @@ CREATE TABLE words AS SELECT id, (ARRAY['a', 'A'])[h % 2 + 1] COLLATE nocase AS 
 CREATE INDEX ON words (w);
 SELECT id FROM few WHERE name COLLATE "C" IN (SELECT DISTINCT ON (w) w FROM words ORDER BY w, words.id);
 
+-- case spelling_keys_of_two_windows: a subquery joins two ranked ones, and the keys of both go into the first
+-- fires: join_keys_into_window
+SELECT f.id, s.* FROM few f JOIN (SELECT a.id AS first, a.g, b.id AS second, b.h FROM (SELECT id, g, rank() OVER (PARTITION BY g ORDER BY v) AS rn FROM t) a, (SELECT id, h, rank() OVER (PARTITION BY h ORDER BY v) AS rn FROM t) b WHERE a.rn = 1 AND b.rn = 1) s ON s.h = f.id AND s.g = f.g;
+SELECT f.id, s.* FROM few f JOIN (SELECT a.id AS first, a.g, b.id AS second, b.h FROM (SELECT id, g, rank() OVER (PARTITION BY g ORDER BY v) AS rn FROM t) a, (SELECT id, h, rank() OVER (PARTITION BY h ORDER BY v) AS rn FROM t) b WHERE a.rn = 1 AND b.rn = 1) s ON s.g = f.g AND s.h = f.id;
+
+-- case spelling_keys_inside_using: the subquery moves to the right of its join, and the USING column above still reads the old place
+-- fires: join_keys_into_window
+SELECT * FROM (SELECT id AS first, g FROM numbered WHERE rn = 1) n JOIN few f USING (g) JOIN (SELECT id AS other, name FROM few) o USING (name);
+SELECT * FROM ((SELECT id AS first, g AS k FROM numbered WHERE rn = 1) n JOIN few f ON n.k = f.g) LEFT JOIN (SELECT id AS other, name FROM few) o USING (name);
+
 -- case spelling_keys_through_grouping: join keys go below grouping sets, or are read above the GROUP BY that they must narrow
 -- fires: filter_through_window, join_keys_into_window
 SELECT f.id, x.* FROM few f JOIN (SELECT g, h, sum(v), rank() OVER (PARTITION BY g ORDER BY sum(v)) AS r FROM t GROUP BY g, h HAVING count(*) > 2) x ON x.g = f.g AND r = 1;

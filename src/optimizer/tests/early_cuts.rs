@@ -26,7 +26,7 @@ cases! {
                           WHERE n <= 1) w ON w.id = u.k
              ORDER BY u.k, w.k DESC",
         );
-        padded_side: fires(top_three("u LEFT JOIN t ON t.g = u.k"), BY_G);
+        nullable_side: fires(top_three("u LEFT JOIN t ON t.g = u.k"), BY_G);
         any_comparison: fires(top_three("u, t WHERE t.g < u.k"), BY_G);
         order_keys_of_other_tables: fires(ranked("PARTITION BY t.g ORDER BY u.id, t.v", "u JOIN t ON t.g = u.k"), BY_G);
         distinct_on: fires(
@@ -35,7 +35,7 @@ cases! {
         );
         own_filter_moves:
             fires(top_three("u JOIN t ON t.g = u.k WHERE t.id > 5"), ["keep 3 by [t.g] on [t.v] where [t.id > 5]"]);
-        on_clause_filters_the_padded_side: fires(
+        on_clause_filters_the_nullable_side: fires(
             top_three("u LEFT JOIN t ON t.g = u.k AND t.id > 5"),
             ["keep 3 by [t.g] on [t.v] where [t.id > 5]"],
         );
@@ -43,7 +43,7 @@ cases! {
             top_three("t LEFT JOIN u ON t.g = u.k AND t.id > 5"),
             ["keep 3 by [t.id, t.g] on [t.v] where []"],
         );
-        where_clause_partitions_the_padded_side: fires(
+        where_clause_partitions_the_nullable_side: fires(
             top_three("u LEFT JOIN t ON t.g = u.k WHERE t.id IS NULL"),
             ["keep 3 by [t.id, t.g] on [t.v] where []"],
         );

@@ -48,7 +48,7 @@ cases! {
             PASSED,
         );
         where_clause: fires(from("u, ranked WHERE r.g = u.k"), PASSED);
-        padded_side: fires(from("u LEFT JOIN ranked ON r.g = u.k AND r.place <= 3"), PASSED);
+        nullable_side: fires(from("u LEFT JOIN ranked ON r.g = u.k AND r.place <= 3"), PASSED);
         nested_left_join:
             fires(from("u LEFT JOIN (SELECT r.g FROM ranked LEFT JOIN w ON w.k = r.v) r ON r.g = u.k"), PASSED);
         only_partition_keys: fires(from("u JOIN ranked ON r.v = u.id AND r.g = u.k"), PASSED);

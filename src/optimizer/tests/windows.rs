@@ -117,7 +117,7 @@ cases! {
         a_partial_group_could_raise: declines(above("SELECT rn, 1 / sum(v) FROM ranked GROUP BY rn"), NoBound);
 
         on_of_an_inner_join: fires(joined("u JOIN ranked ON x.g = u.k AND rn <= 3"), THREE);
-        on_restricts_the_padded_side: fires(joined("u LEFT JOIN ranked ON x.g = u.k AND rn <= 3"), THREE);
+        on_restricts_the_nullable_side: fires(joined("u LEFT JOIN ranked ON x.g = u.k AND rn <= 3"), THREE);
         where_restricts_the_preserved_side: fires(joined("ranked LEFT JOIN u ON x.g = u.k WHERE rn <= 3"), THREE);
         where_that_rejects_null: fires(joined("u LEFT JOIN ranked ON x.g = u.k WHERE rn <= 3"), THREE);
         through_an_equality: fires(joined("u JOIN ranked ON rn = u.k WHERE u.k <= 3"), THREE);
