@@ -40,7 +40,7 @@ pub fn settle_ctes(root: &Plan, session: &mut Session) -> Rewritten {
     if memo.offers().is_empty() {
         return Rewritten::unchanged(root);
     }
-    let (settled, _) = memo.extract(root, &(0..memo.offers().len()).collect(), &mut |_| None);
+    let (settled, _) = memo.extract(root, &(0..memo.offers().len()).collect(), session.deepest_plan, &mut |_| None);
     session.report.fired.extend(settled.changes.iter().map(|change| change.rule.name));
     settled
 }

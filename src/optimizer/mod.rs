@@ -27,6 +27,9 @@ pub use self::driver::{PushedDown, producer_changes, push_down, settle_ctes};
 use self::factory::Factory;
 use self::report::Report;
 
+/// The most operators on one path through a plan, if the stack has its usual size.
+pub const DEEPEST_PLAN: usize = 1000;
+
 /// The settings that steer the rules and the search.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -57,6 +60,8 @@ pub struct Session<'a> {
     pub has_our_nodes: bool,
     /// Whether each rule's result is checked against the [`invariants`].
     pub verifies: bool,
+    /// No step makes a plan deeper than this, since walking or dropping a plan recurses.
+    pub deepest_plan: usize,
 }
 
 impl<'a> Session<'a> {
@@ -70,6 +75,7 @@ impl<'a> Session<'a> {
             is_triggered: true,
             has_our_nodes: true,
             verifies: settings.verifies(),
+            deepest_plan: DEEPEST_PLAN,
         }
     }
 }

@@ -175,11 +175,11 @@ impl Reducer {
     }
 
     fn computed(&mut self, column: Column, block: &Block) -> Option<Term> {
-        let value = self.scalar(block.definition_of(column)?, block)?;
-        let mut windows = block.windows.iter();
-        let Some(window) = windows.find(|it| it.functions.iter().any(|call| call.definition.column == column)) else {
-            return Some(value);
+        let Some((_, window, function)) = block.window_function(column) else {
+            return self.scalar(block.definition_of(column)?, block);
         };
+        // The call's template holds the window's number, which lowering gives anew.
+        let value = node(&function.name, self.scalars(function.definition.value.arguments(), block)?);
         let (partition, order) = (self.keys(&window.partition, block)?, self.keys(&window.order, block)?);
         let frame = node(format!("{:?}", window.frame), self.scalars(&window.offsets, block)?);
         Some(node("OVER", vec![value, node("PARTITION BY", partition), node("ORDER BY", order), frame]))

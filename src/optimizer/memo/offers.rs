@@ -42,16 +42,18 @@ impl Memo {
 
     /// The plan of the whole query with the selected offers, and those that it could take. An offer is left out if
     /// another has replaced its place, if it would rewrite a subquery that is shared, or if it would share with nobody.
+    /// None is taken if the plan would be deeper than `deepest`.
     pub fn extract(
         &self,
         root: &Plan,
         selection: &Selection,
+        deepest: usize,
         replay: &mut dyn FnMut(Replay) -> Option<Plan>,
     ) -> (Rewritten, Selection) {
-        let mut selection = selection.clone();
+        let (mut selection, unchanged) = (selection.clone(), || (Rewritten::unchanged(root), Selection::new()));
         loop {
             let mut extraction = Extraction::new(self, &selection, replay);
-            let plan = extraction.take(root);
+            let Some(plan) = extraction.take(root, deepest) else { return unchanged() };
             let (taken, changes): (Selection, Vec<_>) = extraction.taken.into_iter().unzip();
             let shared = |index: usize| self.offers[index].shares;
             let has_partner = |index| taken.iter().any(|&other| other != index && shared(other) == shared(index));
@@ -59,7 +61,7 @@ impl Memo {
             selection.retain(|&index| !taken.contains(&index) || shared(index).is_none() || has_partner(index));
             if selection.len() == count {
                 let rewritten = with_ctes(&plan, extraction.new_ctes).map(|plan| Rewritten { plan, changes });
-                return rewritten.map_or_else(|| (Rewritten::unchanged(root), Selection::new()), |it| (it, taken));
+                return rewritten.map_or_else(unchanged, |it| (it, taken));
             }
         }
     }
@@ -103,14 +105,15 @@ impl<'a> Extraction<'a> {
         Self { offers, replay, pending, shared_blocks, visited, taken, still_read, lost_reader, new_ctes }
     }
 
-    fn take(&mut self, plan: &Plan) -> Plan {
+    /// `None` if the result would be deeper than `deepest`, as when each CTE of a long chain is copied into the next.
+    fn take(&mut self, plan: &Plan, deepest: usize) -> Option<Plan> {
         if let Some((_, result)) = self.visited.get(&plan.address()) {
-            return result.clone();
+            return (result.depth() <= deepest).then(|| result.clone());
         }
         let rewritten = self.with_offers(plan);
-        let result = self.with_children_taken(&rewritten);
+        let result = self.with_children_taken(&rewritten, deepest.checked_sub(1)?)?;
         self.visited.insert(plan.address(), (plan.clone(), result.clone()));
-        result
+        Some(result)
     }
 
     /// Applies the offers for this very place, each to the result of the one before.
@@ -139,23 +142,24 @@ impl<'a> Extraction<'a> {
         result
     }
 
-    fn with_children_taken(&mut self, plan: &Plan) -> Plan {
+    fn with_children_taken(&mut self, plan: &Plan, deepest: usize) -> Option<Plan> {
         let (Some(&Logical::CteAnchor(cte)), [producer, readers]) = (plan.logical(), plan.children()) else {
             if let Some(Logical::CteConsumer(reader)) = plan.logical() {
                 self.still_read.insert(reader.cte);
             }
-            return plan.with_children(plan.children().iter().map(|child| self.take(child)).collect());
+            let children = plan.children().iter().map(|child| self.take(child, deepest));
+            return Some(plan.with_children(children.collect::<Option<_>>()?));
         };
         let is_first_twin = new_cte_of(plan).is_some() && !self.still_read.contains(&cte);
-        let readers = self.take(readers);
+        let readers = self.take(readers, deepest)?;
         if is_first_twin {
-            let producer = self.take(producer);
+            let producer = self.take(producer, deepest)?;
             self.new_ctes.push(producer);
         }
         if new_cte_of(plan).is_some() || self.lost_reader.contains(&cte) && !self.still_read.contains(&cte) {
-            return readers;
+            return Some(readers);
         }
-        plan.with_children(vec![self.take(producer), readers])
+        Some(plan.with_children(vec![self.take(producer, deepest)?, readers]))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Aggregate, Apply, BlockId, Column, Definition, Distinct, Filter, FilterKind, Join, JoinKind, Key, Limit, Logical,
-    Opaque, Origin, Output, Plan, Scalar, Source, Subquery, Use, Window,
+    Opaque, Origin, Output, Plan, Scalar, Source, Subquery, Use, Window, WindowFunction,
 };
 
 /// The operators from one `Output` down to its FROM items, in the order in which SQL evaluates them.
@@ -173,6 +173,13 @@ impl Block {
     pub fn definition_of(&self, column: Column) -> Option<&Scalar> {
         let mut candidates = self.definitions().take_while(|_| column.source == Source::COMPUTED);
         candidates.find(|definition| definition.column == column).map(|definition| &definition.value)
+    }
+
+    /// The window function that computes `column`, with its window and that window's index.
+    pub fn window_function(&self, column: Column) -> Option<(usize, &Window, &WindowFunction)> {
+        self.windows.iter().enumerate().find_map(|(index, window)| {
+            Some((index, window, window.functions.iter().find(|function| function.definition.column == column)?))
+        })
     }
 
     /// A computed column that the block does not define yet.

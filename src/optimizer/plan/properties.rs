@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::facts::Facts;
 use super::{
-    BlockId, Column, Compare, Comparison, Filter, FilterKind, Join, JoinKind, Key, Literal, Logical, Meaning, Operator,
-    Physical, Plan, Reach, Scalar, Scan, Source, UnionKind, Window,
+    BlockId, Column, Compare, Comparison, Distinct, Filter, FilterKind, Join, JoinKind, Key, Literal, Logical, Meaning,
+    Operator, Physical, Plan, Reach, Scalar, Scan, Source, UnionKind, Window,
 };
 use crate::optimizer::decision::RankFunction;
 
@@ -16,13 +16,14 @@ const MOST_KEYS: usize = 8;
 
 type Columns = BTreeSet<Column>;
 
-/// `output` and `outer` are exact. `not_null` and `keys` list only what is proved, and know a table's constraints only
-/// if a rule's trigger asks for them.
+/// `not_null` and `keys` list only what is proved, and know a table's constraints only if a rule's trigger asks for
+/// them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Properties {
     /// The columns that an operator above may read.
     pub output: Columns,
     /// The columns that the plan reads from blocks outside it. For a FROM item, those of its own block make it LATERAL.
+    /// Those that the body of a CTE reads count for its producer, and not for its readers.
     pub outer: BTreeSet<(BlockId, Column)>,
     pub not_null: Columns,
     /// No two rows agree on all columns of a key, where NULL agrees with NULL. An empty key means at most one row.
@@ -50,6 +51,10 @@ impl Properties {
             (Logical::Output(output), _) => {
                 input().renamed(output.columns.iter().copied().zip(Source::OUTPUT.columns(plan.width())).collect())
             }
+            // PostgreSQL may compute a set-returning target after DISTINCT ON.
+            (Logical::Distinct(Distinct { first_by: Some(_), .. }), [rows]) if rows.facts().any(Facts::RETURNS_SET) => {
+                input()
+            }
             _ => input().above(operator),
         };
         properties.keys.truncate(MOST_KEYS);
@@ -67,6 +72,11 @@ impl Properties {
     /// Whether no two rows agree on all of these columns.
     pub fn is_unique_on(&self, columns: &Columns) -> bool {
         self.keys.iter().any(|key| key.is_subset(columns))
+    }
+
+    /// Whether the plan reads a column of `neighbour` from outside. Another block's item may have the same name.
+    fn reads(&self, neighbour: &Self) -> bool {
+        self.outer.iter().any(|(_, column)| neighbour.output.contains(column))
     }
 
     fn of_width(source: Source, width: usize) -> Self {
@@ -90,6 +100,10 @@ impl Properties {
                 continue;
             }
             joined.not_null.extend(&side.not_null);
+            // A LATERAL side has its keys only among the partners of one row.
+            if side.reads(other) {
+                continue;
+            }
             // Each row of this side has at most one partner.
             if other.is_unique_on(&equated_columns(&join.conditions, other, side)) {
                 joined.keys.extend(side.keys.iter().cloned());
@@ -132,6 +146,7 @@ impl Properties {
     fn above(mut self, operator: &Logical) -> Self {
         self.output.extend(operator.definitions().into_iter().map(|definition| definition.column));
         match operator {
+            Logical::Filter(Filter { kind: FilterKind::Implied, .. }) => {}
             Logical::Filter(filter) => self.not_null.extend(filter.conditions.iter().flat_map(null_rejected_columns)),
             Logical::Project(definitions) => {
                 let has_value = |value: &Scalar| value.as_literal().is_some_and(|literal| literal != Literal::Null);

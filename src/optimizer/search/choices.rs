@@ -99,7 +99,7 @@ impl<'a> Choices<'a> {
         if selection.is_empty() {
             return (Rewritten::unchanged(self.plan), Selection::new());
         }
-        self.memo.extract(self.plan, selection, &mut |replay| self.replay(&replay, session))
+        self.memo.extract(self.plan, selection, session.deepest_plan, &mut |replay| self.replay(&replay, session))
     }
 
     fn replay(&self, replay: &Replay, session: &mut Session) -> Option<Plan> {

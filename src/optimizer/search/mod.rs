@@ -121,7 +121,9 @@ impl<'a, 'b> Search<'a, 'b> {
         // The body of a CTE may be most of the planning, and each copy is planned anew.
         let effort = self.oracle.effort() * self.choices.most_copies(&selection) as f64;
         let stake = self.best.cost.min(self.oracle.incumbent_cost());
-        if !allows_trial(self.session.settings, self.tried.len(), stake, effort) {
+        if self.operators_left < self.query_size
+            || !allows_trial(self.session.settings, self.tried.len(), stake, effort)
+        {
             return false;
         }
         let (rewritten, taken) = self.choices.extract(&selection, self.session);

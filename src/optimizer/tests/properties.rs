@@ -46,6 +46,7 @@ fn keys_come_from_indexes_groups_and_row_numbers() {
     assert_eq!(keys("SELECT g, row_number() OVER (PARTITION BY g ORDER BY v) AS rn FROM t"), ["g rn"]);
     assert_eq!(keys("SELECT g, rank() OVER (PARTITION BY g ORDER BY v) FROM t"), [""; 0]);
     assert_eq!(keys("SELECT id, generate_series(1, v) FROM t"), [""; 0]);
+    assert_eq!(keys("SELECT DISTINCT ON (g) g, generate_series(1, v) FROM t"), [""; 0]);
 }
 
 #[test]
@@ -54,6 +55,14 @@ fn a_key_survives_a_join_that_finds_at_most_one_partner() {
     assert_eq!(keys("SELECT t.id FROM t JOIN u ON u.k = t.g"), [""; 0]);
     assert_eq!(keys("SELECT t.id FROM t RIGHT JOIN u ON u.id = t.g"), [""; 0]);
     assert_eq!(keys("SELECT t.id AS a, u.id AS b FROM t JOIN u ON u.k = t.g"), ["a b"]);
+}
+
+#[test]
+fn a_lateral_subquery_has_its_key_only_for_one_outer_row() {
+    let joined =
+        |condition| format!("SELECT x.id FROM t JOIN LATERAL (SELECT id, k FROM u {condition}) x ON x.k = t.id");
+    assert_eq!(keys(&joined("")), ["id"]);
+    assert_eq!(keys(&joined("WHERE k > t.g")), [""; 0]);
 }
 
 #[test]

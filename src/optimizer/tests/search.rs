@@ -137,7 +137,7 @@ fn chain(modifier: &str) -> String {
 fn size_of(trial: &Trial, query: &Query) -> usize {
     let mut memo = Memo::default();
     trial.changes.iter().for_each(|change| memo.add_offer(change.clone(), &[]));
-    memo.extract(&query.plan, &(0..trial.changes.len()).collect(), &mut |_| None).0.plan.size()
+    memo.extract(&query.plan, &(0..trial.changes.len()).collect(), usize::MAX, &mut |_| None).0.plan.size()
 }
 
 #[test]

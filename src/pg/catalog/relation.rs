@@ -124,6 +124,14 @@ pub fn is_virtual(table: Node<RangeTblEntry>, column: i16) -> bool {
         && (column == 0 || is_generated())
 }
 
+/// The names in a range table entry do not tell: a view keeps those that its tables had when it was made.
+pub fn dropped_columns(table: Oid) -> Vec<i32> {
+    // SAFETY: the statement has locked the table.
+    let table = unsafe { pgrx::PgRelation::open(table) };
+    let columns = table.tuple_desc();
+    columns.iter().filter(|column| column.attisdropped).map(|column| column.attnum.into()).collect()
+}
+
 pub fn has_virtual_columns(table: Oid) -> bool {
     // SAFETY: the table is locked, and its descriptor is read before it is closed.
     unsafe { lists_virtual_column(pgrx::PgRelation::open(table).rd_att) }

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Alias, CommonTableExpr, PlannerInfo, Query, RangeTblEntry, TargetEntry};
 
-use super::node::{Node, accessors, members, rust_string};
+use super::node::{Node, accessors, cells, members, rust_string};
 
 accessors!(Query {
     range_table: list(rtable) -> RangeTblEntry,
@@ -64,6 +64,12 @@ impl Node<Query> {
     /// The targets that a SELECT returns.
     pub fn results(self) -> Vec<Node<TargetEntry>> {
         self.targets().into_iter().filter(|target| !target.resjunk).collect()
+    }
+
+    /// The target with this `resno`, which counts from 1.
+    pub fn target_at(self, number: usize) -> Option<Node<TargetEntry>> {
+        // SAFETY: the field lists targets.
+        unsafe { Node::from_ptr(cells(self.targetList).get(number.checked_sub(1)?)?.ptr_value.cast()) }
     }
 
     /// The range table, without allocating. It must not grow meanwhile.

@@ -17,8 +17,8 @@ use crate::optimizer::pricing::Price;
 use crate::optimizer::report::{Report, Rewritten};
 use crate::optimizer::rules::Round;
 use crate::optimizer::search::{self, CostOracle};
-use crate::optimizer::{PushedDown, Session, Settings, push_down, settle_ctes};
-use crate::pg::ffi::errors::check_recursion;
+use crate::optimizer::{DEEPEST_PLAN, PushedDown, Session, Settings, push_down, settle_ctes};
+use crate::pg::ffi::errors::{check_recursion, depth_limit};
 use crate::pg::ffi::node::Node;
 use crate::pg::report::counters::planning_effort;
 use crate::pg::report::setback::Setback;
@@ -150,6 +150,7 @@ impl Pipeline<'_> {
             explains: self.request.is_traced,
             is_triggered: self.is_triggered,
             has_our_nodes: self.purpose == Purpose::Planning,
+            deepest_plan: depth_limit(DEEPEST_PLAN),
             ..Session::new(self.settings, &factory, &check_recursion)
         };
         let result = step(&mut session);

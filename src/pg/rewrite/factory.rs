@@ -68,7 +68,7 @@ impl<'a> QueryFactory<'a> {
     fn type_of_result(&self, block: &Plan, index: usize) -> Option<ValueType> {
         let (id, Logical::Output(output)) = (block.origin().block, block.logical()?) else { return None };
         if self.lifted.plan_of(id).is_some_and(|lifted| Rc::ptr_eq(lifted.operator(), block.operator())) {
-            return self.lifted.blocks.block(id).query.result_types().get(index).copied();
+            return self.lifted.blocks.block(id).query.target_at(index + 1)?.value().map(ValueType::of);
         }
         let clauses = std::iter::successors(block.input(), |plan| plan.input());
         self.type_of_column(*output.columns.get(index)?, { clauses }.find(|it| it.input_index() == 0)?)

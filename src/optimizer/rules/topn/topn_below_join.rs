@@ -72,10 +72,19 @@ fn reads_row_itself(block: &Plan, table: Source) -> bool {
         let is_whole_join = value.facts().any(Facts::IMMOVABLE) && !value.reads_only(&|it| it.source != table);
         is_whole_join || value.columns().iter().any(is_special)
     };
-    block.own_subplans().filter_map(Plan::logical).any(|operator| match operator {
+    let is_read_here = block.own_subplans().filter_map(Plan::logical).any(|operator| match operator {
         Logical::Output(output) => output.columns.iter().any(is_special),
         _ => operator.scalars().into_iter().any(reads_it),
-    })
+    });
+    // A sublink lists the columns that it reads, but not whether it reads them as the row of a join.
+    let is_whole_join_from_inside = |value: &Scalar| {
+        value.facts().any(Facts::IMMOVABLE)
+            && value
+                .outer_columns()
+                .iter()
+                .any(|&(read, column)| (read, column.source) == (block.origin().block, table))
+    };
+    is_read_here || block.operators().flat_map(Logical::scalars).any(is_whole_join_from_inside)
 }
 
 /// The cut of one table that follows from a cut above its joins.

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, RangeTblEntry, Var};
 
-use crate::pg::ffi::node::{Node, members};
+use crate::pg::ffi::node::{Node, cells, members};
 
 /// The Vars in `node` that reach `levels` out of it, those inside subqueries too. They are not copies.
 pub fn vars_of_level(node: Node, levels: i32) -> Vec<Node<Var>> {
@@ -58,7 +58,8 @@ pub fn table_columns(entry: Node<RangeTblEntry>, index: usize) -> Vec<EntryColum
 /// a whole row as column 0.
 pub fn column_reference(entry: Node<RangeTblEntry>, index: usize, column: i32, levels: u32) -> Option<Node<Var>> {
     let (mut oid, mut modifier, mut collation) = (pg_sys::InvalidOid, -1, pg_sys::InvalidOid);
-    // SAFETY: the statement has locked a table, and the look-up raises an error for a column that it lacks.
+    // SAFETY: the statement has locked a table, and the look-up raises an error for a column that it lacks. A CTE's
+    // three lists hold oids, integers and oids.
     unsafe {
         match entry.rtekind {
             pg_sys::RTEKind::RTE_RELATION if column == 0 => {
@@ -72,6 +73,17 @@ pub fn column_reference(entry: Node<RangeTblEntry>, index: usize, column: i32, l
                     &raw mut modifier,
                     &raw mut collation,
                 );
+            }
+            // `expandRTE` makes all columns at once, which for each of a wide entry's would take quadratic time.
+            pg_sys::RTEKind::RTE_SUBQUERY => {
+                let var =
+                    pg_sys::makeVarFromTargetEntry(index as c_int, entry.query()?.target_at(column as usize)?.as_ptr());
+                (oid, modifier, collation) = ((*var).vartype, (*var).vartypmod, (*var).varcollid);
+            }
+            pg_sys::RTEKind::RTE_CTE => {
+                let cell = |list| cells(list).get(usize::try_from(column - 1).ok()?);
+                (oid, modifier) = (cell(entry.coltypes)?.oid_value, cell(entry.coltypmods)?.int_value);
+                collation = cell(entry.colcollations)?.oid_value;
             }
             _ => {
                 let var =

@@ -4,7 +4,8 @@ use pgrx::pg_sys::{self, CTEMaterialize, CmdType, CommonTableExpr, Query, RTEKin
 
 use super::call::described;
 use super::from::WORK_TABLE;
-use super::{DEEPEST_EXPRESSION, DEEPEST_PLAN, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
+use super::{DEEPEST_EXPRESSION, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
+use crate::optimizer::DEEPEST_PLAN;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     Aggregate, Block, Column, Comparison, CteId, CteKind, CteProducer, Definition, Distinct, Handle, Key, Limit,

@@ -17,7 +17,7 @@ use crate::optimizer::plan::{
 use crate::optimizer::rules::CatalogDetail;
 use crate::pg::catalog::expr_facts::Invocation;
 use crate::pg::catalog::relation::{
-    has_foreign_descendant, has_virtual_columns, indexes_of, is_never_null, unique_keys,
+    dropped_columns, has_foreign_descendant, has_virtual_columns, indexes_of, is_never_null, unique_keys,
 };
 use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::privileges::{own_entry_of_view, privilege_check};
@@ -145,7 +145,7 @@ impl Lifter<'_> {
         );
         let mut is_unrepeatable = !is_local_table || node.inh && has_foreign_descendant(node.relid);
         let mut relation =
-            self.relation(node, if is_local_table { self.catalog_detail } else { CatalogDetail::empty() })?;
+            self.relation(node, if is_local_table { self.catalog_detail } else { CatalogDetail::empty() });
         if let Some(sample) = node.sample() {
             policies.extend(self.arguments(vec![sample])?);
             (relation.id, is_unrepeatable) = (self.templates.unique("sample"), true);
@@ -159,24 +159,24 @@ impl Lifter<'_> {
         })
     }
 
-    fn relation(&self, table: Node<RangeTblEntry>, detail: CatalogDetail) -> Option<Relation> {
-        let names = table.names()?.columns();
+    fn relation(&self, table: Node<RangeTblEntry>, detail: CatalogDetail) -> Relation {
+        let width = width_of(table);
         let mut relation = Relation {
             id: self.templates.description(format!("{:?} {}", table.relid, table.inh)),
-            width: names.len(),
+            width,
             has_virtual_columns: has_virtual_columns(table.relid),
             ..Relation::default()
         };
         if detail.contains(CatalogDetail::INDEXES) {
-            relation.dropped = (1..).zip(&names).filter(|(_, name)| name.is_empty_string()).map(|(it, _)| it).collect();
+            relation.dropped = dropped_columns(table.relid);
             let keys = indexes_of(table.relid).into_iter().flat_map(|index| index.columns);
             relation.indexed = keys.filter(|&column| column > 0).collect();
         }
         if detail.contains(CatalogDetail::CONSTRAINTS) {
-            relation.not_null = (1..=names.len() as i32).filter(|&it| is_never_null(table, it as i16)).collect();
+            relation.not_null = (1..=width as i32).filter(|&it| is_never_null(table, it as i16)).collect();
             relation.unique_keys = unique_keys(table);
         }
-        Some(relation)
+        relation
     }
 
     fn reader(&mut self, node: Node<RangeTblEntry>, source: Source) -> Option<Logical> {

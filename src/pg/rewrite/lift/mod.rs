@@ -22,10 +22,9 @@ use crate::optimizer::rules::CatalogDetail;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
 
-/// A statement with deeper or more expressions, or a deeper plan, is left to PostgreSQL.
+/// A statement with deeper or more expressions is left to PostgreSQL.
 const DEEPEST_EXPRESSION: usize = 200;
 const MOST_EXPRESSION_NODES: usize = 100_000;
-const DEEPEST_PLAN: usize = 1000;
 
 pub struct Lifted {
     pub plan: Plan,

@@ -63,7 +63,11 @@ impl Lifter<'_> {
         let depth = self.scopes.len().checked_sub(levels as usize + 1)?;
         let entry = *self.scopes[depth].entries.get(usize::try_from(var.varno - 1).ok()?)?;
         if let Some(aliased) = aliased_expressions(entry.node) {
-            return self.alias(var, levels, aliased);
+            let value = self.alias(var, levels, aliased)?;
+            // From 18, only a Var of the RTE_GROUP says that a grouping set can put NULL in place of its key.
+            let is_nullable_key =
+                entry.node.rtekind != RTEKind::RTE_JOIN && self.scopes[depth].query.grouping_sets().is_some();
+            return Some(if is_nullable_key && levels > 0 { self.immovable(value, Facts::NONE) } else { value });
         }
         let mut read = |position: i32| {
             let column = Column { source: entry.source, position };
@@ -79,8 +83,7 @@ impl Lifter<'_> {
             if !is_virtual(entry.node, var.varattno) {
                 return Some(column);
             }
-            let template = self.templates.description("{}".to_owned());
-            return Some(described(template, Facts::CAN_RAISE | Facts::IMMOVABLE, vec![column]));
+            return Some(self.immovable(column, Facts::CAN_RAISE));
         }
         let names = entry.node.names()?;
         let columns = (1..=names.columns().len() as i32).map(read).collect();
@@ -90,6 +93,11 @@ impl Lifter<'_> {
         let shape = self.templates.description(format!("{:?} {names:?}", var.vartype));
         let template = self.templates.labelled(Some(shape), "ROW({})".to_owned());
         Some(described(template, UNKNOWN_VALUE, columns))
+    }
+
+    /// Stands for a Var that lowering could not make again from `value`.
+    fn immovable(&self, value: Scalar, facts: Facts) -> Scalar {
+        described(self.templates.description("{}".to_owned()), facts | Facts::IMMOVABLE, vec![value])
     }
 
     /// Lifts a Var of an RTE_JOIN or an RTE_GROUP, which stands for an expression of the block `levels` out.

@@ -50,24 +50,33 @@ impl Lifter<'_> {
             let offsets = self.scalars(clause.start_offset().into_iter().chain(clause.end_offset()))?;
             let own = self.scope()?.window_functions.iter().filter(|(number, _)| *number == clause.winref);
             let functions: Vec<_> = own.map(|(_, function)| function.clone()).collect();
-            if functions.is_empty() {
-                continue;
-            }
-            frames.push(clause.frameOptions as u32);
-            windows.push(Window {
+            let window = Window {
                 number: clause.winref,
                 partition: self.keys(clause.partition_keys(), targets, |target| target.value.clone())?,
                 order: self.keys(clause.order_keys(), targets, |target| target.value.clone())?,
                 frame: self.templates.frame_of(clause),
                 offsets,
                 functions,
-            });
+            };
+            if !window.functions.is_empty() {
+                frames.push(clause.frameOptions as u32);
+                windows.push(window);
+            } else if reads_what_a_rule_may_remove(&window) {
+                return self.step_aside(Setback::Unsupported("an unused window that reads a row, or an outer query"));
+            }
         }
         if cfg!(feature = "pg16") && may_be_merged(&windows, &frames) {
             return self.step_aside(Setback::Unsupported("two windows that PostgreSQL 16 may merge"));
         }
         Some(windows)
     }
+}
+
+/// An unused window stays in the Query, unseen by the rules. They keep the plain columns of a block's FROM items, but
+/// not a system column, a whole row, or a column of an enclosing block.
+fn reads_what_a_rule_may_remove(window: &Window) -> bool {
+    let mut columns = window.partition.iter().chain(&window.order).filter_map(|key| key.value.as_column());
+    columns.any(|column| column.position <= 0) || window.offsets.iter().any(|it| it.facts().any(Facts::OUTER_REFERENCE))
 }
 
 /// Whether the planner may give a ranking window the frame of another, and then merge the two. PostgreSQL 16 loses the

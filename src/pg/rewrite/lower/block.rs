@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, Query};
 
 use super::copy::BlockCopy;
+use super::vars::mark_vars;
 use super::{Lowerer, Scope, build};
 use crate::optimizer::plan::{Block, BlockId, Logical, Plan};
 use crate::pg::ffi::errors::check_recursion;
@@ -70,13 +71,15 @@ impl Lowerer<'_> {
         self.filters(&revision)?;
         let has_new_targets = self.targets(&revision)?;
         self.limit(&revision)?;
-        revision.new.output.cache.into_iter().for_each(|cache| carrier::attach_key_cache(query, cache));
+        if revision.new.output.cache != revision.old.output.cache {
+            carrier::attach_key_cache(query, revision.new.output.cache?);
+        }
 
         // These copy the blocks inside, so they come after all that looks those up in `copy`.
         self.retire_aliases(&unused_joins, has_new_targets)?;
         self.retire_items(&revision)?;
         if self.scope()?.has_new_vars {
-            self.mark_nullable_vars()?;
+            mark_vars(query)?;
         }
         self.keep_checks(query, self.checks_of_dropped_parts(&revision))?;
         self.scopes.pop().map(drop)

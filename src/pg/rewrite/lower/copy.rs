@@ -2,11 +2,12 @@
 
 use pgrx::pg_sys::{CommonTableExpr, Query, SortGroupClause};
 
+use super::spelling::empty_out;
 use super::{Lowerer, build};
 use crate::optimizer::decision::{TopNClause, TopNDecision};
 use crate::optimizer::plan::{BlockId, Scalar};
 use crate::pg::ffi::node::Node;
-use crate::pg::rewrite::blocks::{QueryBlock, QueryBlocks};
+use crate::pg::rewrite::blocks::{QueryBlock, QueryBlocks, is_live};
 use crate::pg::rewrite::carrier::{self, CarriedTopN};
 
 /// A copy of a lifted block and of all blocks inside it, which lowering may change in place.
@@ -38,6 +39,9 @@ impl Lowerer<'_> {
     pub(super) fn copy_of(&self, id: BlockId) -> Option<BlockCopy> {
         let query = self.lifted.blocks.block(id).query.deep_copy();
         let copy = BlockCopy { top: id, blocks: QueryBlocks::of(query)?, has_moved: !self.scopes.is_empty() };
+        // The plan does not show a CTE that nothing reads, so its body may refer to a block or a CTE that is gone.
+        let ctes = copy.blocks.all.iter().flat_map(|block| block.query.ctes());
+        ctes.filter(|cte| !is_live(cte)).for_each(empty_out);
         self.aim_outer_references(id, query);
         self.attach_decisions(&copy)?;
         Some(copy)

@@ -47,12 +47,12 @@ impl Lowerer<'_> {
         })
     }
 
-    /// A Query has no name for a computed column, and repeats its expression instead.
+    /// A Query has no name for a computed column, and repeats its expression instead. So a rule must not read a
+    /// volatile one twice.
     fn computed(&mut self, column: Column, block: &Block) -> Option<Node> {
         let node = self.expression(block.definition_of(column)?, block)?;
-        let mut windows = block.windows.iter();
-        if let Some(window) = windows.find(|it| it.functions.iter().any(|call| call.definition.column == column)) {
-            node.cast::<WindowFunc>()?.edit(|call| call.winref = window.number);
+        if let Some((index, ..)) = block.window_function(column) {
+            node.cast::<WindowFunc>()?.edit(|call| call.winref = index as u32 + 1);
         }
         Some(node)
     }

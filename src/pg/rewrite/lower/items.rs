@@ -5,7 +5,7 @@ use pgrx::pg_sys::{self, Alias, RTEKind, RangeTblEntry};
 use super::block::Revision;
 use super::{Lowerer, build};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, CteId, Logical, Opaque, Plan, Source};
+use crate::optimizer::plan::{Block, CteId, Logical, Opaque, Plan, Source, Union};
 use crate::pg::ffi::compat::privileges::move_privilege_check;
 use crate::pg::ffi::node::{Node, list_of, or_null};
 
@@ -20,6 +20,12 @@ fn branches(plan: &Plan) -> Vec<&Plan> {
         Some(Logical::Union(_)) => plan.children().iter().flat_map(branches).collect(),
         _ => vec![plan],
     }
+}
+
+/// A rule may change the branches of a set operation, but not how they are combined.
+fn set_operations(plan: &Plan) -> Vec<&Union> {
+    let Some(Logical::Union(union)) = plan.logical() else { return Vec::new() };
+    [union].into_iter().chain(plan.children().iter().flat_map(set_operations)).collect()
 }
 
 impl Lowerer<'_> {
@@ -56,7 +62,9 @@ impl Lowerer<'_> {
     /// Changes the entry of `lifted` into that of `item`. Returns false if the two read different things.
     fn revise_item(&mut self, entry: Node<RangeTblEntry>, item: &Plan, lifted: &Plan, of: &Revision) -> Option<bool> {
         match (item.logical()?, lifted.logical()?) {
-            (Logical::Subquery(_), Logical::Subquery(_)) if item.width() == lifted.width() => {
+            (Logical::Subquery(new), Logical::Subquery(_)) if item.width() == lifted.width() => {
+                entry.edit(|entry| entry.security_barrier |= new.security_barrier);
+                set_operations(item.input()?).eq(&set_operations(lifted.input()?)).then_some(())?;
                 let (new, old) = (branches(item.input()?), branches(lifted.input()?));
                 (new.len() == old.len()).then_some(())?;
                 for (new, old) in new.into_iter().zip(old) {

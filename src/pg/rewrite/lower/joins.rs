@@ -1,6 +1,6 @@
-//! Lowers a join tree, and keeps the Vars that depend on it right.
+//! Lowers a join tree.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, FromExpr, JoinExpr, JoinType, Query, RTEKind, RangeTblRef};
 
@@ -8,7 +8,7 @@ use super::block::Revision;
 use super::items::{is_in_join_tree, retire};
 use super::{Lowerer, build};
 use crate::optimizer::plan::{Block, Join, JoinKind, Logical, Plan, Source};
-use crate::pg::ffi::compat::columns::{set_nulling_joins, table_columns, vars_of_level};
+use crate::pg::ffi::compat::columns::{table_columns, vars_of_level};
 use crate::pg::ffi::compat::parse::{expand_aliases, forget_group_entry, group_entry};
 use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::{Node, list_of, or_null};
@@ -78,15 +78,6 @@ impl Lowerer<'_> {
         }
         Some(())
     }
-
-    /// Sets `varnullingrels` as `markNullableIfNeeded` in parse_relation.c does: a Var lists each outer join that can
-    /// null-extend its relation, except those that the Var itself stands inside.
-    pub(super) fn mark_nullable_vars(&mut self) -> Option<()> {
-        let (query, mut nulling) = (self.query()?, NullingJoins::default());
-        query.join_tree()?.items().into_iter().try_for_each(|tree| nulling.add(tree, &BTreeSet::new()))?;
-        nulling.mark(query.erase(), 0, &[]);
-        query.join_tree()?.items().into_iter().try_for_each(|tree| nulling.mark_inside(query, tree, &mut Vec::new()))
-    }
 }
 
 fn join_nodes(from: Node<FromExpr>) -> HashMap<usize, Node<JoinExpr>> {
@@ -121,7 +112,7 @@ impl JoinBuilder<'_, '_> {
     }
 }
 
-fn index_of(tree: Node) -> Option<usize> {
+pub(super) fn index_of(tree: Node) -> Option<usize> {
     let item = tree.cast::<RangeTblRef>().map(|item| item.rtindex);
     Some(item.or(tree.cast::<JoinExpr>().map(|join| join.rtindex))? as usize)
 }
@@ -145,47 +136,4 @@ fn new_join(query: Node<Query>, kind: JoinKind, sides: [Node; 2]) -> Option<Node
     });
     let index = build::append_entry(query, entry) as i32;
     Some(Node::make(|join: &mut JoinExpr| (join.jointype, join.rtindex) = (kind, index)))
-}
-
-/// By range table index, the outer joins that have a FROM item or a JOIN on their nullable side.
-#[derive(Default)]
-struct NullingJoins(HashMap<usize, BTreeSet<usize>>);
-
-impl NullingJoins {
-    fn add(&mut self, tree: Node, above: &BTreeSet<usize>) -> Option<()> {
-        self.0.insert(index_of(tree)?, above.clone());
-        let Some(join) = tree.cast::<JoinExpr>() else { return Some(()) };
-        for (side, kind) in [(join.left()?, JoinType::JOIN_RIGHT), (join.right()?, JoinType::JOIN_LEFT)] {
-            let own = [kind, JoinType::JOIN_FULL].contains(&join.jointype).then_some(join.rtindex as usize);
-            self.add(side, &above.iter().copied().chain(own).collect())?;
-        }
-        Some(())
-    }
-
-    /// Marks the Vars in `node` that reach `levels` out, given the JOINs that `node` stands inside.
-    fn mark(&self, node: Node, levels: i32, inside: &[usize]) {
-        for var in vars_of_level(node, levels) {
-            if let Some(joins) = self.0.get(&(var.varno as usize)) {
-                set_nulling_joins(var, joins.iter().copied().filter(|join| !inside.contains(join)));
-            }
-        }
-    }
-
-    /// Marks the Vars in the ON clauses, the column lists and the LATERAL items of a join tree.
-    fn mark_inside(&self, query: Node<Query>, tree: Node, inside: &mut Vec<usize>) -> Option<()> {
-        let entry = query.entry_at(index_of(tree)?)?;
-        let Some(join) = tree.cast::<JoinExpr>() else {
-            entry.query().into_iter().for_each(|body| self.mark(body.erase(), 1, inside));
-            let arguments = [entry.function_calls(), entry.rows(), entry.policies()].concat();
-            let arguments = arguments.into_iter().chain(entry.table_function()).chain(entry.sample());
-            arguments.for_each(|argument| self.mark(argument, 0, inside));
-            return Some(());
-        };
-        entry.join_columns().into_iter().for_each(|column| self.mark(column, 0, inside));
-        inside.push(join.rtindex as usize);
-        join.condition().into_iter().for_each(|condition| self.mark(condition, 0, inside));
-        self.mark_inside(query, join.left()?, inside)?;
-        self.mark_inside(query, join.right()?, inside)?;
-        inside.pop().map(drop)
-    }
 }

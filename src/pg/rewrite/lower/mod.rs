@@ -20,6 +20,7 @@ mod items;
 mod joins;
 mod spelling;
 mod targets;
+mod vars;
 
 use std::collections::{HashMap, HashSet};
 
@@ -87,7 +88,7 @@ struct Scope {
     /// The range table index of each FROM item. A lifted item keeps its index, so the Vars that read it stay valid.
     items: HashMap<Source, usize>,
     ctes: Vec<(CteId, Node<CommonTableExpr>)>,
-    /// Whether a Var that reads this block has been made or has moved, and so lacks the right `varnullingrels`.
+    /// Whether a Var that reads this block has been made or has moved, and so needs [`vars::mark_vars`].
     has_new_vars: bool,
 }
 

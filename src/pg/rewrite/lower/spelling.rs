@@ -18,11 +18,9 @@ use crate::pg::rewrite::blocks::{QueryBlocks, is_live};
 pub fn spell_out_ctes(query: Node<Query>, purpose: Purpose) -> Result<(), Setback> {
     let blocks = QueryBlocks::of(query).ok_or(Setback::TooLarge)?;
     for block in &blocks.all {
-        let (live, dead): (Vec<_>, Vec<_>) = block.query.ctes().into_iter().partition(is_live);
-        match purpose {
-            Purpose::Printing => block.query.edit(|query| query.cteList = list_of(live)),
-            // A dead CTE may read one that has been inlined and is gone.
-            Purpose::Planning => dead.into_iter().for_each(empty_out),
+        if purpose == Purpose::Printing {
+            let live = list_of(block.query.ctes().into_iter().filter(is_live));
+            block.query.edit(|query| query.cteList = live);
         }
         if let Some(cte) = block.cte.filter(|cte| cte.ctematerialized == CTEMaterialize::CTEMaterializeDefault) {
             match (cte.cterefcount > 1, block.references > 1) {

@@ -74,10 +74,7 @@ impl TargetList<'_, '_> {
                 // SAFETY: the Var has just been made for a column of this entry.
                 unsafe { pg_sys::get_rte_attribute_name(entry.as_ptr(), var.varattno) }
             }
-            _ => {
-                let mut functions = self.block.windows.iter().flat_map(|window| &window.functions);
-                c_string(functions.find(|it| it.definition.column == column).map_or("?column?", |it| &it.name))
-            }
+            _ => c_string(self.block.window_function(column).map_or("?column?", |(.., function)| &function.name)),
         };
         target.edit(|target| target.resname = name);
         Some(())
@@ -108,7 +105,8 @@ impl TargetList<'_, '_> {
         Some(list_of(keys.into_iter().map(lower).collect::<Option<Vec<_>>>()?))
     }
 
-    fn window(&mut self, window: &Window) -> Option<Node<WindowClause>> {
+    /// The planner needs a query's windows numbered from 1 without a gap, and the plan lacks those that are unused.
+    fn window(&mut self, window: &Window, winref: u32) -> Option<Node<WindowClause>> {
         let (partition, order) = (self.keys(&window.partition)?, self.keys(&window.order)?);
         let mut offsets = self.lowerer.expressions(&window.offsets, self.block)?.into_iter();
         let frame = self.lowerer.templates.frame(window.frame)?;
@@ -116,7 +114,7 @@ impl TargetList<'_, '_> {
             |option: u32| or_null(if frame.frameOptions as u32 & option != 0 { offsets.next() } else { None });
         let (start, end) = (offset(pg_sys::FRAMEOPTION_START_OFFSET), offset(pg_sys::FRAMEOPTION_END_OFFSET));
         Some(Node::make(|clause: &mut WindowClause| {
-            (clause.partitionClause, clause.orderClause, clause.winref) = (partition, order, window.number);
+            (clause.partitionClause, clause.orderClause, clause.winref) = (partition, order, winref);
             (clause.frameOptions, clause.startOffset, clause.endOffset) = (frame.frameOptions, start, end);
             (clause.startInRangeFunc, clause.endInRangeFunc) = (frame.startInRangeFunc, frame.endInRangeFunc);
             (clause.inRangeColl, clause.inRangeAsc) = (frame.inRangeColl, frame.inRangeAsc);
@@ -130,7 +128,8 @@ impl TargetList<'_, '_> {
         let order = self.keys(&block.order)?;
         let distinct = self.keys(block.distinct.iter().flat_map(|distinct| &distinct.keys))?;
         let group = self.keys(block.aggregate.iter().flat_map(|aggregate| &aggregate.keys))?;
-        let windows: Vec<_> = block.windows.iter().map(|window| self.window(window)).collect::<Option<_>>()?;
+        let windows = block.windows.iter().zip(1..).map(|(window, winref)| self.window(window, winref));
+        let windows: Vec<_> = windows.collect::<Option<_>>()?;
         // The plan does not list an aggregate of this block that is written inside a sublink.
         let has_aggregates =
             block.aggregate.as_ref().is_some_and(|it| !it.calls.is_empty() || it.keys.is_empty() || query.hasAggs);
