@@ -111,6 +111,24 @@ fn a_rewritten_query_sorts_by_the_same_columns_when_outputs_take_their_names() {
 }
 
 #[test]
+fn a_rewritten_query_reads_a_column_through_the_alias_of_its_join() {
+    let few = "CREATE TABLE few AS SELECT i AS k FROM generate_series(1, 3) i; ANALYZE few";
+    let mut session = Database::with_tables(few).connect(Mode::Forced);
+    let ranked = |from: &str| format!("(SELECT g, id, rank() OVER (PARTITION BY g ORDER BY v, id) AS n FROM {from}) r");
+    let (plain, hidden) = (ranked("sorted"), ranked("(sorted JOIN few ON k = v % 4) j"));
+    for query in [
+        format!("SELECT (SELECT id FROM {plain} WHERE g = j.k AND n = 1) FROM (few a JOIN few b USING (k)) j"),
+        format!("SELECT id FROM few f JOIN {hidden} ON g = f.k WHERE n = 1"),
+        format!("SELECT id FROM (few a JOIN few b (l) ON k IN (SELECT g FROM {plain} WHERE g = l AND n = 1)) j, heap"),
+        format!("SELECT k FROM (few a JOIN few b (l) ON k = l) j WHERE l IN (SELECT g FROM {plain} WHERE n = 1)"),
+    ] {
+        let sql = session.text(&call("rewrite", &query));
+        assert_ne!(sql, query);
+        assert_eq!(session.run(&sql).sorted(), session.run(&query).sorted(), "{sql}");
+    }
+}
+
+#[test]
 fn bad_sql_gets_postgresql_s_own_error_and_position() {
     let mut session = Database::with_tables("").connect(Mode::Default);
     for (function, query) in

@@ -17,5 +17,6 @@ mod memory;
 mod neighbours;
 mod planner_hooks;
 mod regret;
+mod rules;
 mod settings;
 mod shared_cte;
