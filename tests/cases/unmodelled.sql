@@ -18,11 +18,12 @@ FROM few f;
 SELECT f.id, a.total, b.total
 FROM few f LEFT JOIN LATERAL (WITH unread AS (SELECT f.k) SELECT g, sum(v) AS total FROM t GROUP BY g) a ON a.g = f.id
   LEFT JOIN LATERAL (WITH unread AS (SELECT f.k) SELECT g, sum(v) AS total FROM t GROUP BY g) b ON b.g = f.k;
-SELECT * FROM (
-  SELECT f.id, a.total + b.total FROM few f,
-    LATERAL (WITH unread AS (SELECT f.k) SELECT g, sum(v) AS total FROM t GROUP BY g) a,
-    LATERAL (WITH unread AS (SELECT f.k) SELECT g, sum(v) AS total FROM t GROUP BY g) b
-  WHERE a.g = f.id AND b.g = f.k OFFSET 0) x;
+-- Once shared, the reference names a sixth FROM item of the top block, whose join aliases are then expanded.
+SELECT g, (SELECT count(*) FROM (SELECT) o0, (SELECT) o1, (SELECT) o2, (SELECT) o3, (SELECT) o4, few o5,
+             LATERAL (WITH unread AS (SELECT o5.k) SELECT g, sum(v) AS total FROM t GROUP BY g) x,
+             LATERAL (WITH unread AS (SELECT o5.k) SELECT g, sum(v) AS total FROM t GROUP BY g) y
+           WHERE x.g = y.g + 1)
+FROM ranked r JOIN few f ON r.g = f.k AND n = 1;
 
 -- case unmodelled_window_that_only_another_extends: the windows of a rebuilt block have a gap in their numbers
 -- fires: join_keys_into_window

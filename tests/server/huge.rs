@@ -73,13 +73,6 @@ fn long_chains_of_ctes_do_not_expand() {
     );
 }
 
-#[test]
-fn a_chain_of_ctes_too_deep_to_copy_stays_as_it_is() {
-    let read_twice = |n: usize| format!("c{n} AS (SELECT id FROM c{0} WHERE id > 0), unread{n} AS (TABLE c{0})", n - 1);
-    let chain = joined(900, ", ", read_twice);
-    assert_stock_answers("", &[format!("WITH c0 AS (TABLE heap), {chain} SELECT * FROM c900 JOIN c900 b USING (id)")]);
-}
-
 /// The depth at which stock runs out of stack is found by search, under a small `max_stack_depth`.
 #[test]
 fn deep_nesting_works_about_as_far_as_on_stock_and_then_is_a_clean_error() {

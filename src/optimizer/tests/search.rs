@@ -2,8 +2,8 @@
 
 use super::query::{Query, eager};
 use crate::optimizer::memo::Memo;
-use crate::optimizer::producer_changes;
 use crate::optimizer::report::{Change, Decline, Trial};
+use crate::optimizer::{Session, producer_changes, settle_ctes};
 
 const THREE_READERS: &str = "WITH c AS (SELECT id, g FROM t) SELECT * FROM c a, c b, c x WHERE b.id = 7";
 const NOTHING: [&str; 0] = [];
@@ -160,6 +160,18 @@ fn inlining_by_count_does_not_double_a_chain_at_each_link() {
         assert!(!run.effects.is_empty() && run.reasons().contains(&Decline::TooLarge));
         assert!(run.result.plan.size() < 50_000);
     }
+}
+
+#[test]
+fn inlining_makes_no_plan_deeper_than_the_limit() {
+    let links: String = (1..=20).map(|i| format!(", c{i} AS (SELECT g FROM c{} WHERE g <> {i})", i - 1)).collect();
+    let query = Query::new(format!("WITH c0 AS (SELECT g FROM t){links} SELECT g FROM c20"));
+    let settled = |deepest_plan| settle_ctes(&query.plan, &mut Session { deepest_plan, ..query.session() });
+    let inlined = settled(usize::MAX).plan.depth();
+    assert!(inlined > query.plan.depth());
+    // The way down also passes the WITH clause that inlining removes.
+    assert_eq!(settled(inlined + query.plan.depth()).plan.depth(), inlined);
+    assert!(settled(inlined - 1).changes.is_empty());
 }
 
 #[test]
