@@ -15,7 +15,7 @@ mod trigger;
 pub use self::context::{Context, Twins};
 pub(super) use self::pattern::operator;
 pub use self::pattern::{Match, Pattern};
-pub use self::trigger::{CatalogDetail, Feature, Trigger};
+pub use self::trigger::{CatalogDetail, Feature, LEADING_FEATURES, Trigger};
 use super::plan::{CteId, Logical, Plan};
 use super::report::{Decline, Subject};
 use super::{Session, Settings, invariants};

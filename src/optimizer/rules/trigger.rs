@@ -3,6 +3,8 @@
 //! Lifting a statement takes about as long as planning it, so the planner hook lifts one only if the trigger of some
 //! rule holds. From then on every rule is tried.
 
+use super::RULES;
+
 /// Something that the server can see in a statement without lifting it. It may stand in any query block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -37,7 +39,7 @@ bitflags::bitflags! {
 
 #[derive(Clone, Copy)]
 pub struct Trigger {
-    /// The trigger holds if the statement has every feature in one of these lists.
+    /// The trigger holds if the statement has every feature in one of these lists. The rarest comes first.
     any_of: &'static [&'static [Feature]],
     reads: CatalogDetail,
 }
@@ -69,3 +71,18 @@ impl Trigger {
         if !self.reads.is_empty() && self.holds(has) { self.reads } else { CatalogDetail::empty() }
     }
 }
+
+/// The first feature of each list in any rule's trigger, so no trigger holds without one of them. Every statement is
+/// tested, and as a constant this compiles to a few tests of its flags.
+pub const LEADING_FEATURES: [Option<Feature>; 16] = {
+    let (mut leading, mut rules) = ([None; 16], RULES);
+    while let [rule, other_rules @ ..] = rules {
+        let mut lists = rule.trigger.any_of;
+        while let [features, other_lists @ ..] = lists {
+            leading[features[0] as usize] = Some(features[0]);
+            lists = other_lists;
+        }
+        rules = other_rules;
+    }
+    leading
+};

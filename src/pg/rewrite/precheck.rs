@@ -9,7 +9,7 @@ use super::blocks::{QueryBlock, QueryBlocks, mix};
 use super::carrier;
 use super::templates::constant_hash;
 use crate::optimizer::Settings;
-use crate::optimizer::rules::{CatalogDetail, Feature, Phase, RULES, Rule};
+use crate::optimizer::rules::{CatalogDetail, Feature, LEADING_FEATURES, Phase, RULES, Rule};
 use crate::pg::catalog::rank_functions::rank_function;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::{descendants, expressions_of};
@@ -19,7 +19,8 @@ pub fn may_gain(query: Node<Query>) -> bool {
     query.hasSubLinks
         || !query.cteList.is_null()
         || query.entries().any(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY)
-        || RULES.iter().any(|rule| rule.trigger.holds(&|feature| flags_suggest(query, feature)))
+        || LEADING_FEATURES.iter().any(|feature| feature.is_some_and(|feature| flags_suggest(query, feature)))
+            && RULES.iter().any(|rule| rule.trigger.holds(&|feature| flags_suggest(query, feature)))
 }
 
 /// Whether a Query's own flags allow that it has the feature.

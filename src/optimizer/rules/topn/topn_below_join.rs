@@ -28,7 +28,7 @@ use crate::optimizer::rules::{
 pub const RULE: Rule = Rule {
     name: "topn_below_join",
     family: Family::TopN,
-    trigger: Trigger::any_of(&[&[Feature::SeveralItems, Feature::Rank]]).reading(CatalogDetail::INDEXES),
+    trigger: Trigger::any_of(&[&[Feature::Rank, Feature::SeveralItems]]).reading(CatalogDetail::INDEXES),
     pattern: operator!(PartitionTopN),
     action: Action::Offer { round: Round::AfterCuts, summary: "cut a table below its join in {block}", propose },
 };

@@ -29,7 +29,7 @@ use crate::optimizer::rules::{
 pub const RULE: Rule = Rule {
     name: "join_keys_into_window",
     family: Family::TopN,
-    trigger: Trigger::any_of(&[&[Feature::SeveralItems, Feature::Rank]]).reading(CatalogDetail::INDEXES),
+    trigger: Trigger::any_of(&[&[Feature::Rank, Feature::SeveralItems]]).reading(CatalogDetail::INDEXES),
     pattern: operator!(Output),
     action: Action::Offer { round: Round::BeforeCuts, summary: "pass join keys into {subject}", propose },
 };
