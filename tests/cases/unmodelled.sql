@@ -57,3 +57,14 @@ SELECT k, id FROM few f GROUP BY CUBE (k, id) HAVING EXISTS (SELECT FROM ranked 
 -- case unmodelled_row_of_a_join_in_a_sublink: a table becomes a subquery, whose rank shows in the row of the join
 -- fires: not topn_below_join
 SELECT DISTINCT ON (key) key, (SELECT j::text) FROM (few f (key) JOIN t ON t.g = f.key) j ORDER BY key, v, id;
+
+-- case unmodelled_expression_inside_a_construct: a moved condition has an expression where it had a column
+-- fires: filter_into_producer
+SELECT count(*)
+FROM (SELECT g, n, n / 2 AS half FROM (SELECT g, rank() OVER (PARTITION BY g) AS n FROM t) r WHERE n <= 3 AND g = 1) a
+JOIN (SELECT g, n, n / 2 AS half FROM (SELECT g, rank() OVER (PARTITION BY g) AS n FROM t) r WHERE n <= 3 AND g = 1) b
+  ON a.g = b.g WHERE coalesce(a.half, 9) <= 1 AND coalesce(b.half, 9) <= 1;
+SELECT count(*)
+FROM (SELECT g, n, n / 2 AS half FROM (SELECT g, rank() OVER (PARTITION BY g) AS n FROM t) r WHERE n <= 3 AND g = 1) a
+JOIN (SELECT g, n, n / 2 AS half FROM (SELECT g, rank() OVER (PARTITION BY g) AS n FROM t) r WHERE n <= 3 AND g = 1) b
+  ON a.g = b.g WHERE least(a.half, a.n) = 0 AND least(b.half, b.n) = 0;

@@ -18,7 +18,8 @@ pub fn check_round_trip(lowered: &Plan, lifted: &Plan) -> Result<(), String> {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Term {
     Node(String, Vec<Term>),
-    Call(Handle, Vec<Term>),
+    /// A template, its arguments, and whether it may be a construct such as COALESCE, and no operator or function.
+    Call(Handle, Vec<Term>, bool),
     /// So many blocks out, the FROM item at this position, and its column.
     Column(usize, usize, i32),
 }
@@ -37,11 +38,12 @@ impl Term {
                 first_of(ours, &mut theirs.iter()).map(|inner| format!("{label} > {inner}"))
             }
             // Lifting orders the two sides of an equality by their names.
-            (Self::Call(call, ours), Self::Call(other, theirs)) if call == other && ours.len() == theirs.len() => {
+            (Self::Call(call, ours, _), Self::Call(other, theirs, _))
+                if call == other && ours.len() == theirs.len() =>
+            {
                 first_of(ours, &mut theirs.iter()).filter(|_| first_of(ours, &mut theirs.iter().rev()).is_some())
             }
-            // Lifting makes a constant part of the template around it, if that is no operator or function.
-            (Self::Call(..), Self::Call(..)) if self.has_constant_operand() && self.columns() == lifted.columns() => {
+            (Self::Call(..), Self::Call(..)) if self.may_absorb_an_argument() && self.columns() == lifted.columns() => {
                 None
             }
             _ => (self != lifted).then(|| format!("{} became {}", self.label(), lifted.label())),
@@ -51,18 +53,21 @@ impl Term {
     fn label(&self) -> String {
         match self {
             Self::Node(label, parts) => format!("{label} with {} parts", parts.len()),
-            Self::Call(template, _) => format!("expression {}", template.0),
+            Self::Call(template, ..) => format!("expression {}", template.0),
             Self::Column(..) => format!("{self:?}"),
         }
     }
 
-    fn has_constant_operand(&self) -> bool {
-        matches!(self, Self::Call(_, parts) if parts.iter().any(|part| part.columns().is_empty()))
+    /// Whether lifting may make an argument part of the template. It does so with a constant, and inside a construct
+    /// with everything above the columns.
+    fn may_absorb_an_argument(&self) -> bool {
+        let Self::Call(_, arguments, is_construct) = self else { return false };
+        arguments.iter().any(|it| it.columns().is_empty() || *is_construct && !matches!(it, Self::Column(..)))
     }
 
     fn columns(&self) -> BTreeSet<&Term> {
         match self {
-            Self::Node(_, parts) | Self::Call(_, parts) => parts.iter().flat_map(Self::columns).collect(),
+            Self::Node(_, parts) | Self::Call(_, parts, _) => parts.iter().flat_map(Self::columns).collect(),
             Self::Column(..) => BTreeSet::from([self]),
         }
     }
@@ -170,7 +175,10 @@ impl Reducer {
             (Scalar::Call(call), _) if call.facts.any(Facts::IMMOVABLE) => {
                 node("immovable", self.scalars(&call.arguments, block)?)
             }
-            (Scalar::Call(call), _) => Term::Call(call.template, self.scalars(&call.arguments, block)?),
+            (Scalar::Call(call), meaning) => {
+                let is_construct = meaning == Meaning::Other && !call.strict;
+                Term::Call(call.template, self.scalars(&call.arguments, block)?, is_construct)
+            }
         })
     }
 
