@@ -5,9 +5,9 @@ use crate::cluster::Cluster;
 use crate::mode::Mode;
 use crate::session::{Answer, Failure, Outcome, Session};
 
-/// The catalogs in which a CREATE VIEW that is rolled back leaves dead rows.
-const VIEW_CATALOGS: &str = "pg_class, pg_attribute, pg_type, pg_rewrite, pg_depend, pg_shdepend";
-const VIEWS_BETWEEN_VACUUMS: usize = 500;
+/// The catalogs in which a CREATE VIEW or CREATE FUNCTION that is rolled back leaves dead rows.
+const CATALOGS: &str = "pg_class, pg_attribute, pg_type, pg_rewrite, pg_proc, pg_depend, pg_shdepend";
+const DEFINITIONS_BETWEEN_VACUUMS: usize = 500;
 const WRITES_BETWEEN_VACUUMS: usize = 20;
 
 /// What a statement returned, and what its effects query showed afterwards.
@@ -21,14 +21,14 @@ pub struct Runner<'a> {
     cluster: &'a Cluster,
     database: String,
     pub session: Session,
-    views_since_vacuum: usize,
+    definitions_since_vacuum: usize,
     writes_since_vacuum: usize,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(cluster: &'a Cluster, database: String) -> Self {
         let session = cluster.connect(&database);
-        Self { cluster, database, session, views_since_vacuum: 0, writes_since_vacuum: 0 }
+        Self { cluster, database, session, definitions_since_vacuum: 0, writes_since_vacuum: 0 }
     }
 
     pub fn observe(&mut self, trial: &Trial, mode: Mode, timeout: &str) -> Result<Observation, Failure> {
@@ -51,7 +51,7 @@ impl<'a> Runner<'a> {
         script: &str,
         then: impl FnOnce(&mut Session, Answer) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        self.views_since_vacuum += trial.views.len();
+        self.definitions_since_vacuum += trial.definitions.len();
         let outcome = self.session.try_run(&format!("BEGIN; SET LOCAL statement_timeout = '{timeout}'; {script}"));
         let outcome = outcome.and_then(|answer| then(&mut self.session, answer));
         if self.clean_up().is_err() {
@@ -68,9 +68,9 @@ impl<'a> Runner<'a> {
             self.writes_since_vacuum = 0;
             self.session.try_run("VACUUM target")?;
         }
-        if self.views_since_vacuum >= VIEWS_BETWEEN_VACUUMS {
-            self.views_since_vacuum = 0;
-            self.session.try_run(&format!("VACUUM (SKIP_LOCKED) {VIEW_CATALOGS}"))?;
+        if self.definitions_since_vacuum >= DEFINITIONS_BETWEEN_VACUUMS {
+            self.definitions_since_vacuum = 0;
+            self.session.try_run(&format!("VACUUM (SKIP_LOCKED) {CATALOGS}"))?;
             self.session.notices();
         }
         Ok(())

@@ -40,6 +40,14 @@ CREATE TABLE parted_rest (ts timestamptz, s text, v bigint, h smallint, g int, i
 ALTER TABLE parted ATTACH PARTITION parted_rest DEFAULT;
 INSERT INTO parted SELECT id, g, h, v, s, ts FROM generated WHERE id <= 60;
 
+-- Its constraints let rules prove more: g, v and ts are NOT NULL, and u is unique but can be NULL.
+DO $$ BEGIN CREATE COLLATION lexical (provider = icu, locale = 'und');
+      EXCEPTION WHEN feature_not_supported THEN CREATE COLLATION lexical FROM "C"; END $$;
+CREATE TABLE constrained AS
+SELECT id, p, coalesce(g, 2) AS g, h, coalesce(v, 4) AS v, CASE WHEN p > 1 THEN id * 7 % 53 END AS u, n, f,
+       s COLLATE lexical AS s, coalesce(ts, '2000-01-01 00:00+00') AS ts
+FROM generated WHERE id <= 48;
+
 -- Holds the true results of some window functions, so that a query can raise an error if it computes another.
 CREATE TABLE tallied AS
 SELECT id, p, g, h, v, s,
@@ -69,6 +77,13 @@ CREATE INDEX ON indexed (n, f, id DESC);
 CREATE INDEX ON indexed (ci, iv, ar);
 CREATE INDEX ON indexed (bits, uu, id) WHERE b;
 CREATE INDEX ON indexed ((v % 3), lower(s), id);
+ALTER TABLE constrained ADD PRIMARY KEY (id), ADD UNIQUE (u), ALTER g SET NOT NULL, ALTER v SET NOT NULL, ALTER ts SET NOT NULL;
+CREATE INDEX ON constrained (g, v DESC, ts);
+CREATE INDEX ON constrained (s, h, f);
+-- An index in another order than its column's.
+CREATE INDEX ON constrained (h, s COLLATE "C");
+ALTER TABLE parted ALTER id SET NOT NULL;
+ALTER TABLE policed ADD PRIMARY KEY (id);
 CREATE INDEX ON padded (g, v DESC, id);
 CREATE INDEX ON parted (g, ts, id);
 CREATE INDEX ON tallied (g, v, id);

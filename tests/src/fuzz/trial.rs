@@ -46,13 +46,26 @@ shapes! {
     VolatileCall,
     VolatileDefaultArgument,
     VolatileSublink,
+    GroupExtremes,
+    DistinctKeys,
+    MaxJoinedBack,
+    WindowMax,
+    NoNewerRow,
+    FirstOfArray,
+    DistinctFirstValue,
+    Pivot,
+    LimitedLookup,
+    SqlFunction,
+    KeyThroughParent,
+    OtherCollation,
+    ErrorForUnaskedKey,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trial {
     pub statement: String,
-    /// The CREATE VIEW statements that come first.
-    pub views: Vec<String>,
+    /// The CREATE VIEW and CREATE FUNCTION statements that come first.
+    pub definitions: Vec<String>,
     /// Values for `$1` to `$3`, if the statement uses any.
     pub arguments: Option<String>,
     pub settings: Vec<&'static str>,
@@ -70,9 +83,9 @@ impl Trial {
         self.has_any(&[Shape::Update, Shape::Delete, Shape::Merge, Shape::Insert])
     }
 
-    /// Whether views or row policies decide what the statement may see.
+    /// Whether views, functions or row policies decide what the statement may see.
     pub fn depends_on_rights(&self) -> bool {
-        !self.views.is_empty() || self.has_any(&[Shape::RowPolicy])
+        !self.definitions.is_empty() || self.has_any(&[Shape::RowPolicy])
     }
 
     /// A query that shows what the statement did, other than return rows.
@@ -89,7 +102,7 @@ impl Trial {
         // The role owns the views too, so that row policies hold inside them.
         lines.extend(self.depends_on_rights().then(|| "SET LOCAL ROLE fuzz_user".into()));
         lines.extend(self.has_any(&[Shape::VolatileCall]).then(|| "SELECT setval('calls', 1)".into()));
-        lines.extend(self.views.iter().cloned());
+        lines.extend(self.definitions.iter().cloned());
         match &self.arguments {
             Some(arguments) => lines.extend([
                 "DEALLOCATE ALL".into(),

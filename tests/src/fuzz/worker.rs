@@ -45,8 +45,8 @@ impl Check {
 
     fn applies_to(self, trial: &Trial) -> bool {
         match self {
-            // These differ from the default only in what they do with a CTE.
-            Self::In(Mode::Inlined | Mode::Stored) => trial.has_any(&[Shape::Cte]),
+            // These differ from the default only in what they do with a CTE, which a rule may make of a lookup.
+            Self::In(Mode::Inlined | Mode::Stored) => trial.has_any(&[Shape::Cte, Shape::LimitedLookup]),
             Self::In(Mode::LowMemory) => trial.has_any(&[Shape::LargeInput]),
             Self::Rewrite => trial.arguments.is_none(),
             Self::In(_) | Self::Explain => true,

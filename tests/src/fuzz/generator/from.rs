@@ -149,7 +149,7 @@ impl Generator<'_> {
     }
 }
 
-fn joined_columns(left: &Relation, kind: &str, right: &Relation) -> Vec<Value> {
+pub(super) fn joined_columns(left: &Relation, kind: &str, right: &Relation) -> Vec<Value> {
     let columns_of = |side: &Relation, nullable: bool| -> Vec<_> {
         side.columns.iter().map(|column| column.clone().repeated().nonzero_if(column.nonzero && !nullable)).collect()
     };

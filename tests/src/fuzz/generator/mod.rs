@@ -8,7 +8,9 @@ mod bounded;
 mod companion;
 mod expression;
 mod from;
+mod function;
 mod grouping;
+mod latest;
 mod predicate;
 mod query;
 mod raising;
@@ -37,7 +39,7 @@ pub fn generate(schema: &Schema, chooser: Chooser) -> (Trial, Choices) {
         twist: Twist::None,
         in_view: false,
         marks_rows: false,
-        views: Vec::new(),
+        definitions: Vec::new(),
         shapes: BTreeSet::new(),
     };
     let trial = generator.trial();
@@ -72,8 +74,8 @@ struct Generator<'a> {
     in_view: bool,
     /// Whether the statement locks or changes joined rows. It then computes every column of its subqueries.
     marks_rows: bool,
-    /// The CREATE VIEW statements so far.
-    views: Vec<String>,
+    /// The CREATE VIEW and CREATE FUNCTION statements so far.
+    definitions: Vec<String>,
     shapes: BTreeSet<Shape>,
 }
 
@@ -116,8 +118,8 @@ impl Generator<'_> {
             let list = self.pick(&["'{1,2}'", "'{3,NULL,0,3}'", "'{5}'", "'{}'", "NULL"]);
             format!("{bound}, {key}, {list}")
         });
-        let (views, shapes) = (std::mem::take(&mut self.views), std::mem::take(&mut self.shapes));
-        Trial { statement, views, arguments, settings, ordered, shapes }
+        let (definitions, shapes) = (std::mem::take(&mut self.definitions), std::mem::take(&mut self.shapes));
+        Trial { statement, definitions, arguments, settings, ordered, shapes }
     }
 
     fn output(&mut self, relation: Relation) -> (String, bool) {

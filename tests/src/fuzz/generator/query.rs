@@ -9,7 +9,8 @@ impl Generator<'_> {
             let nests = this.depth > 0;
             let with = when(nests, if this.ctes.is_empty() { 16 } else { 2 });
             let view = when(nests && this.outer.is_empty(), 2);
-            match this.weighted(&[4, 4, 3, 3, 14, 3, with, when(nests, 5), when(nests, 2), when(nests, 2), view, 1]) {
+            let (twins, nested) = (when(nests, 5), when(nests, 2));
+            match this.weighted(&[4, 4, 3, 3, 14, 3, with, twins, nested, nested, view, 1, 16, nested]) {
                 0 => {
                     let from = this.from();
                     this.projection(from, Vec::new())
@@ -31,7 +32,9 @@ impl Generator<'_> {
                     this.first_rows(query)
                 }
                 10 => this.view_named_twice(),
-                _ => this.raising_past_run_condition(),
+                11 => this.raising_past_run_condition(),
+                12 => this.latest(),
+                _ => this.function_call(),
             }
         })
     }

@@ -49,10 +49,10 @@ impl Generator<'_> {
         select("SELECT", &outputs, &self.filtered(&from, vec![test]), from.rows)
     }
 
-    fn create_view(&mut self, query: Relation, barrier: bool) -> Relation {
+    pub(super) fn create_view(&mut self, query: Relation, barrier: bool) -> Relation {
         self.note(if barrier { Shape::BarrierView } else { Shape::View });
         let (name, options) = (self.name("view"), if barrier { " WITH (security_barrier)" } else { "" });
-        self.views.push(format!("CREATE VIEW {name}{options} AS {}", query.sql));
+        self.definitions.push(format!("CREATE VIEW {name}{options} AS {}", query.sql));
         Relation { sql: name, ..query }
     }
 }
