@@ -15,6 +15,7 @@ fn colour(name: &str) -> &'static str {
         Some("topn") => "#0072b2",
         Some("skip") => "#009e73",
         Some("cte") => "#e69f00",
+        Some("latest") => "#cc79a7",
         _ => "#8c8c8c",
     }
 }
