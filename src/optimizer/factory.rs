@@ -7,6 +7,9 @@ use super::plan::{BlockId, Column, Comparison, Definition, Handle, Key, Plan, Re
 #[derive(Clone, Copy)]
 pub enum NewExpression<'a> {
     Bigint(i64),
+    False,
+    /// The most rows that a LIMIT with this count and offset reads. It does not fail where the LIMIT does not.
+    RowsToLimit(&'a Scalar, Option<&'a Scalar>),
     /// A NULL that has the operand's type.
     NullLike(&'a Scalar),
     /// By the default btree operator family of the left operand's type. `<>` is not in one.
@@ -56,9 +59,13 @@ pub trait Factory {
         input: &Plan,
     ) -> Option<Window> {
         let number = 1;
-        let definition = Definition { column, value: self.expression(NewExpression::Rank(function, number), input)? };
-        let functions =
-            vec![WindowFunction { name: function.name().to_owned(), definition, reach: Reach::Rank(function) }];
+        let functions = vec![self.rank((column, function), number, input)?];
         Some(Window { number, partition, order, frame: self.default_frame(), offsets: Vec::new(), functions })
+    }
+
+    /// `function` over the block's window with this number, as `column`.
+    fn rank(&self, (column, function): (Column, RankFunction), window: u32, input: &Plan) -> Option<WindowFunction> {
+        let definition = Definition { column, value: self.expression(NewExpression::Rank(function, window), input)? };
+        Some(WindowFunction { name: function.name().to_owned(), definition, reach: Reach::Rank(function) })
     }
 }

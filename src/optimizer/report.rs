@@ -3,7 +3,7 @@
 use thiserror::Error;
 
 use super::decision::TopNClause;
-use super::plan::{BlockId, Plan};
+use super::plan::{BlockId, Origin, Plan};
 use super::rules::Rule;
 
 /// Why a rule did not apply. `winnow.explain` shows the text.
@@ -67,6 +67,51 @@ pub enum Decline {
     #[error("the bound is a LIMIT, a subquery or no integer")]
     BoundIsNoInteger,
 
+    #[error("{0}() needs every row")]
+    NeedsEveryRow(String),
+    #[error("no index starts with the keys of the groups, and then has the order")]
+    NoIndexFor(IndexAdvice),
+    #[error("an index finds the rows of each key already")]
+    IndexServesIt,
+    #[error(
+        "the rows come from no local table without a sample or virtual columns, nor from a plain join or view of one"
+    )]
+    NoTable,
+    #[error("a LATERAL item reads the table")]
+    HasLateralReader,
+    #[error("the keys are unique, so each group has one row")]
+    GroupsAreRows,
+    #[error("the aggregates have too many different orders")]
+    TooManyOrders,
+    #[error("the block has grouping sets, a whole row, a set-returning function or an outer query's aggregate")]
+    PartsNotModelled,
+    #[error("the subquery reads more than the same table")]
+    NotTheSameTable,
+    #[error("the subquery has a HAVING, LIMIT, DISTINCT, window or grouping that changes which rows it returns")]
+    SubqueryDoesMore,
+    #[error("a condition or a row policy of the second reading holds a subquery or a whole row")]
+    ConditionsNotComparable,
+    #[error("the second reading of the table has a filter or a row policy that the first lacks")]
+    OtherFilters,
+    #[error("the table is not compared with the subquery on the same columns, or on all of its keys or a unique one")]
+    NotJoinedOnKeys,
+    #[error("the query reads a column of the subquery that no column of the table can stand for")]
+    SubqueryIsRead,
+    #[error("the compared column may be NULL in the first row")]
+    NullsComeFirst,
+    #[error("the conditions do not say that the other row comes strictly first in some order")]
+    NoOrder,
+    #[error("a column that breaks ties may be NULL")]
+    NullableTieBreak,
+    #[error("the column that IS NULL tests may also be NULL in a row that joins")]
+    TestedColumnIsNullable,
+    #[error("a result differs among the rows of a partition")]
+    DiffersWithinPartition,
+    #[error("a key or a condition reads more than the partition keys, so a group could vanish")]
+    GroupCouldVanish,
+    #[error("PostgreSQL does not inline it, and plans its statements on their own")]
+    NotInlined,
+
     #[error("it is declared MATERIALIZED")]
     Materialized,
     #[error("it is recursive")]
@@ -102,6 +147,14 @@ pub enum Decline {
     FewRowsForEachKey,
     #[error("no column that the planner asked about comes from a table column with statistics")]
     NoStatistics,
+}
+
+/// The indexes on one table that would let a rule fire.
+#[derive(Clone, Debug, PartialEq)]
+pub struct IndexAdvice {
+    pub table: Origin,
+    /// The attribute numbers in each, and whether they are descending.
+    pub indexes: Vec<Vec<(i32, bool)>>,
 }
 
 /// Something that a user may expect us to improve.

@@ -227,7 +227,7 @@ impl Body {
         for operator in lineage::spine(&self.plan) {
             match operator {
                 Logical::Aggregate(aggregate) => {
-                    return aggregate.calls.iter().any(|call| call.column == column);
+                    return aggregate.calls.iter().any(|call| call.definition.column == column);
                 }
                 _ if operator.facts().any(Facts::CAN_RAISE) => return false,
                 Logical::Output(output) => match column.index().and_then(|index| output.columns.get(index)) {

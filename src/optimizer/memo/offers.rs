@@ -31,7 +31,7 @@ pub struct Replay<'a> {
 
 impl Memo {
     pub fn add_offer(&mut self, change: Change, enclosing: &[Plan]) {
-        let shares = change.after.own_subplans().find_map(new_cte_of);
+        let shares = change.after.own_subplans().find_map(new_cte_of).filter(|cte| matches!(cte, CteId::Repeated(_)));
         let enclosing = enclosing.iter().map(|block| block.origin().block).collect();
         self.offers.push(Offer { change, enclosing, shares });
     }
@@ -69,7 +69,11 @@ impl Memo {
 
 /// The new CTE that `plan` is the anchor of.
 fn new_cte_of(plan: &Plan) -> Option<CteId> {
-    if let Logical::CteAnchor(cte @ CteId::Repeated(_)) = plan.logical()? { Some(*cte) } else { None }
+    if let Logical::CteAnchor(cte @ (CteId::Repeated(_) | CteId::Made(_))) = plan.logical()? {
+        Some(*cte)
+    } else {
+        None
+    }
 }
 
 /// One walk from the top of the query, which puts each selected offer in its place.

@@ -1,8 +1,9 @@
 //! A query block, seen as the clauses of a SELECT.
 
+use super::facts::Facts;
 use super::{
     Aggregate, Apply, BlockId, Column, Definition, Distinct, Filter, FilterKind, Join, JoinKind, Key, Limit, Logical,
-    Opaque, Origin, Output, Plan, Scalar, Source, Subquery, Use, Window, WindowFunction,
+    Opaque, Origin, Output, Plan, Scalar, Source, Subquery, Union, UnionKind, Use, Window, WindowFunction,
 };
 
 /// The operators from one `Output` down to its FROM items, in the order in which SQL evaluates them.
@@ -61,6 +62,13 @@ impl Block {
         let read = |column| Some(Scalar::Column(Column { source: Source::INNER, ..column }));
         let filter = conditions.iter().map(|condition| condition.substitute(&read)).collect::<Option<_>>()?;
         Some(Self { filter, ..Self::around(id, body, None) })
+    }
+
+    /// `first UNION ALL second ...`, for blocks whose columns have the same types.
+    pub fn union_all(id: BlockId, branches: Vec<Plan>) -> Self {
+        let width = branches.first().map_or(0, Plan::width);
+        let union = Union { kind: UnionKind::Union, all: true, coerced: vec![false; width], facts: Facts::NONE };
+        Self::around(id, &Plan::new(Logical::Union(union), branches, id.into()), None)
     }
 
     /// `None` if the plan is no block, or its operators are in another order. A `PartitionTopN` is no clause: it is
@@ -164,7 +172,7 @@ impl Block {
 
     /// The aggregates, window functions and projections.
     pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
-        let aggregates = self.aggregate.iter().flat_map(|aggregate| &aggregate.calls);
+        let aggregates = self.aggregate.iter().flat_map(|aggregate| &aggregate.calls).map(|call| &call.definition);
         let functions = self.windows.iter().flat_map(|window| &window.functions).map(|function| &function.definition);
         aggregates.chain(functions).chain(&self.projections)
     }
@@ -173,6 +181,12 @@ impl Block {
     pub fn definition_of(&self, column: Column) -> Option<&Scalar> {
         let mut candidates = self.definitions().take_while(|_| column.source == Source::COMPUTED);
         candidates.find(|definition| definition.column == column).map(|definition| &definition.value)
+    }
+
+    /// What the block's projections compute for a column, or else the value as it is.
+    pub fn expanded<'a>(&'a self, value: &'a Scalar) -> &'a Scalar {
+        let projection = self.projections.iter().find(|projection| value.as_column() == Some(projection.column));
+        projection.map_or(value, |projection| &projection.value)
     }
 
     /// The window function that computes `column`, with its window and that window's index.

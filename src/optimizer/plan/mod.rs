@@ -1,5 +1,6 @@
 //! The logical plan: an operator plus children.
 
+mod aggregate;
 mod block;
 pub mod facts;
 mod operator;
@@ -12,6 +13,7 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use self::aggregate::*;
 pub use self::block::*;
 use self::facts::Facts;
 pub use self::operator::*;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::aggregate::Aggregate;
 use super::facts::Facts;
 use super::scalar::{Column, Handle, Scalar, Source};
 use super::window::Window;
@@ -72,11 +73,21 @@ pub struct Relation {
     /// Whether reading a row may compute a generated column, which can raise an error.
     pub has_virtual_columns: bool,
     pub dropped: Vec<i32>,
-    /// The columns that are keys of an index.
+    /// The key columns of each btree.
+    pub indexes: Vec<Vec<IndexKey>>,
+    /// The columns that are keys of an index of any kind.
     pub indexed: Vec<i32>,
     pub not_null: Vec<i32>,
     /// The columns of each unique index that binds every row, under their types' default equality.
     pub unique_keys: Vec<Vec<i32>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IndexKey {
+    /// An attribute number, or 0 for an expression.
+    pub position: i32,
+    pub descending: bool,
+    pub nulls_first: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -203,13 +214,6 @@ impl Key {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Aggregate {
-    pub keys: Vec<Key>,
-    pub grouping_sets: Option<Handle>,
-    pub calls: Vec<Definition>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Distinct {
     pub keys: Vec<Key>,
     /// For DISTINCT ON, the keys that pick each group's row.
@@ -293,6 +297,8 @@ pub enum CteId {
     Written(BlockId),
     /// A new CTE, which holds the subquery that the blocks of this group repeat.
     Repeated(GroupId),
+    /// A new CTE with one reader, whose body is this new block.
+    Made(BlockId),
 }
 
 /// What PostgreSQL does with a CTE that we leave alone.
@@ -386,9 +392,8 @@ impl Logical {
     /// The columns that the operator adds.
     pub fn definitions(&self) -> Vec<&Definition> {
         match self {
-            Self::Project(definitions) | Self::Aggregate(Aggregate { calls: definitions, .. }) => {
-                definitions.iter().collect()
-            }
+            Self::Project(definitions) => definitions.iter().collect(),
+            Self::Aggregate(aggregate) => aggregate.calls.iter().map(|call| &call.definition).collect(),
             Self::Window(windows) => windows.iter().flat_map(|w| &w.functions).map(|f| &f.definition).collect(),
             _ => Vec::new(),
         }
@@ -422,7 +427,7 @@ impl Logical {
             Self::Project(definitions) => each(&mut definitions.iter_mut().map(|it| &mut it.value)),
             Self::Aggregate(aggregate) => {
                 each_key(&mut aggregate.keys);
-                each(&mut aggregate.calls.iter_mut().map(|it| &mut it.value));
+                each(&mut aggregate.calls.iter_mut().map(|it| &mut it.definition.value));
             }
             Self::Window(windows) => windows.iter_mut().for_each(|window| {
                 each_key(&mut window.partition);

@@ -104,6 +104,8 @@ pub struct Compare {
     pub test: Comparison,
     /// Both sides are integers, numerics or floats.
     pub numbers: bool,
+    /// Each operand is compared as ORDER BY would sort it: no cast or collation makes it another comparison.
+    pub standard: bool,
     /// Equal operands are identical, so one can stand for the other in any expression.
     pub interchangeable: bool,
 }
@@ -124,6 +126,13 @@ pub enum Meaning {
     /// `value <test> ANY (array)`.
     CompareAny(Compare),
     CompareAll,
+    /// `(a, b) <test> (c, d)`, with the arguments in that order. Each pair is a [standard](Compare::standard)
+    /// comparison that cannot fail.
+    CompareRows(Comparison),
+    /// A subscript or a slice that reads only so many elements from the start of its one argument.
+    FirstElements(i64),
+    /// In the test of a sublink, the column of its subquery at this position.
+    SublinkColumn(usize),
     /// A cast between number types, which keeps small integers as they are.
     NumberCast,
     /// One integer minus another.
@@ -133,6 +142,7 @@ pub enum Meaning {
     Not,
     IsTrue,
     IsFalse,
+    /// It tests the value itself, and not the fields of a row.
     IsNull,
     IsNotNull,
     /// The block's sublink with this number. The arguments are its test, if it has one, and then the columns that its
@@ -208,6 +218,29 @@ impl Scalar {
         if let Meaning::Literal(literal) = self.meaning() { Some(literal) } else { None }
     }
 
+    pub fn as_integer(&self) -> Option<i64> {
+        if let Some(Literal::Integer(value)) = self.as_literal() { Some(value) } else { None }
+    }
+
+    /// The two operands of a [standard](Compare::standard) comparison that cannot fail, first as they are written and
+    /// then exchanged, each time with the test between them.
+    pub fn comparisons(&self) -> impl Iterator<Item = (&Scalar, Compare, &Scalar)> {
+        let both = match (self, self.meaning(), self.arguments()) {
+            (Self::Call(call), Meaning::Compare(compare), [left, right])
+                if compare.standard && !call.facts.any(Facts::CAN_RAISE) =>
+            {
+                Some([(left, compare, right), (right, Compare { test: compare.test.commuted(), ..compare }, left)])
+            }
+            _ => None,
+        };
+        both.into_iter().flatten()
+    }
+
+    /// Those [`comparisons`](Self::comparisons) that test for equality.
+    pub fn equalities(&self) -> impl Iterator<Item = (&Scalar, Compare, &Scalar)> {
+        self.comparisons().filter(|(_, compare, _)| compare.test == Comparison::Equal)
+    }
+
     pub fn facts(&self) -> Facts {
         let own = match self {
             Self::Outer { .. } => Facts::OUTER_REFERENCE,
@@ -236,6 +269,15 @@ impl Scalar {
         self.reads_only(&|_| false)
     }
 
+    pub fn reads(&self, item: Source) -> bool {
+        !self.reads_only(&|column| column.source != item)
+    }
+
+    /// Whether it reads a column of this FROM item, and of no other.
+    pub fn reads_just(&self, item: Source) -> bool {
+        self.reads(item) && self.reads_only(&|column| column.source == item)
+    }
+
     pub fn columns(&self) -> Vec<Column> {
         self.as_column()
             .map_or_else(|| self.arguments().iter().flat_map(Self::columns).collect(), |column| vec![column])
@@ -247,6 +289,14 @@ impl Scalar {
             return replace(*column);
         }
         Some(self.with_arguments(self.arguments().iter().map(|part| part.substitute(replace)).collect::<Option<_>>()?))
+    }
+
+    /// The expression with each column renamed.
+    pub fn renamed(&self, rename: &impl Fn(Column) -> Column) -> Scalar {
+        match self {
+            Self::Column(column) => Self::Column(rename(*column)),
+            _ => self.with_arguments(self.arguments().iter().map(|part| part.renamed(rename)).collect()),
+        }
     }
 
     /// The columns of enclosing blocks that the expression reads.

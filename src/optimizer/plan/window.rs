@@ -25,12 +25,18 @@ pub struct WindowFunction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reach {
     Rank(RankFunction),
+    /// The first row.
+    First,
     /// The rows up to the current one.
     Earlier,
     /// The rows up to the last peer of the current one.
     Peers,
     /// Only the number of rows in the partition.
     PartitionCount,
+    /// The least value of the argument in the partition, or if `descending` the greatest, as for `min` and `max`.
+    Extreme {
+        descending: bool,
+    },
     /// Rows after the current one too.
     Later,
 }

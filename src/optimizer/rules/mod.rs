@@ -5,12 +5,16 @@
 
 mod context;
 pub mod cte;
+mod first_rows;
 pub mod implement;
 mod joins;
 pub mod path_rules;
 mod pattern;
+mod spellings;
 pub mod topn;
 mod trigger;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 pub use self::context::{Context, Twins};
 pub(super) use self::pattern::operator;
@@ -29,6 +33,15 @@ pub const RULES: &[Rule] = &[
     cte::inline_cte_reader::RULE,
     cte::share_repeated_subquery::RULE,
     topn::join_keys_into_window::RULE,
+    spellings::max_joined_back::RULE,
+    spellings::no_newer_row::RULE,
+    spellings::index_walks::MIN_MAX,
+    spellings::index_walks::LOOSE_SCAN,
+    spellings::window_max_as_rank::RULE,
+    spellings::first_of_array_agg::RULE,
+    spellings::distinct_first_value::RULE,
+    spellings::pivot_of_ranks::RULE,
+    spellings::lateral_limit::RULE,
     topn::filter_through_window::RULE,
     topn::limit_through_window::DIRECTLY,
     topn::limit_through_window::THROUGH_PROJECT,
@@ -116,6 +129,18 @@ pub struct Proposal {
 impl Proposal {
     pub fn new(subject: Subject, outcome: Outcome) -> Self {
         Self { subject, variant: 0, is_forced: true, outcome }
+    }
+
+    /// The same proposal, told from the rule's others by `identity`.
+    pub fn for_variant(self, identity: impl Hash) -> Self {
+        Self { variant: BuildHasherDefault::<DefaultHasher>::default().hash_one(identity), ..self }
+    }
+
+    /// Those of several proposals about one subject that have a plan, or else the first that has a reason to tell.
+    pub fn legal_or_first(all: Vec<Self>) -> Vec<Self> {
+        let (legal, declined): (Vec<_>, Vec<_>) = all.into_iter().partition(|proposal| proposal.outcome.is_ok());
+        let mut told = declined.into_iter().filter(|it| !matches!(it.outcome, Err(Decline::NotApplicable)));
+        if legal.is_empty() { Vec::from_iter(told.next()) } else { legal }
     }
 }
 

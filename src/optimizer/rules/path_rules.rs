@@ -20,6 +20,14 @@ pub const CTE_ROW_ESTIMATE: PathRule = PathRule { name: "cte_row_estimate", fami
 pub const CUT_ROW_ESTIMATE: PathRule = PathRule { name: "cut_row_estimate", family: Family::TopN };
 /// Replaces a nested loop without an index by a hash join.
 pub const HASH_JOIN_FOR_LOOP: PathRule = PathRule { name: "hash_join_for_loop", family: Family::Either };
+/// Shows the rules the body of a SQL function in FROM. Unlike the others it runs before lifting, on the Query.
+pub const INLINE_SQL_FUNCTION: PathRule = PathRule { name: "inline_sql_function", family: Family::Either };
 
-pub const PATH_RULES: &[PathRule] =
-    &[MEMOIZE_CTE_AGGREGATE, CTE_COLUMN_STATISTICS, CTE_ROW_ESTIMATE, CUT_ROW_ESTIMATE, HASH_JOIN_FOR_LOOP];
+pub const PATH_RULES: &[PathRule] = &[
+    MEMOIZE_CTE_AGGREGATE,
+    CTE_COLUMN_STATISTICS,
+    CTE_ROW_ESTIMATE,
+    CUT_ROW_ESTIMATE,
+    HASH_JOIN_FOR_LOOP,
+    INLINE_SQL_FUNCTION,
+];

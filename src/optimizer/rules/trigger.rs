@@ -14,8 +14,21 @@ pub enum Feature {
     Aggregate,
     /// DISTINCT, with or without ON.
     Distinct,
-    Limit,
+    /// GROUP BY or a DISTINCT aggregate, where each aggregate is a minimum, a maximum or DISTINCT.
+    DuplicateBlindGrouping,
+    /// An aggregate such as `min` or `max`.
+    Extreme,
+    /// The same as a window function.
+    WindowExtreme,
+    /// `array_agg` with ORDER BY.
+    OrderedArray,
+    /// ORDER BY with LIMIT in a subquery, and a sublink or a LATERAL item through which it may read an outer row.
+    CorrelatedLimit,
     Sublink,
+    /// One FROM list with an outer join, and with one table twice.
+    SelfJoin,
+    /// One table twice, in any blocks.
+    TableReadTwice,
     /// More than one table, subquery or other FROM item.
     SeveralItems,
     /// A CTE that is stored whatever we do: it is MATERIALIZED or recursive, or changes data.
@@ -26,11 +39,15 @@ pub enum Feature {
     LookalikeSubqueries,
 }
 
+impl Feature {
+    const COUNT: usize = Self::LookalikeSubqueries as usize + 1;
+}
+
 bitflags::bitflags! {
     /// The parts of a [`Relation`](crate::optimizer::plan::Relation) that take catalog look-ups to fill.
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct CatalogDetail: u8 {
-        /// `indexed` and `dropped`.
+        /// `indexes`, `indexed` and `dropped`.
         const INDEXES = 1;
         /// `not_null` and `unique_keys`.
         const CONSTRAINTS = 1 << 1;
@@ -74,8 +91,8 @@ impl Trigger {
 
 /// The first feature of each list in any rule's trigger, so no trigger holds without one of them. Every statement is
 /// tested, and as a constant this compiles to a few tests of its flags.
-pub const LEADING_FEATURES: [Option<Feature>; 16] = {
-    let (mut leading, mut rules) = ([None; 16], RULES);
+pub const LEADING_FEATURES: [Option<Feature>; Feature::COUNT] = {
+    let (mut leading, mut rules) = ([None; Feature::COUNT], RULES);
     while let [rule, other_rules @ ..] = rules {
         let mut lists = rule.trigger.any_of;
         while let [features, other_lists @ ..] = lists {

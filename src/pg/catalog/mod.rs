@@ -1,5 +1,6 @@
 //! What the catalog says about types, tables and functions.
 
+pub mod aggregates;
 pub mod expr_facts;
 pub mod rank_functions;
 pub mod relation;

@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
 use super::types::{ValueType, is_deterministic};
+use crate::optimizer::plan::IndexKey;
 use crate::pg::ffi::compat::columns::{column_reference, has_valid_not_null, lists_virtual_column};
 use crate::pg::ffi::errors::protect;
-use crate::pg::ffi::node::{Node, cells};
+use crate::pg::ffi::node::{Node, cells, rust_string};
 use crate::pg::ffi::raw::{find_all_inheritors, has_subclass};
 
 /// # Safety
@@ -58,6 +59,8 @@ fn find_foreign_descendant(table: Oid) -> bool {
 /// The key columns of one of a table's indexes. An expression is column 0.
 pub struct IndexKeys {
     pub columns: Vec<i32>,
+    /// Set for a valid btree.
+    pub btree_keys: Option<Vec<IndexKey>>,
     oid: Oid,
     /// Unique at all times, and for all rows: valid, not deferrable, and without a WHERE clause.
     is_always_unique: bool,
@@ -66,22 +69,44 @@ pub struct IndexKeys {
 pub fn indexes_of(table: Oid) -> Vec<IndexKeys> {
     // SAFETY: the statement has locked the table, which stays open while its list is read.
     let indexes = unsafe { oids(pg_sys::RelationGetIndexList(pgrx::PgRelation::open(table).as_ptr())) };
-    // SAFETY: each row of pg_index is read before it is released, and `indkey` starts with that many keys.
+    // SAFETY: each row of pg_index is read before it is released. `indkey` starts with that many keys, and `indoption`
+    // is a vector of as many flags that is never NULL or compressed.
     let read = |oid: Oid| unsafe {
-        let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, oid.into());
+        let (cache, is_btree) = (pg_sys::SysCacheIdentifier::INDEXRELID as i32, is_btree(oid));
+        let row = pg_sys::SearchSysCache1(cache, oid.into());
         (!row.is_null()).then(|| {
             let index = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(row);
-            let columns =
+            let columns: Vec<_> =
                 index.indkey.values.as_slice(index.indnkeyatts as usize).iter().map(|&it| it.into()).collect();
             let is_always_unique = index.indisunique
                 && index.indimmediate
                 && index.indisvalid
                 && pg_sys::heap_attisnull(row, pg_sys::Anum_pg_index_indpred as i32, std::ptr::null_mut());
+            let options = pg_sys::SysCacheGetAttr(cache, row, pg_sys::Anum_pg_index_indoption as i16, &mut false);
+            let options = (*options.cast_mut_ptr::<pg_sys::int2vector>()).values.as_slice(columns.len());
+            let key = |(&position, &flags): (&i32, &i16)| IndexKey {
+                position,
+                descending: flags as u32 & pg_sys::INDOPTION_DESC != 0,
+                nulls_first: flags as u32 & pg_sys::INDOPTION_NULLS_FIRST != 0,
+            };
+            let btree_keys = (is_btree && index.indisvalid).then(|| columns.iter().zip(options).map(key).collect());
             pg_sys::ReleaseSysCache(row);
-            IndexKeys { columns, oid, is_always_unique }
+            IndexKeys { columns, btree_keys, oid, is_always_unique }
         })
     };
     indexes.into_iter().filter_map(read).collect()
+}
+
+fn is_btree(index: Oid) -> bool {
+    // SAFETY: the row of pg_class is read before it is released.
+    unsafe {
+        let row = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::RELOID as i32, index.into());
+        !row.is_null() && {
+            let method = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(row)).relam;
+            pg_sys::ReleaseSysCache(row);
+            method == pg_sys::BTREE_AM_OID
+        }
+    }
 }
 
 /// The columns of each index that lets no two rows of the entry be equal under their types' default equality.
@@ -143,4 +168,20 @@ pub fn is_never_null(table: Node<RangeTblEntry>, column: i16) -> bool {
     // SAFETY: the statement has locked the table, which has this column, and stays open while it is read.
     constraints_bind_every_row(table)
         && unsafe { has_valid_not_null(pgrx::PgRelation::open(table.relid).rd_att, index) }
+}
+
+/// The table's name with its schema, as SQL.
+pub fn qualified_name(table: Oid) -> Option<String> {
+    // SAFETY: the table is locked, so it and its schema have names.
+    unsafe {
+        let schema = pg_sys::get_namespace_name_or_temp(pg_sys::get_rel_namespace(table));
+        rust_string(pg_sys::quote_qualified_identifier(schema, pg_sys::get_rel_name(table)))
+    }
+}
+
+/// A column's name as SQL. `None` for a system column.
+pub fn quoted_column_name(table: Oid, column: i32) -> Option<String> {
+    let column = i16::try_from(column).ok().filter(|&column| column > 0)?;
+    // SAFETY: the table is locked, and the look-up raises an error for a column that it lacks.
+    unsafe { rust_string(pg_sys::quote_identifier(pg_sys::get_attname(table, column, false))) }
 }

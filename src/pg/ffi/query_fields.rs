@@ -32,7 +32,17 @@ accessors!(RangeTblEntry {
     join_columns: list(joinaliasvars) -> Node,
 });
 accessors!(Alias { columns: list(colnames) -> Node });
-accessors!(Aggref { arguments: list(args) -> TargetEntry, filter: node(aggfilter) -> Node });
+accessors!(Aggref {
+    arguments: list(args) -> TargetEntry,
+    filter: node(aggfilter) -> Node,
+    sort_keys: list(aggorder) -> SortGroupClause,
+    distinct_keys: list(aggdistinct) -> SortGroupClause,
+});
+accessors!(CaseExpr { subject: node(arg) -> Node, branches: list(args) -> CaseWhen });
+accessors!(CaseWhen { condition: node(expr) -> Node });
+accessors!(RowCompareExpr { left: list(largs) -> Node, right: list(rargs) -> Node });
+accessors!(SubscriptingRef { container: node(refexpr) -> Node, upper_bounds: list(refupperindexpr) -> Node });
+accessors!(RangeTblFunction { call: node(funcexpr) -> Node });
 accessors!(CommonTableExpr { query: node(ctequery) -> Query, columns: list(ctecolnames) -> Node });
 accessors!(FromExpr { items: list(fromlist) -> Node, condition: node(quals) -> Node });
 accessors!(JoinExpr { left: node(larg) -> Node, right: node(rarg) -> Node, condition: node(quals) -> Node });
@@ -89,6 +99,22 @@ impl Node {
     pub fn is_empty_string(self) -> bool {
         // SAFETY: the tag tells the type, and a String node holds a C string.
         self.tag() == pg_sys::NodeTag::T_String && unsafe { *(*self.as_ptr::<pg_sys::String>()).sval == 0 }
+    }
+}
+
+impl Node<pg_sys::Aggref> {
+    /// Whether it is an ordinary aggregate, and not one with WITHIN GROUP.
+    pub fn is_plain(self) -> bool {
+        self.aggkind as u8 == b'n'
+    }
+}
+
+impl Node<pg_sys::RowCompareExpr> {
+    /// The operator and the collation for each pair of fields.
+    pub fn operators(self) -> Vec<(pg_sys::Oid, pg_sys::Oid)> {
+        // SAFETY: both fields list OIDs.
+        let oids = |list| unsafe { cells(list).iter().map(|cell| cell.oid_value) };
+        oids(self.opnos).zip(oids(self.inputcollids)).collect()
     }
 }
 

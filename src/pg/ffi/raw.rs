@@ -8,8 +8,8 @@ use std::ffi::{c_char, c_int, c_void};
 use pgrx::pg_sys::{
     self, BufFile, Datum, EState, ErrorData, EstimationInfo, Expr, ExprState, File, FmgrInfo, IndexOptInfo, IndexPath,
     IndexScanDesc, JoinType, LOCKMODE, List, MemoryContext, MinimalTuple, Node, Oid, ParamListInfo, ParamPathInfo,
-    Plan, PlanState, PlannedStmt, PlannerInfo, Query, QueryDesc, QueryEnvironment, RawStmt, RelOptInfo, Relids,
-    ScanDirection, ScanKey, SortSupport, SpecialJoinInfo, TupleTableSlot, off_t, varlena,
+    Plan, PlanState, PlannedStmt, PlannerInfo, Query, QueryDesc, QueryEnvironment, RangeTblEntry, RawStmt, RelOptInfo,
+    Relids, ScanDirection, ScanKey, SortSupport, SpecialJoinInfo, TupleTableSlot, off_t, varlena,
 };
 
 /// Declares C functions, and fails to compile unless `pg_sys`, which is generated from the server's headers, gives each
@@ -33,6 +33,8 @@ checked_externs! {
         values: ParamListInfo,
     ) -> *mut PlannedStmt;
     fn expression_planner(expression: *mut Expr) -> *mut Expr;
+    fn eval_const_expressions(root: *mut PlannerInfo, node: *mut Node) -> *mut Node;
+    fn inline_set_returning_function(root: *mut PlannerInfo, entry: *mut RangeTblEntry) -> *mut Query;
     fn evaluate_expr(expression: *mut Expr, of_type: Oid, modifier: i32, collation: Oid) -> *mut Expr;
     fn clauselist_selectivity(
         root: *mut PlannerInfo,

@@ -89,7 +89,7 @@ impl Explanation {
         self.after = Some(Tree::of(&optimized.finished.pushed.plan, &names(last)));
         let no_trace = Trace::default();
         let trace = plan.as_ref().map_or(&no_trace, |(plan, _)| &plan.trace);
-        for &rule in optimized.all_steps().flat_map(|step| &step.report.fired).chain(&trace.fired) {
+        for rule in optimized.fired(trace) {
             if !self.rules.contains(&rule) {
                 self.rules.push(rule);
             }
@@ -99,6 +99,7 @@ impl Explanation {
             self.describe_ranking(part, &optimized.finished, &trace.cuts, &names(last));
             self.describe_cte(part, &optimized);
         }
+        self.describe_path_rules(&optimized.pipeline.functions.trace.rules);
         self.describe_path_rules(&trace.rules);
         let price = plan.as_ref().map(|(_, price)| price);
         let challenge = |(blocks, price): (QueryBlocks, &Price)| {
@@ -122,6 +123,9 @@ impl Explanation {
         let mut subjects: BTreeSet<_> = step.report.declined.iter().map(|&(subject, _)| subject).collect();
         subjects.retain(|&subject| !step.result.changes.iter().any(|change| change.subject == subject));
         for (subject, reason) in subjects.into_iter().filter_map(|it| Some((it, step.report.reason(it)?))) {
+            if let Decline::NoIndexFor(advice) = reason {
+                self.indexes.extend(names.create_indexes(advice));
+            }
             match subject {
                 Subject::Repeated(block) => self.leave(format!("the repeats of {}", names.block(block)), reason),
                 Subject::Rewrite(rule, block) => self.leave(summary(rule, subject, block, 1, names), reason),

@@ -21,7 +21,7 @@ use crate::pg::planning::pricing::is_cheaper_throughout;
 use crate::pg::planning::trial::TrialPlan;
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
-use crate::pg::report::trace::{Trace, traced};
+use crate::pg::report::trace::traced;
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
 use crate::pg::rewrite::precheck::{Features, may_gain};
@@ -138,15 +138,17 @@ fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request:
             return Ok(None);
         }
         let mut optimized = optimize(blocks, &settings, request, Purpose::Planning, Some(&incumbent))?;
-        if !optimized.is_changed() {
+        if !optimized.may_gain() {
             return Ok(None);
         }
         let (ours, price) = optimized.priced_plan()?;
         let ours = if price.beats(&incumbent.price).is_ok() { for_cursor(ours, stock, &optimized)? } else { None };
         Ok(ours.map(|ours| {
-            count_rules(&optimized, &ours.trace);
-            ours.inspect(|ours| incumbent.limit_jit(ours));
-            ours.adopt(query)
+            optimized.fired(&ours.trace).for_each(counters::count);
+            let ours = ours.adopt(query);
+            incumbent.limit_jit(ours);
+            optimized.pipeline.functions.add_dependencies(ours);
+            ours
         }))
     })
 }
@@ -176,7 +178,8 @@ fn plan_regardless(
     let query = optimized.query()?;
     let (statement, trace) = traced(false, || optimized.pipeline.request.plan(query));
     check_hazards(statement)?;
-    count_rules(&optimized, &trace);
+    optimized.fired(&trace).for_each(counters::count);
+    optimized.pipeline.functions.add_dependencies(statement);
     Ok(Some(statement))
 }
 
@@ -192,14 +195,6 @@ fn for_cursor(ours: TrialPlan, stock: Node<PlannedStmt>, optimized: &Optimized) 
         }
         Some(Fit::Never) => Ok(None),
     }
-}
-
-fn count_rules(optimized: &Optimized, trace: &Trace) {
-    optimized
-        .all_steps()
-        .flat_map(|step| &step.report.fired)
-        .chain(&trace.fired)
-        .for_each(|&rule| counters::count(rule));
 }
 
 /// A copy of a CTE that PostgreSQL would store brings constants together, and folding those can raise. A path hook

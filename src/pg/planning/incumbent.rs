@@ -25,7 +25,7 @@ pub struct Incumbent {
     pub statement: Node<PlannedStmt>,
     pub price: Price,
     /// What planning the statement again takes, in the units of a plan's cost.
-    effort: f64,
+    pub effort: f64,
 }
 
 /// Whether the user has asked for our rewrites whatever they cost, so that there is no incumbent.

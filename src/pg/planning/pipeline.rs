@@ -15,18 +15,20 @@ use crate::optimizer::plan::Plan;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::Price;
 use crate::optimizer::report::{Report, Rewritten};
-use crate::optimizer::rules::Round;
+use crate::optimizer::rules::{Phase, Round};
 use crate::optimizer::search::{self, CostOracle};
 use crate::optimizer::{DEEPEST_PLAN, PushedDown, Session, Settings, push_down, settle_ctes};
 use crate::pg::ffi::errors::{check_recursion, depth_limit};
 use crate::pg::ffi::node::Node;
 use crate::pg::report::counters::planning_effort;
 use crate::pg::report::setback::Setback;
+use crate::pg::report::trace::Trace;
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::factory::QueryFactory;
 use crate::pg::rewrite::lift::{Lifted, lift};
 use crate::pg::rewrite::lower::{Purpose, lower, spell_out_ctes};
 use crate::pg::rewrite::precheck::Features;
+use crate::pg::rewrite::sql_functions::{InlinedFunctions, inline_functions};
 use crate::pg::rewrite::templates::Templates;
 
 /// First the CTEs that PostgreSQL would inline, then those that the threshold adds.
@@ -44,6 +46,13 @@ pub struct Finished {
     /// Its result is the plan to lower.
     pub step: Step,
     pub pushed: PushedDown,
+}
+
+impl Finished {
+    fn has_effect(&self) -> bool {
+        let Self { step, pushed } = self;
+        !step.result.plan.is(&step.lifted.plan) || !pushed.cuts.is_empty() || !pushed.shared_reads.is_empty()
+    }
 }
 
 type PricedPlan = (TrialPlan, Price);
@@ -73,7 +82,19 @@ impl Optimized<'_> {
     }
 
     pub fn is_changed(&self) -> bool {
-        self.changes_sql() || !self.finished.pushed.cuts.is_empty() || !self.finished.pushed.shared_reads.is_empty()
+        self.changes_sql() || self.finished.has_effect()
+    }
+
+    /// Whether the final query could get a better plan than the incumbent. PostgreSQL inlines the same CTEs by itself.
+    pub fn may_gain(&self) -> bool {
+        let mut changes = self.steps.iter().flat_map(|step| &step.result.changes);
+        changes.any(|change| change.rule.phase() != Phase::Settle) || self.finished.has_effect()
+    }
+
+    /// The name of each rule that has fired, given the trace of planning the final query.
+    pub fn fired<'b>(&'b self, trace: &'b Trace) -> impl Iterator<Item = &'static str> {
+        let in_steps = self.all_steps().flat_map(|step| &step.report.fired);
+        self.pipeline.functions.trace.fired.iter().chain(in_steps).chain(&trace.fired).copied()
     }
 
     /// The plan of the final query.
@@ -87,6 +108,7 @@ pub struct Pipeline<'a> {
     pub templates: Templates,
     /// How our forms of the query are to be planned.
     pub request: PlannerCall,
+    pub functions: InlinedFunctions,
     settings: &'a Settings,
     /// SQL for another server is priced without our nodes.
     purpose: Purpose,
@@ -101,10 +123,16 @@ pub fn optimize<'a>(
     purpose: Purpose,
     incumbent: Option<&'a Incumbent>,
 ) -> Result<Optimized<'a>, Setback> {
-    // The planner hook has tested the triggers already. The SQL functions also want to know about rules that are off.
-    let is_triggered = !request.is_traced || Features::of(&blocks, settings).trigger(|_| true);
-    let mut pipeline =
-        Pipeline { templates: Templates::default(), request, settings, purpose, incumbent, is_triggered };
+    let (blocks, functions) = inline_functions(blocks, request.is_traced)?;
+    // The planner hook has tested the triggers already, but not in the bodies of functions. The SQL functions also want
+    // to know about rules that are off.
+    let is_triggered =
+        !request.is_traced && !functions.were_tried() || Features::of(&blocks, settings).trigger(|_| true);
+    if !is_triggered && !request.is_traced {
+        return Err(Setback::Unsupported("nothing that a rule is about"));
+    }
+    let templates = Templates::default();
+    let mut pipeline = Pipeline { templates, request, functions, settings, purpose, incumbent, is_triggered };
     let mut lifted = pipeline.lift(blocks)?;
     // The method of a join decides how often a volatile function below it runs.
     pipeline.request.guards_loops = purpose == Purpose::Planning && !lifted.plan.facts().any(Facts::VOLATILE);
@@ -210,7 +238,8 @@ impl Pipeline<'_> {
         round: Round,
         unchanged: Option<Searched>,
     ) -> Result<(Step, Searched), Setback> {
-        let mut oracle = Oracle { pipeline: self, lifted, unchanged, tried: Vec::new(), effort: 0.0, broken: None };
+        let (as_written, tried, effort, broken) = Default::default();
+        let mut oracle = Oracle { pipeline: self, lifted, unchanged, as_written, tried, effort, broken };
         let (mut result, report) = self.run(lifted, |session| search::choose(plan, round, &mut oracle, session))?;
         let searched = oracle.conclude(&result)?;
         if result.changes.is_empty() {
@@ -242,8 +271,10 @@ struct Oracle<'a> {
     lifted: &'a Rc<Lifted>,
     /// What an earlier round has made of the query, until this round prices that again.
     unchanged: Option<Searched>,
-    /// The trials that could still win, with their costs. The first is the query without any of the offers.
-    tried: Vec<(Plan, Finished, PricedPlan, f64)>,
+    /// The price and the cost of the query without any of the offers.
+    as_written: Option<(Price, f64)>,
+    /// The trials that could still win.
+    tried: Vec<(Plan, Searched)>,
     effort: f64,
     /// The first internal failure of a trial. The search only learns that the trial has no cost.
     broken: Option<Setback>,
@@ -255,7 +286,7 @@ impl Oracle<'_> {
         self.broken.take().map_or(Ok(()), Err)?;
         let winner = self.tried.drain(..).find(|(tried, ..)| tried.is(&chosen.plan));
         match (winner, self.unchanged.filter(|_| chosen.changes.is_empty())) {
-            (Some((_, finished, plan, _)), _) => Ok((finished, Some(plan))),
+            (Some((_, searched)), _) => Ok(searched),
             (None, Some(unchanged)) => Ok(unchanged),
             (None, None) => Ok((self.pipeline.finish(self.lifted, chosen)?, None)),
         }
@@ -263,18 +294,23 @@ impl Oracle<'_> {
 
     fn try_plan(&mut self, rewritten: &Rewritten) -> Result<f64, Setback> {
         // Each round measures the effort of planning for itself.
-        self.unchanged = None;
-        let finished = self.pipeline.finish(self.lifted, rewritten)?;
-        let effort_before = planning_effort();
-        let (plan, price) = self.pipeline.plan_and_price(&finished)?;
-        if rewritten.changes.is_empty() {
-            self.effort = planning_effort() - effort_before + OWN_EFFORT;
+        let is_first_round = self.unchanged.take().is_none();
+        let (finished, incumbent) = (self.pipeline.finish(self.lifted, rewritten)?, self.pipeline.incumbent);
+        let is_unchanged = is_first_round && rewritten.changes.is_empty() && !finished.has_effect();
+        let (plan, price, effort) = if let Some(incumbent) = incumbent.filter(|_| is_unchanged) {
+            (None, incumbent.price.clone(), incumbent.effort)
+        } else {
+            let effort_before = planning_effort();
+            let (plan, price) = self.pipeline.plan_and_price(&finished)?;
+            (Some((plan, price.clone())), price, planning_effort() - effort_before + OWN_EFFORT)
+        };
+        let as_written = self.as_written.as_ref().map_or(&price, |(price, _)| price);
+        let cost = incumbent.map_or(price.alone(), |incumbent| price.as_trial(&incumbent.price, as_written));
+        if self.as_written.as_ref().is_none_or(|&(_, first)| cost < first) {
+            self.tried.push((rewritten.plan.clone(), (finished, plan)));
         }
-        let as_written = self.tried.first().map_or(&price, |(_, _, (_, price), _)| price);
-        let cost =
-            self.pipeline.incumbent.map_or(price.alone(), |incumbent| price.as_trial(&incumbent.price, as_written));
-        if self.tried.first().is_none_or(|&(.., first)| cost < first) {
-            self.tried.push((rewritten.plan.clone(), finished, (plan, price), cost));
+        if self.as_written.is_none() {
+            (self.as_written, self.effort) = (Some((price, cost)), effort);
         }
         Ok(cost)
     }

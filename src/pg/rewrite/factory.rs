@@ -28,6 +28,9 @@ use crate::pg::ffi::walk::{children, copy_replacing};
 const DEFAULT_FRAME: u32 =
     pg_sys::FRAMEOPTION_RANGE | pg_sys::FRAMEOPTION_START_UNBOUNDED_PRECEDING | pg_sys::FRAMEOPTION_END_CURRENT_ROW;
 
+/// No table has this many rows, and two such counts add up without overflow.
+const MORE_THAN_ALL_ROWS: i64 = 1 << 60;
+
 pub struct QueryFactory<'a> {
     lifted: &'a Lifted,
     templates: &'a Templates,
@@ -85,7 +88,10 @@ impl Factory for QueryFactory<'_> {
         let mut operands = Operands::new(self, input);
         let mut node = |value| operands.node(value);
         let made = match wanted {
-            NewExpression::Bigint(value) => integer(pg_sys::INT8OID, 8, value)?,
+            NewExpression::Bigint(value) => bigint(value)?,
+            NewExpression::False => by_value(pg_sys::BOOLOID, 1, 0)?,
+            NewExpression::RowsToLimit(count, None) => at_most_all_rows(node(count)?)?,
+            NewExpression::RowsToLimit(count, Some(offset)) => rows_to_limit(node(count)?, node(offset)?)?,
             NewExpression::NullLike(value) => null_of(self.type_of(value, input)?)?,
             NewExpression::Compare(left, test, right) => comparison(node(left)?, test, node(right)?)?,
             NewExpression::CompareAny(left, test, array) => comparison_with_any(node(left)?, test, node(array)?)?,
@@ -172,11 +178,35 @@ impl<'a> Operands<'a> {
     }
 }
 
-fn integer(of_type: pg_sys::Oid, bytes: i32, value: i64) -> Option<Node> {
-    // SAFETY: the arguments describe an integer, which is passed by value on every supported platform.
+fn by_value(of_type: pg_sys::Oid, bytes: i32, value: i64) -> Option<Node> {
+    // SAFETY: the arguments describe an integer or a Boolean, which is passed by value on every supported platform.
     unsafe {
         Node::from_ptr(pg_sys::makeConst(of_type, -1, pg_sys::InvalidOid, bytes, value.into(), false, true).cast())
     }
+}
+
+fn bigint(value: i64) -> Option<Node> {
+    by_value(pg_sys::INT8OID, 8, value)
+}
+
+/// `LEAST(count, MORE_THAN_ALL_ROWS)`, which is the second if the first is NULL.
+fn at_most_all_rows(count: Node) -> Option<Node> {
+    let operands = list_of([count, bigint(MORE_THAN_ALL_ROWS)?]);
+    let least = Node::make(|least: &mut pg_sys::MinMaxExpr| {
+        (least.minmaxtype, least.op, least.args) = (pg_sys::INT8OID, pg_sys::MinMaxOp::IS_LEAST, operands);
+        least.location = -1;
+    });
+    (ValueType::of(count).oid == pg_sys::INT8OID).then_some(least.erase())
+}
+
+/// A NULL count is no limit, and a NULL offset is zero.
+fn rows_to_limit(count: Node, offset: Node) -> Option<Node> {
+    let operands = list_of([at_most_all_rows(count)?, at_most_all_rows(coalesce([offset, bigint(0)?])?)?]);
+    let sum = Node::make(|sum: &mut pg_sys::FuncExpr| {
+        (sum.funcid, sum.funcresulttype) = (pg_sys::F_INT8PL.into(), pg_sys::INT8OID);
+        (sum.args, sum.location) = (operands, -1);
+    });
+    Some(sum.erase())
 }
 
 /// A NULL of the type. As SQL, `NULL::domain` would meet the domain's constraints, so that is `(NULL::domain[])[1]`.
@@ -185,7 +215,7 @@ fn null_of(of_type: ValueType) -> Option<Node> {
     // SAFETY: makeNullConst looks up a valid type, and returns a well-formed node.
     let null = |oid| unsafe { Node::from_ptr(pg_sys::makeNullConst(oid, modifier, collation).cast()) };
     let Some(array) = of_type.array().filter(|_| of_type.base().oid != oid) else { return null(oid) };
-    let (array_value, first) = (null(array)?, integer(pg_sys::INT4OID, 4, 1)?);
+    let (array_value, first) = (null(array)?, by_value(pg_sys::INT4OID, 4, 1)?);
     let element = Node::make(|element: &mut SubscriptingRef| {
         (element.refcontainertype, element.refelemtype, element.refrestype) = (array, oid, oid);
         (element.reftypmod, element.refcollid) = (modifier, collation);

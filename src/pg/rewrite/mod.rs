@@ -7,4 +7,5 @@ pub mod factory;
 pub mod lift;
 pub mod lower;
 pub mod precheck;
+pub mod sql_functions;
 pub mod templates;

@@ -3,13 +3,16 @@
 
 use std::cell::OnceCell;
 
-use pgrx::pg_sys::{self, Aggref, CTEMaterialize, Const, Query, RTEKind, Var, WindowFunc};
+use pgrx::pg_sys::{self, Aggref, CTEMaterialize, Const, JoinType, Query, RTEKind, RangeTblEntry, Var, WindowFunc};
 
 use super::blocks::{QueryBlock, QueryBlocks, mix};
 use super::carrier;
+use super::sql_functions::sql_function_of;
 use super::templates::constant_hash;
 use crate::optimizer::Settings;
+use crate::optimizer::rules::path_rules::INLINE_SQL_FUNCTION;
 use crate::optimizer::rules::{CatalogDetail, Feature, LEADING_FEATURES, Phase, RULES, Rule};
+use crate::pg::catalog::aggregates::{is_array_agg, sort_operator};
 use crate::pg::catalog::rank_functions::rank_function;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::{descendants, expressions_of};
@@ -18,7 +21,7 @@ use crate::pg::ffi::walk::{descendants, expressions_of};
 pub fn may_gain(query: Node<Query>) -> bool {
     query.hasSubLinks
         || !query.cteList.is_null()
-        || query.entries().any(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY)
+        || query.entries().any(|entry| matches!(entry.rtekind, RTEKind::RTE_SUBQUERY | RTEKind::RTE_FUNCTION))
         || LEADING_FEATURES.iter().any(|feature| feature.is_some_and(|feature| flags_suggest(query, feature)))
             && RULES.iter().any(|rule| rule.trigger.holds(&|feature| flags_suggest(query, feature)))
 }
@@ -29,36 +32,70 @@ fn flags_suggest(query: Node<Query>, feature: Feature) -> bool {
     match feature {
         Feature::Rank => query.hasWindowFuncs || query.hasDistinctOn,
         Feature::Aggregate => query.hasAggs || !query.groupClause.is_null(),
+        Feature::DuplicateBlindGrouping => flags_suggest(query, Feature::Aggregate) && !returns_count_or_sum(query),
+        Feature::OrderedArray => query.hasAggs && !returns_count_or_sum(query),
         Feature::Distinct => !query.distinctClause.is_null(),
-        Feature::Limit => !query.limitCount.is_null(),
+        Feature::SelfJoin => query.entries().nth(2).is_some() && has_outer_self_join(query),
         Feature::Sublink => query.hasSubLinks,
         Feature::SeveralItems => query.entries().nth(1).is_some(),
-        Feature::FixedCte | Feature::RereadCte | Feature::LookalikeSubqueries => false,
+        // These take more than one block.
+        Feature::Extreme
+        | Feature::WindowExtreme
+        | Feature::CorrelatedLimit
+        | Feature::TableReadTwice
+        | Feature::FixedCte
+        | Feature::RereadCte
+        | Feature::LookalikeSubqueries => false,
     }
+}
+
+/// Whether a target is an aggregate that needs every row. Most grouped queries have one, and finding it takes no walk.
+fn returns_count_or_sum(query: Node<Query>) -> bool {
+    let mut calls = (1..).map_while(|number| query.target_at(number)).filter_map(|it| it.value()?.cast::<Aggref>());
+    calls.any(|call| call.aggdistinct.is_null() && sort_operator(call.aggfnoid).is_none())
+}
+
+fn tables_of(query: Node<Query>) -> impl Iterator<Item = pg_sys::Oid> {
+    let is_table = |entry: &Node<RangeTblEntry>| entry.rtekind == RTEKind::RTE_RELATION && entry.inFromCl;
+    query.entries().filter(is_table).map(|entry| entry.relid)
+}
+
+fn has_outer_self_join(query: Node<Query>) -> bool {
+    let is_outer = |entry: Node<RangeTblEntry>| matches!(entry.jointype, JoinType::JOIN_LEFT | JoinType::JOIN_RIGHT);
+    query.entries().any(is_outer) && has_duplicate(tables_of(query).map(|table| table.to_u32().into()).collect())
 }
 
 /// The features of a statement. Those that take a walk are found when a trigger first asks.
 pub struct Features<'a> {
     blocks: &'a QueryBlocks,
     settings: &'a Settings,
-    has_rank: OnceCell<bool>,
+    /// Those of the aggregates and window functions.
+    of_calls: OnceCell<Vec<Feature>>,
     has_lookalikes: OnceCell<bool>,
 }
 
 impl<'a> Features<'a> {
     pub fn of(blocks: &'a QueryBlocks, settings: &'a Settings) -> Self {
-        Self { blocks, settings, has_rank: OnceCell::new(), has_lookalikes: OnceCell::new() }
+        Self { blocks, settings, of_calls: OnceCell::new(), has_lookalikes: OnceCell::new() }
     }
 
     pub fn is_worth_lifting(&self) -> bool {
         // A later hook may plan parts of our query through us again. New rewrites would not respect the old decisions.
-        self.trigger(|rule| rule.allowed(self.settings).is_ok())
+        (self.trigger(|rule| rule.allowed(self.settings).is_ok()) || self.may_inline_function())
             && !self.blocks.all.iter().any(|block| carrier::has_topn(block.query))
     }
 
     /// Whether a rule may do more than run a part of the query as one of our nodes.
     pub fn may_rewrite(&self) -> bool {
         self.trigger(|rule| rule.phase() != Phase::Implement && rule.allowed(self.settings).is_ok())
+            || self.may_inline_function()
+    }
+
+    /// Whether a function's body may hold features that do not show yet.
+    fn may_inline_function(&self) -> bool {
+        let mut entries = self.blocks.all.iter().flat_map(|block| block.query.entries());
+        entries.any(|entry| sql_function_of(entry).is_some_and(|function| !function.is_volatile()))
+            && INLINE_SQL_FUNCTION.family.allows(INLINE_SQL_FUNCTION.name, self.settings).is_ok()
     }
 
     /// Whether the trigger of any of these rules holds.
@@ -79,7 +116,26 @@ impl<'a> Features<'a> {
             block.cte.is_some_and(|cte| cte.ctematerialized == CTEMaterialize::CTEMaterializeAlways)
         };
         match feature {
-            Feature::Rank => *self.has_rank.get_or_init(|| blocks.any(ranks)),
+            Feature::Rank
+            | Feature::DuplicateBlindGrouping
+            | Feature::Extreme
+            | Feature::WindowExtreme
+            | Feature::OrderedArray => self
+                .of_calls
+                .get_or_init(|| blocks.flat_map(|block| features_of_calls(block.query)).collect())
+                .contains(&feature),
+            Feature::CorrelatedLimit => {
+                let passes_rows =
+                    |block: &QueryBlock| block.query.hasSubLinks || block.query.entries().any(|it| it.lateral);
+                blocks
+                    .clone()
+                    .skip(1)
+                    .any(|block| !block.query.limitCount.is_null() && !block.query.sortClause.is_null())
+                    && blocks.any(passes_rows)
+            }
+            Feature::TableReadTwice => has_duplicate(
+                blocks.flat_map(|block| tables_of(block.query)).map(|table| table.to_u32().into()).collect(),
+            ),
             Feature::SeveralItems if blocks.len() > 1 => true,
             Feature::FixedCte => blocks.any(|block| is_no_plain_select(block) || is_materialized(block)),
             Feature::RereadCte => blocks
@@ -95,11 +151,25 @@ fn is_no_plain_select(block: &QueryBlock) -> bool {
     block.cte.is_some_and(|cte| cte.cterecursive || block.query.commandType != pg_sys::CmdType::CMD_SELECT)
 }
 
-fn ranks(block: &QueryBlock) -> bool {
-    let is_rank = |call: Node<WindowFunc>| rank_function(call.winfnoid).is_some();
-    let targets = || descendants(block.query.targets().into_iter().map(Node::erase));
-    block.query.hasDistinctOn
-        || block.query.hasWindowFuncs && targets().any(|(node, _)| node.cast().is_some_and(is_rank))
+/// The features that take a walk over the aggregates and window functions of a block.
+fn features_of_calls(query: Node<Query>) -> Vec<Feature> {
+    let mut found = Vec::from_iter(query.hasDistinctOn.then_some(Feature::Rank));
+    let (mut has_groups, mut counts_duplicates) = (!query.groupClause.is_null(), false);
+    let values = (query.hasAggs || query.hasWindowFuncs).then(|| query.targets().into_iter().map(Node::erase));
+    for (node, _) in descendants(values.into_iter().flatten().chain(query.having())) {
+        if let Some(call) = node.cast::<WindowFunc>() {
+            found.extend(rank_function(call.winfnoid).map(|_| Feature::Rank));
+            found.extend(call.winagg.then(|| sort_operator(call.winfnoid)).flatten().map(|_| Feature::WindowExtreme));
+        } else if let Some(call) = node.cast::<Aggref>() {
+            let (is_extreme, is_distinct) = (sort_operator(call.aggfnoid).is_some(), !call.aggdistinct.is_null());
+            found.extend(is_extreme.then_some(Feature::Extreme));
+            found.extend((is_array_agg(call.aggfnoid) && !call.aggorder.is_null()).then_some(Feature::OrderedArray));
+            (has_groups, counts_duplicates) =
+                (has_groups || is_distinct, counts_duplicates || !is_extreme && !is_distinct);
+        }
+    }
+    found.extend((has_groups && !counts_duplicates).then_some(Feature::DuplicateBlindGrouping));
+    found
 }
 
 /// Whether two subqueries read the same tables, and then whether they also look alike on a closer look.

@@ -12,14 +12,15 @@
 use std::collections::BTreeSet;
 
 use crate::optimizer::analysis::rank_bound::as_filter;
-use crate::optimizer::decision::{Bound, Hazards};
-use crate::optimizer::factory::{Factory, NewExpression};
+use crate::optimizer::decision::Hazards;
+use crate::optimizer::factory::Factory;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Block, Column, Comparison, Definition, Filter, FilterKind, Join, Key, Logical, Origin, PartitionTopN, Plan, Scalar,
-    Scan, Source, Subquery,
+    Block, Column, Definition, Filter, FilterKind, Join, Key, Logical, Origin, PartitionTopN, Plan, Scalar, Scan,
+    Source,
 };
 use crate::optimizer::report::{Decline, Subject};
+use crate::optimizer::rules::first_rows::{Cut, Table};
 use crate::optimizer::rules::implement::INDEX_TOPN;
 use crate::optimizer::rules::{
     Action, CatalogDetail, Context, Family, Feature, Match, Outcome, Proposal, Round, Rule, Trigger, operator,
@@ -54,37 +55,11 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
         INDEX_TOPN.allowed(context.settings)?;
     }
     let cut = TableCut::find(outer, &input)?;
-    let block = context.place()?.enclosing.last().ok_or(Decline::NotApplicable)?;
-    if reads_row_itself(block, cut.scan.source) {
-        return Err(Decline::WholeRowReference);
-    }
-    let bound = as_filter(&outer.bound).ok_or(Decline::BoundIsNoInteger)?;
-    let joined = cut.applied_to(&input, &cut.best_rows(outer, &bound, context.factory)?);
+    let block = context.place()?.enclosing.last().and_then(Block::of).ok_or(Decline::NotApplicable)?;
+    let table = Table::of(&block, cut.table)?;
+    let joined = cut.applied_to(&input, &table.item_for(cut.best_rows(&table, outer, context.factory)?));
     let outer = PartitionTopN { hazards: Hazards { is_input_cut, ..outer.hazards.clone() }, ..outer.clone() };
     Ok(matched.replaced_by(Logical::PartitionTopN(outer), [joined.ok_or(Decline::NotApplicable)?]))
-}
-
-/// Whether the block reads a system column or the whole row of the table, or of a join around it. A subquery has
-/// neither.
-fn reads_row_itself(block: &Plan, table: Source) -> bool {
-    let is_special = |column: &Column| column.source == table && column.position <= 0;
-    let reads_it = |value: &Scalar| {
-        let is_whole_join = value.facts().any(Facts::IMMOVABLE) && !value.reads_only(&|it| it.source != table);
-        is_whole_join || value.columns().iter().any(is_special)
-    };
-    let is_read_here = block.own_subplans().filter_map(Plan::logical).any(|operator| match operator {
-        Logical::Output(output) => output.columns.iter().any(is_special),
-        _ => operator.scalars().into_iter().any(reads_it),
-    });
-    // A sublink lists the columns that it reads, but not whether it reads them as the row of a join.
-    let is_whole_join_from_inside = |value: &Scalar| {
-        value.facts().any(Facts::IMMOVABLE)
-            && value
-                .outer_columns()
-                .iter()
-                .any(|&(read, column)| (read, column.source) == (block.origin().block, table))
-    };
-    is_read_here || block.operators().flat_map(Logical::scalars).any(is_whole_join_from_inside)
 }
 
 /// The cut of one table that follows from a cut above its joins.
@@ -177,40 +152,22 @@ impl<'a> TableCut<'a> {
     }
 
     /// `SELECT columns FROM (SELECT columns, rank FROM table WHERE moved) ranked WHERE rank <= bound`
-    fn best_rows(&self, outer: &PartitionTopN, bound: &Bound<Scalar>, factory: &dyn Factory) -> Outcome {
-        let ranked = self.ranked_rows(outer, factory).ok_or(Decline::KeyIsNoColumn)?;
-        let mut best = Block::around(factory.new_block(), &ranked, Some("ranked"));
-        let rank = best.output.columns.pop().zip(best.join_tree());
-        let test = rank.and_then(|(rank, input)| rank_test(&Scalar::Column(rank), bound, &input, factory));
-        best.filter = vec![test.ok_or(Decline::BoundIsNoInteger)?];
-        best.into_plan().ok_or(Decline::NotApplicable)
-    }
-
-    /// Each column keeps its number, so a dropped one becomes a NULL. `None` if a partition key cannot be sorted.
-    fn ranked_rows(&self, outer: &PartitionTopN, factory: &dyn Factory) -> Option<Plan> {
-        let mut block = Block::select(factory.new_block(), self.table.clone(), []);
-        block.filter = self.moved.iter().map(|&(_, condition)| condition.clone()).collect();
-        let (rank, table) = (block.unused_column(), self.table);
-        let partition = self.partition.iter().map(|&column| factory.key(&Scalar::Column(column), false, table));
-        let partition = partition.collect::<Option<_>>()?;
-        block.windows.push(factory.ranking((rank, outer.function), partition, self.order.clone(), table)?);
-        for mut column in self.scan.source.columns(self.scan.relation.width) {
-            if self.scan.relation.dropped.contains(&column.position) {
-                let any_value = factory.expression(NewExpression::Bigint(0), table)?;
-                column = block.project(factory.expression(NewExpression::NullLike(&any_value), table)?);
-            }
-            block.output.columns.push(column);
-        }
-        block.output.columns.push(rank);
-        block.into_plan()
+    fn best_rows(&self, table: &Table, outer: &PartitionTopN, factory: &dyn Factory) -> Outcome {
+        let cut = Cut {
+            filter: self.moved.iter().map(|&(_, condition)| condition.clone()).collect(),
+            partition: self.partition.iter().copied().map(Scalar::Column).collect(),
+            order: self.order.clone(),
+            function: outer.function,
+            bound: as_filter(&outer.bound).ok_or(Decline::BoundIsNoInteger)?,
+        };
+        table.ranked_rows(&cut, factory)?.into_plan().ok_or(Decline::NotApplicable)
     }
 
     /// `input`, with `best_rows` in place of the table, and without the conditions that have moved.
     fn applied_to(&self, input: &Plan, best_rows: &Plan) -> Option<Plan> {
-        let subquery = Logical::Subquery(Subquery { source: self.scan.source, ..Subquery::default() });
         input.transformed(&mut |plan| {
             if plan.is(self.table) {
-                return Some(Plan::new(subquery.clone(), vec![best_rows.clone()], plan.origin()));
+                return Some(best_rows.clone());
             }
             plan.keeping_conditions(|_, condition| !self.moved.contains(&(plan.origin(), condition)))
         })
@@ -227,18 +184,4 @@ fn keys_on_table(keys: &[Key], definitions: &[Definition], source: Source) -> Re
     let values = keys.iter().map(|key| (key, value_of(key, definitions)));
     let own = values.filter(|(_, value)| !value.reads_only(&|column| column.source != source));
     own.map(|(key, value)| Ok(key.of_column(value.as_column().ok_or(Decline::KeyIsNoColumn)?))).collect()
-}
-
-/// `None` unless the bound consists of integers and their arrays, which alone share the operator family of a rank.
-fn rank_test(rank: &Scalar, bound: &Bound<Scalar>, input: &Plan, factory: &dyn Factory) -> Option<Scalar> {
-    let make = |wanted| factory.expression(wanted, input);
-    let each = |parts: &[_]| parts.iter().map(|part| rank_test(rank, part, input, factory)).collect::<Option<_>>();
-    let (limit, test) = match bound {
-        Bound::Least(parts) => return each(parts).map(Scalar::And),
-        Bound::Greatest(parts) => return each(parts).map(Scalar::Or),
-        Bound::One => (&factory.expression(NewExpression::Bigint(1), input)?, Comparison::LessOrEqual),
-        Bound::Value { value, strict } => (value, if *strict { Comparison::Less } else { Comparison::LessOrEqual }),
-        Bound::Limit { .. } | Bound::RunCondition => return None,
-    };
-    make(NewExpression::Compare(rank, test, limit)).or_else(|| make(NewExpression::CompareAny(rank, test, limit)))
 }

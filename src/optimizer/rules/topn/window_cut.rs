@@ -107,12 +107,14 @@ fn keeps_its_value(cut: &BoundedRank, window: &Window, function: &WindowFunction
     let is_coarser = cut.window.order.starts_with(&window.order);
     let is_finer = cut.function != RankFunction::RowNumber && window.order.starts_with(&cut.window.order);
     match function.reach {
-        Reach::Later | Reach::PartitionCount => Err(Decline::NeedsLaterRows(function.name.clone())),
+        Reach::Later | Reach::PartitionCount | Reach::Extreme { .. } => {
+            Err(Decline::NeedsLaterRows(function.name.clone()))
+        }
         _ if !window.partitions_within(cut.window) || !(is_coarser || is_finer) => {
             Err(Decline::OtherWindow(function.name.clone()))
         }
         Reach::Peers if !is_finer => Err(Decline::NeedsLaterRows(function.name.clone())),
-        Reach::Rank(_) | Reach::Earlier | Reach::Peers => Ok(()),
+        Reach::Rank(_) | Reach::First | Reach::Earlier | Reach::Peers => Ok(()),
     }
 }
 

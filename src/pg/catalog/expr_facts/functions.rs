@@ -43,6 +43,10 @@ impl Function {
         self.volatility() == pg_sys::PROVOLATILE_IMMUTABLE
     }
 
+    pub fn is_volatile(&self) -> bool {
+        self.volatility() == pg_sys::PROVOLATILE_VOLATILE
+    }
+
     pub fn is_strict(&self) -> bool {
         lsyscache::func_strict(self.oid)
     }
@@ -124,7 +128,7 @@ pub fn facts_of_call(call: &Invocation, result: ValueType) -> Facts {
     let types: Vec<_> = call.arguments.iter().map(|&argument| ValueType::of(argument)).collect();
     let lacks_collation = call.collation == pg_sys::InvalidOid
         && types.iter().any(|argument| !argument.is_number() && lsyscache::type_is_collatable(argument.oid));
-    let always = Facts::VOLATILE.when(function.volatility() == pg_sys::PROVOLATILE_VOLATILE)
+    let always = Facts::VOLATILE.when(function.is_volatile())
         | Facts::RETURNS_SET.when(call.returns_set)
         | Facts::LEAKS.when(!types.is_empty() && !function.is_leakproof())
         | Facts::CAN_RAISE.when(lacks_collation);

@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, CTEMaterialize, CmdType, CommonTableExpr, Query, RTEKind, SortGroupClause, TargetEntry};
 
+use super::aggregate::grouping_call;
 use super::call::described;
 use super::from::WORK_TABLE;
 use super::{DEEPEST_EXPRESSION, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
@@ -188,7 +189,7 @@ impl Lifter<'_> {
     fn current_grouping_set(&mut self) -> Option<Column> {
         let value = described(self.templates.description("GROUPING()".to_owned()), Facts::IMMOVABLE, Vec::new());
         let column = self.new_column(Label::Value(value.clone()))?;
-        self.scope()?.aggregates.push(Definition { column, value });
+        self.scope()?.aggregates.push(grouping_call(Definition { column, value }));
         Some(column)
     }
 

@@ -2,14 +2,17 @@
 
 use std::rc::Rc;
 
-use pgrx::pg_sys::{self, BooleanTest, CaseExpr, NodeTag, NullTest, OpExpr, ScalarArrayOpExpr};
+use pgrx::pg_sys::{
+    self, Aggref, BooleanTest, CaseExpr, NodeTag, NullTest, Oid, OpExpr, Param, RowCompareExpr, ScalarArrayOpExpr,
+    SubscriptingRef, TargetEntry,
+};
 
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Call, Compare, Comparison, Handle, Meaning, Scalar};
 use crate::pg::catalog::expr_facts::{Invocation, facts_above, integer_constant, literal};
 use crate::pg::catalog::types::{ValueType, unlabelled};
 use crate::pg::ffi::compat::parse::reads_changed_row;
-use crate::pg::ffi::node::{Node, list_of};
+use crate::pg::ffi::node::{Node, cells, list_of};
 use crate::pg::ffi::walk::{children, copy_replacing, descendants};
 use crate::pg::rewrite::templates::{Templates, hole};
 
@@ -45,11 +48,11 @@ impl<'a> OpenCall<'a> {
     /// `a = b` and `b = a` become one condition, unless it `keeps_order`.
     pub fn of(node: Node, templates: &'a Templates, keeps_order: bool) -> Self {
         let node = if keeps_order { node } else { in_standard_order(node) };
+        let node = as_searched_case(node).unwrap_or(node);
         let is_simple = has_plain_operands(node) && !is_constant(node);
-        let mut plain: Vec<_> =
-            if is_simple { children(node).into_iter().map(unlabelled).collect() } else { Vec::new() };
+        let mut plain: Vec<_> = if is_simple { operands_of(node).map(unlabelled).collect() } else { Vec::new() };
         plain.retain(|operand| operand.tag() != NodeTag::T_NamedArgExpr);
-        let is_hole = |child: Node| reads_rows(child) || plain.contains(&child);
+        let is_hole = |child: Node| reads_rows(child) || plain.contains(&child) || first_elements(child).is_some();
 
         let mut operands = Vec::new();
         let template = copy_replacing(node, &mut |child| {
@@ -60,9 +63,10 @@ impl<'a> OpenCall<'a> {
         });
         let invocation = Invocation::of(node);
         let meaning = match is_simple {
-            true => meaning_of(node, invocation.as_ref()).unwrap_or(Meaning::Other),
-            false => literal(node).map_or(Meaning::Other, Meaning::Literal),
+            true => meaning_of(node, invocation.as_ref()),
+            false => literal(node).map(Meaning::Literal).or_else(|| first_elements(node)).or(sublink_column(node)),
         };
+        let meaning = meaning.unwrap_or(Meaning::Other);
         let is_image_sensitive =
             operands.iter().any(|&it| !is_constant(it) && may_tell_apart(it, meaning, node, invocation.as_ref()));
         let facts = facts_above(node, &is_hole) | Facts::IMAGE_SENSITIVE.when(is_image_sensitive);
@@ -89,10 +93,50 @@ fn has_plain_operands(node: Node) -> bool {
         | NodeTag::T_ScalarArrayOpExpr
         | NodeTag::T_BoolExpr
         | NodeTag::T_NullTest
-        | NodeTag::T_BooleanTest => true,
+        | NodeTag::T_BooleanTest
+        | NodeTag::T_RowCompareExpr
+        | NodeTag::T_WindowFunc => true,
+        NodeTag::T_Aggref => node.cast::<Aggref>().is_some_and(Node::is_plain),
         // The branches of `CASE x WHEN` mean nothing apart from it.
         _ => node.cast::<CaseExpr>().is_some_and(|case| case.arg.is_null() && children(node).len() == 3),
     }
+}
+
+/// An aggregate wraps its arguments in targets, and lists its sort keys among them.
+fn operands_of(node: Node) -> impl Iterator<Item = Node> {
+    let parts = children(node).into_iter().filter(|part| part.tag() != NodeTag::T_SortGroupClause);
+    parts.filter_map(|part| part.cast::<TargetEntry>().map_or(Some(part), Node::<TargetEntry>::value))
+}
+
+/// `CASE n WHEN 1 THEN ...` as `CASE WHEN n = 1 THEN ...`, for one branch on an integer column.
+fn as_searched_case(node: Node) -> Option<Node> {
+    let case = node.cast::<CaseExpr>()?;
+    let column = case.subject().filter(|&it| it.is::<pg_sys::Var>() && ValueType::of(it).is_integer())?;
+    let [branch] = case.branches()[..] else { return None };
+    let test = branch.condition()?.cast::<OpExpr>()?;
+    let [subject, value] = test.arguments()[..] else { return None };
+    (subject.tag() == NodeTag::T_CaseTestExpr).then_some(())?;
+    let (case, branch, test) = (case.shallow_copy(), branch.shallow_copy(), test.shallow_copy());
+    test.edit(|test| test.args = list_of([column, value]));
+    branch.edit(|branch| branch.expr = test.as_ptr());
+    case.edit(|case| (case.arg, case.args) = (std::ptr::null_mut(), list_of([branch])));
+    Some(case.erase())
+}
+
+/// For `(aggregate)[3]` and `(aggregate)[1:3]`.
+fn first_elements(node: Node) -> Option<Meaning> {
+    let subscript = node.cast::<SubscriptingRef>().filter(|subscript| subscript.refassgnexpr.is_null())?;
+    let container = subscript.container().filter(|container| container.is::<Aggref>())?;
+    // SAFETY: the field is a list, in which a bound that is left out is a null.
+    let is_flat = unsafe { cells(subscript.refupperindexpr) }.len() == 1;
+    let has_fixed_bounds = children(node).into_iter().all(|part| part == container || is_constant(part));
+    let last = *subscript.upper_bounds().first().filter(|_| is_flat && has_fixed_bounds)?;
+    integer_constant(last).map(Meaning::FirstElements)
+}
+
+fn sublink_column(node: Node) -> Option<Meaning> {
+    let column = node.cast::<Param>().filter(|it| it.paramkind == pg_sys::ParamKind::PARAM_SUBLINK)?;
+    Some(Meaning::SublinkColumn(column.paramid as usize))
 }
 
 /// An equality between two types, with the operand of the lower type first.
@@ -124,20 +168,22 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Option<Meaning> {
     match (node.tag(), children(node).as_slice()) {
         (NodeTag::T_OpExpr, _) if matches!(name, "int4mi" | "int84mi" | "int8mi") => Some(Meaning::Minus),
         (NodeTag::T_OpExpr, &[left, right]) => {
-            compare(node.cast::<OpExpr>()?.opno, [left, right], ValueType::of(right), invocation?).map(Meaning::Compare)
+            compare(node.cast::<OpExpr>()?.opno, [left, right], ValueType::of(right), invocation?.collation)
+                .map(Meaning::Compare)
         }
         (NodeTag::T_ScalarArrayOpExpr, &[left, list]) => {
             let call = node.cast::<ScalarArrayOpExpr>()?;
-            let compare = compare(call.opno, [left, list], ValueType::of(list).element(), invocation?)?;
+            let compare = compare(call.opno, [left, list], ValueType::of(list).element(), invocation?.collation)?;
             Some(if call.useOr { Meaning::CompareAny(compare) } else { Meaning::CompareAll })
         }
         (NodeTag::T_FuncExpr, operands) => is_number_cast(name, operands).then_some(Meaning::NumberCast),
+        (NodeTag::T_RowCompareExpr, _) => compare_rows(node.cast()?).map(Meaning::CompareRows),
         (NodeTag::T_CaseExpr, _) => Some(Meaning::Choice),
         (NodeTag::T_BoolExpr, _) => Some(Meaning::Not),
-        (NodeTag::T_NullTest, _) => Some(match node.cast::<NullTest>()?.nulltesttype {
-            pg_sys::NullTestType::IS_NOT_NULL => Meaning::IsNotNull,
-            _ => Meaning::IsNull,
-        }),
+        (NodeTag::T_NullTest, _) => match node.cast::<NullTest>()? {
+            test if test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL => Some(Meaning::IsNotNull),
+            test => (!test.argisrow).then_some(Meaning::IsNull),
+        },
         (NodeTag::T_BooleanTest, _) => match node.cast::<BooleanTest>()?.booltesttype {
             pg_sys::BoolTestType::IS_TRUE => Some(Meaning::IsTrue),
             pg_sys::BoolTestType::IS_FALSE => Some(Meaning::IsFalse),
@@ -148,24 +194,31 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Option<Meaning> {
 }
 
 /// `None` unless the operator is a default comparison of the left operand's type.
-fn compare(
-    operator: pg_sys::Oid,
-    [left, right]: [Node; 2],
-    right_type: ValueType,
-    call: &Invocation,
-) -> Option<Compare> {
+fn compare(operator: Oid, [left, right]: [Node; 2], right_type: ValueType, collation: Oid) -> Option<Compare> {
     let (left_type, test) = (ValueType::of(left), ValueType::of(left).comparison(operator)?);
     let (inner_left, inner_right) = (ValueType::of(unlabelled(left)), ValueType::of(unlabelled(right)));
     let has_one_type = left_type.oid == right_type.oid && inner_left == inner_right;
     // A relabelled value may be compared in another way than its own type would, as a varchar is when cast to char.
-    let compares_as_its_type = call.collation == inner_left.collation
-        && (left_type.oid == inner_left.base().oid
-            || inner_left.oid == pg_sys::VARCHAROID && left_type.oid == pg_sys::TEXTOID);
+    let compares_as = |labelled: ValueType, own: ValueType| {
+        let own_oid = own.base().oid;
+        collation == own.collation
+            && (labelled.oid == own_oid || own_oid == pg_sys::VARCHAROID && labelled.oid == pg_sys::TEXTOID)
+    };
     Some(Compare {
         test,
         numbers: [left_type, right_type, inner_left.base()].into_iter().all(ValueType::is_number),
-        interchangeable: has_one_type && compares_as_its_type && inner_left.is_equalimage(),
+        standard: compares_as(left_type, inner_left) && compares_as(ValueType::of(right), inner_right),
+        interchangeable: has_one_type && compares_as(left_type, inner_left) && inner_left.is_equalimage(),
     })
+}
+
+fn compare_rows(node: Node<RowCompareExpr>) -> Option<Comparison> {
+    let pairs = node.left().into_iter().zip(node.right()).zip(node.operators());
+    let mut tests = pairs.map(|((left, right), (operator, collation))| {
+        let compare = compare(operator, [left, right], ValueType::of(right), collation)?;
+        (compare.standard && (compare.interchangeable || compare.numbers)).then_some(compare.test)
+    });
+    tests.next()?.filter(|&first| tests.all(|test| test == Some(first)))
 }
 
 fn is_number_cast(function: &str, operands: &[Node]) -> bool {

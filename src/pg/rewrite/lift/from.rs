@@ -169,8 +169,9 @@ impl Lifter<'_> {
         };
         if detail.contains(CatalogDetail::INDEXES) {
             relation.dropped = dropped_columns(table.relid);
-            let keys = indexes_of(table.relid).into_iter().flat_map(|index| index.columns);
-            relation.indexed = keys.filter(|&column| column > 0).collect();
+            let indexes = indexes_of(table.relid);
+            relation.indexed = indexes.iter().flat_map(|index| &index.columns).copied().filter(|&it| it > 0).collect();
+            relation.indexes = indexes.into_iter().filter_map(|index| index.btree_keys).collect();
         }
         if detail.contains(CatalogDetail::CONSTRAINTS) {
             relation.not_null = (1..=width as i32).filter(|&it| is_never_null(table, it as i16)).collect();

@@ -1,5 +1,6 @@
 //! Lifts an analyzed Query into the optimizer's logical plan. It changes nothing in the Query.
 
+mod aggregate;
 mod block;
 mod call;
 mod from;
@@ -17,7 +18,7 @@ pub use self::names::QueryNames;
 use super::blocks::QueryBlocks;
 use super::templates::Templates;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{BlockId, Column, Definition, Origin, Plan, Scalar, Source, Sublink, WindowFunction};
+use crate::optimizer::plan::{AggregateCall, BlockId, Column, Origin, Plan, Scalar, Source, Sublink, WindowFunction};
 use crate::optimizer::rules::CatalogDetail;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
@@ -104,7 +105,7 @@ struct Scope {
     query: Node<Query>,
     entries: Vec<Entry>,
     computed_columns: usize,
-    aggregates: Vec<Definition>,
+    aggregates: Vec<AggregateCall>,
     /// Each with its window's number.
     window_functions: Vec<(u32, WindowFunction)>,
     sublinks: Vec<Sublink>,

@@ -5,6 +5,8 @@ use pgrx::pg_sys::{self, RTEKind, TargetEntry};
 use super::{Label, Lifted};
 use crate::optimizer::plan::print::{Names, Printer};
 use crate::optimizer::plan::{BlockId, Column, Handle, Source};
+use crate::optimizer::report::IndexAdvice;
+use crate::pg::catalog::relation::{qualified_name, quoted_column_name};
 use crate::pg::ffi::node::{Node, rust_string};
 use crate::pg::rewrite::templates::Templates;
 
@@ -42,6 +44,20 @@ impl QueryNames<'_> {
                 Some(if has_neighbours { format!("{}.{name}", entry.names()?.name()) } else { name })
             }
         }
+    }
+
+    /// The `CREATE INDEX` statements that the advice asks for.
+    pub fn create_indexes(&self, IndexAdvice { table, indexes }: &IndexAdvice) -> Vec<String> {
+        let create = |columns: &Vec<(i32, bool)>| {
+            let entry = self.lifted.blocks.block(table.block).query.entry_at(table.item)?;
+            let column = |&(position, descending): &(i32, bool)| {
+                let name = quoted_column_name(entry.relid, position)?;
+                Some(if descending { name + " DESC" } else { name })
+            };
+            let columns: Vec<_> = columns.iter().map(column).collect::<Option<_>>()?;
+            Some(format!("CREATE INDEX ON {} ({});", qualified_name(entry.relid)?, columns.join(", ")))
+        };
+        indexes.iter().filter_map(create).collect()
     }
 
     /// What a block is called where it is used.

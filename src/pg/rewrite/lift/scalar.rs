@@ -6,6 +6,7 @@ use pgrx::pg_sys::{
     self, Aggref, BoolExpr, BoolExprType, GroupingFunc, RTEKind, SubLink, SubLinkType, Var, WindowFunc,
 };
 
+use super::aggregate::aggregate_call;
 use super::call::{OpenCall, described};
 use super::{Label, Lifter};
 use crate::optimizer::plan::facts::Facts;
@@ -133,11 +134,11 @@ impl Lifter<'_> {
             return Some(Scalar::Call(Rc::new(call)));
         }
         let value = Scalar::Call(Rc::new(call));
-        if let Some(known) = self.scope()?.aggregates.iter().find(|known| known.value == value) {
-            return Some(Scalar::Column(known.column));
+        if let Some(known) = self.scope()?.aggregates.iter().find(|known| known.definition.value == value) {
+            return Some(Scalar::Column(known.definition.column));
         }
         let column = self.new_column(Label::Value(value.clone()))?;
-        self.scope()?.aggregates.push(Definition { column, value });
+        self.scope()?.aggregates.push(aggregate_call(node, Definition { column, value }));
         Some(Scalar::Column(column))
     }
 

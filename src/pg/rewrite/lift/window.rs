@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, JoinType, Query, RTEKind, RangeTblEntry, Var, WindowClause, WindowFunc};
 
+use super::aggregate::extreme_direction;
 use super::block::Targets;
 use super::{Label, Lifter};
 
@@ -153,11 +154,12 @@ fn reach(node: Node<WindowFunc>, function: &Function, frame: &Frame, query: Node
     let counts_every_row = || node.filter().is_none() && arguments.iter().all(|&value| always_has_value(value, query));
     match function.built_in_name() {
         "count" if frame.is_whole_partition() && counts_every_row() => Reach::PartitionCount,
-        _ if node.winagg => frame.reach(),
-
+        _ if node.winagg => extreme_direction(node.winfnoid, &arguments)
+            .filter(|_| frame.is_whole_partition() && node.filter().is_none())
+            .map_or(frame.reach(), |descending| Reach::Extreme { descending }),
         "lag" if arguments.get(1).is_none_or(|&offset| integer_constant(offset) >= Some(0)) => Reach::Earlier,
         "first_value" if frame.starts_with_partition() && !frame.has(pg_sys::FRAMEOPTION_END_OFFSET_PRECEDING) => {
-            Reach::Earlier
+            Reach::First
         }
         "first_value" | "last_value" | "nth_value" => frame.reach(),
         _ => rank_function(node.winfnoid).map_or(Reach::Later, Reach::Rank),

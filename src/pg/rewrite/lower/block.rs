@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, Query};
 
 use super::copy::BlockCopy;
+use super::union::appended_branches;
 use super::vars::mark_vars;
 use super::{Lowerer, Scope, build};
 use crate::optimizer::plan::{Block, BlockId, Logical, Plan};
@@ -30,6 +31,9 @@ impl Lowerer<'_> {
     pub(super) fn block(&mut self, plan: &Plan) -> Option<Node<Query>> {
         let id = plan.origin().block;
         let copy = if self.lifted.plan_of(id).is_some() { Some(self.copy_of(id)?) } else { None };
+        if let (None, Some(branches)) = (&copy, appended_branches(plan)) {
+            return self.union_all(id, branches);
+        }
         let query = copy.as_ref().map_or(Some(build::empty_select()), |copy| copy.query(id))?;
         self.revise(query, plan, copy.as_ref())?;
         Some(query)

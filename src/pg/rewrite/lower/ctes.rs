@@ -55,7 +55,7 @@ impl Lowerer<'_> {
                 cte.edit(|cte| cte.ctequery = query.as_ptr());
                 Some(cte)
             }
-            CteId::Repeated(_) => {
+            CteId::Repeated(_) | CteId::Made(_) => {
                 let query = self.block(body)?;
                 self.new_cte(query)
             }

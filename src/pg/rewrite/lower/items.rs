@@ -43,11 +43,13 @@ impl Lowerer<'_> {
                     let new = self.new_entry(item, &revision.new)?;
                     have_same_columns &= build::take_over_names(new, entry)?;
                     entry.edit(|entry| *entry = *new);
+                    self.policies(entry, item, &revision.new)?;
                     entry
                 }
                 None => {
                     let entry = self.new_entry(item, &revision.new)?;
                     self.scope()?.items.insert(source, build::append_entry(query, entry));
+                    self.policies(entry, item, &revision.new)?;
                     entry
                 }
             };
@@ -93,15 +95,24 @@ impl Lowerer<'_> {
                 .filter(|_| subquery.view.is_none())
             }
             Logical::CteConsumer(reader) => self.cte_reader(reader.cte),
-            // The Vars of a policy would have to follow the table to its new index.
-            Logical::Scan(scan) if scan.policies.is_empty() => {
+            Logical::Scan(_) => {
                 let (owner, entry) = (self.lifted.blocks.block(item.origin().block).query, self.lifted_entry(item)?);
                 move_privilege_check(owner, entry, self.query()?);
-                Some(entry)
+                entry.sample().is_none().then_some(entry)
             }
             Logical::Opaque(opaque) => self.with_arguments(self.lifted_entry(item)?, opaque, block),
             _ => None,
         }
+    }
+
+    /// The Vars in the row policies of a table that has moved must follow it to its new index.
+    fn policies(&mut self, entry: Node<RangeTblEntry>, item: &Plan, block: &Block) -> Option<()> {
+        if let policies @ [_, ..] = item.logical()?.conditions() {
+            let policies = list_of(self.expressions(policies, block)?);
+            entry.edit(|entry| entry.securityQuals = policies);
+            self.query()?.edit(|query| query.hasRowSecurity = true);
+        }
+        Some(())
     }
 
     /// A copy of the entry that the item was lifted from.

@@ -20,6 +20,7 @@ mod items;
 mod joins;
 mod spelling;
 mod targets;
+mod union;
 mod vars;
 
 use std::collections::{HashMap, HashSet};

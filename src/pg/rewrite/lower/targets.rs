@@ -19,7 +19,10 @@ impl Lowerer<'_> {
         (new.side_effects == old.side_effects).then_some(())?;
         let is_as_lifted = (&new.aggregate, &new.windows, &new.projections, &new.distinct, &new.order)
             == (&old.aggregate, &old.windows, &old.projections, &old.distinct, &old.order);
-        if is_as_lifted && new.output.columns == old.output.columns {
+        // The plan does not show an unused window, whose keys may read an item that is gone.
+        let may_read_lost_item = query.windows().len() > old.windows.len()
+            && old.items().any(|item| !new.items().any(|kept| kept.source() == item.source()));
+        if is_as_lifted && new.output.columns == old.output.columns && !may_read_lost_item {
             return Some(false);
         }
         new.aggregate.iter().all(|aggregate| aggregate.grouping_sets.is_none()).then_some(())?;

@@ -13,8 +13,6 @@
 mod partition_key;
 mod rewrite;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-
 use self::partition_key::PartitionKey;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
@@ -77,8 +75,8 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
                 false => pass.applied_to(block, context.factory),
             });
             let body = subquery.input().unwrap_or(subquery).origin().block;
-            let variant = BuildHasherDefault::<DefaultHasher>::default().hash_one((clause.origin(), body, kind));
-            proposals.push(Proposal { variant, ..Proposal::new(Subject::Rewrite(RULE.name, body), outcome) });
+            let proposal = Proposal::new(Subject::Rewrite(RULE.name, body), outcome);
+            proposals.push(proposal.for_variant((clause.origin(), body, kind)));
         }
     }
     proposals

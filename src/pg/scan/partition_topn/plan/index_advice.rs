@@ -4,6 +4,7 @@ use pgrx::pg_sys::{self, RangeTblEntry, Var};
 
 use super::index_match::EssentialKeys;
 use super::request::TopNRequest;
+use crate::pg::catalog::relation::qualified_name;
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::{Node, members, rust_string};
 use crate::pg::scan::tuple::key_spec::KeySpec;
@@ -17,12 +18,9 @@ pub fn create_index(request: &TopNRequest, table: Node<RangeTblEntry>, keys: &Es
     {
         return None;
     }
-    // SAFETY: the table is locked, so it and its schema have names.
-    let (name, names) = unsafe {
-        let name = pg_sys::get_rel_name(table.relid);
-        let schema = pg_sys::get_namespace_name_or_temp(pg_sys::get_rel_namespace(table.relid));
-        (rust_string(pg_sys::quote_qualified_identifier(schema, name))?, pg_sys::deparse_context_for(name, table.relid))
-    };
+    let name = qualified_name(table.relid)?;
+    // SAFETY: the table is locked, so it has a name.
+    let names = unsafe { pg_sys::deparse_context_for(pg_sys::get_rel_name(table.relid), table.relid) };
     let outputs = request.target.columns();
     let keys = keys.partition.iter().chain(&keys.order);
     // SAFETY: `names` is the deparse context that was just made for the table.

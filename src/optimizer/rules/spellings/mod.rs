@@ -1,0 +1,42 @@
+//! Other ways to write "the first rows of each group". Each rule offers the query with a rank or a `DISTINCT ON` in it,
+//! on which the rules in [`topn`](super::topn) do the rest. With few rows in a group that loses, so cost decides.
+
+pub mod distinct_first_value;
+pub mod first_of_array_agg;
+mod grouping;
+pub mod index_walks;
+pub mod lateral_limit;
+pub mod max_joined_back;
+mod newness;
+pub mod no_newer_row;
+mod partner;
+pub mod pivot_of_ranks;
+pub mod window_max_as_rank;
+
+use super::{Match, Proposal};
+use crate::optimizer::plan::Block;
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::report::{Decline, Subject};
+
+/// The proposals of `rule` for the matched block, or the reason why it has none. No rule here fires on a block that is
+/// volatile, locks rows or changes data, since each has fewer rows computed.
+fn offer(
+    rule: &'static str,
+    matched: &Match,
+    propose: impl FnOnce(Block, Subject) -> Result<Vec<Proposal>, Decline>,
+) -> Vec<Proposal> {
+    let Some(block) = Block::of(matched.plan()) else { return Vec::new() };
+    let (subject, has_side_effects) = (Subject::Rewrite(rule, block.id), block.side_effects.is_some());
+    let mut proposals = propose(block, subject).unwrap_or_else(|reason| vec![Proposal::new(subject, Err(reason))]);
+    if matched.plan().facts().any(Facts::VOLATILE) {
+        proposals.retain(|proposal| !matches!(proposal.outcome, Err(Decline::NotApplicable)));
+        let reason = if has_side_effects { Decline::SideEffects } else { Decline::Volatile };
+        proposals.iter_mut().for_each(|proposal| proposal.outcome = Err(reason.clone()));
+    }
+    proposals
+}
+
+/// The one proposal to have `block` in place of the match.
+fn only(subject: Subject, block: Block) -> Vec<Proposal> {
+    vec![Proposal::new(subject, block.into_plan().ok_or(Decline::NotApplicable))]
+}

@@ -1,0 +1,101 @@
+//! A second reading of a table, with which each of the table's rows is compared.
+
+use crate::optimizer::plan::facts::Facts;
+use crate::optimizer::plan::{Block, BlockId, Column, Logical, Plan, Scalar, Scan, Source};
+use crate::optimizer::report::Decline;
+use crate::optimizer::rules::first_rows::Table;
+
+/// The name of the partner's columns in the table's block. No FROM item beside a table has it.
+pub const PARTNER: Source = Source::OUTPUT;
+
+pub struct Partner<'a> {
+    pub scan: &'a Scan,
+    /// What makes a row a partner, as an expression of the table's block.
+    conditions: Vec<Scalar>,
+}
+
+/// A partner's conditions, sorted by what they say about one table.
+pub struct Pairing {
+    /// The table's columns in which a partner is equal to it.
+    pub keys: Vec<Column>,
+    /// The conditions on the partner alone, as they would be written for the table.
+    pub filter: Vec<Scalar>,
+    pub others: Vec<Scalar>,
+}
+
+pub fn scan_of(item: &Plan) -> Option<&Scan> {
+    if let Logical::Scan(scan) = item.logical()? { Some(scan) } else { None }
+}
+
+/// Whether the item is a table that the plan reads too.
+pub fn is_read_by(item: &Plan, plan: &Plan) -> bool {
+    scan_of(item).is_some_and(|own| plan.descendants().filter_map(scan_of).any(|it| it.relation.id == own.relation.id))
+}
+
+impl<'a> Partner<'a> {
+    /// A FROM item of the table's own block, which is joined on `conditions`.
+    pub fn joined(scan: &'a Scan, conditions: &[Scalar]) -> Self {
+        let as_partner = |it: Column| if it.source == scan.source { Column { source: PARTNER, ..it } } else { it };
+        Self { scan, conditions: conditions.iter().map(|condition| condition.renamed(&as_partner)).collect() }
+    }
+
+    /// The only FROM item of a subquery inside the block `outer`. `filter` adds to its WHERE clause.
+    pub fn in_subquery(subquery: &'a Block, filter: Option<&Scalar>, outer: BlockId) -> Result<Self, Decline> {
+        let [item] = subquery.from.as_slice() else { return Err(Decline::NotTheSameTable) };
+        let conditions: Vec<_> = subquery.filter.iter().chain(filter).cloned().collect();
+        let mut partner = Self::joined(scan_of(item).ok_or(Decline::NotTheSameTable)?, &conditions);
+        let as_own =
+            |block, column| if block == outer { Scalar::Column(column) } else { Scalar::Outer { block, column } };
+        partner.conditions.iter_mut().for_each(|condition| *condition = condition.with_outer_columns(&as_own));
+        Ok(partner)
+    }
+
+    /// `filters` are the conditions that each row of the table must pass.
+    pub fn paired_with(&self, table: &Table, filters: &[Scalar]) -> Result<Pairing, Decline> {
+        let for_table = |value: &Scalar| value.renamed(&|column| table.column(column.position));
+        if self.scan.relation.id != table.scan.relation.id {
+            return Err(Decline::NotTheSameTable);
+        }
+        // Two sublinks can look the same and not be, since a sublink only names its subquery.
+        let is_comparable = |condition: &Scalar| !condition.facts().any(Facts::SUBLINK | Facts::IMMOVABLE);
+        if !self.conditions.iter().chain(&self.scan.policies).all(is_comparable) {
+            return Err(Decline::ConditionsNotComparable);
+        }
+        if !self.scan.policies.iter().map(for_table).eq(table.scan.policies.iter().cloned()) {
+            return Err(Decline::OtherFilters);
+        }
+        let mut pairing = Pairing { keys: Vec::new(), filter: Vec::new(), others: Vec::new() };
+        for condition in &self.conditions {
+            if condition.reads_only(&|column| column.source == PARTNER) {
+                pairing.filter.push(for_table(condition));
+            } else if let Some(key) = shared_key(condition, table, filters) {
+                pairing.keys.push(key);
+            } else {
+                pairing.others.push(condition.clone());
+            }
+        }
+        // The subquery in the table's place tests them on every row, and a join may have spared some.
+        let can_raise = pairing.filter.iter().any(|condition| condition.facts().any(Facts::CAN_RAISE));
+        if can_raise { Err(Decline::CouldRaise) } else { Ok(pairing) }
+    }
+}
+
+/// The table's column that the condition equates with the partner's, directly or through a value that both equal.
+fn shared_key(condition: &Scalar, table: &Table, filters: &[Scalar]) -> Option<Column> {
+    condition.equalities().find_map(|(key, compare, value)| {
+        let own = Scalar::Column(table.column(key.as_column().filter(|key| key.source == PARTNER)?.position));
+        // Across other types, two values can equal a third and not each other, as timestamps can a timestamptz.
+        let is_transitive = (compare.interchangeable || compare.numbers) && !value.reads(PARTNER);
+        let mut equalities = filters.iter().flat_map(Scalar::equalities);
+        let is_shared = *value == own || is_transitive && equalities.any(|(it, _, other)| (it, other) == (&own, value));
+        own.as_column().filter(|_| is_shared)
+    })
+}
+
+impl Pairing {
+    /// Whether the condition gives one answer for all rows of the table that have the same keys.
+    pub fn is_about_keys(&self, condition: &Scalar, table: &Table) -> bool {
+        condition.reads_only(&|column| column.source != table.scan.source || self.keys.contains(&column))
+            && !(condition.reads(table.scan.source) && condition.facts().any(Facts::IMAGE_SENSITIVE))
+    }
+}
