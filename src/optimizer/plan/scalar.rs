@@ -137,7 +137,7 @@ pub enum Meaning {
     NumberCast,
     /// One integer minus another.
     Minus,
-    /// `CASE WHEN first THEN second ELSE third END`.
+    /// `CASE WHEN first THEN second ... ELSE last END`.
     Choice,
     Not,
     IsTrue,

@@ -3,7 +3,7 @@
 use super::sql::{FIRST_NEW_BLOCK, Labels};
 use crate::optimizer::decision::{Bound, TopNDecision};
 use crate::optimizer::plan::print::Printer;
-use crate::optimizer::plan::{Block, BlockId, Column, Logical, Plan, Scalar, Source};
+use crate::optimizer::plan::{Block, BlockId, Column, Key, Logical, Plan, Scalar, Source};
 use crate::optimizer::report::{Change, Subject};
 use crate::optimizer::{PushedDown, producer_changes};
 
@@ -19,6 +19,7 @@ impl Labels {
             }
             (Subject::Rewrite("join_keys_into_window", subquery), _) => self.key_pass(change, subquery),
             (Subject::Rewrite("topn_below_join", block), _) => self.table_cut(change, block),
+            (Subject::Rewrite(..), _) => self.new_cuts(change),
             _ => change.rule.name.to_owned(),
         };
         let mut effects = Vec::new();
@@ -88,6 +89,37 @@ impl Labels {
         let [partition, order] = [&ranked.windows[0].partition, &ranked.windows[0].order]
             .map(|keys| self.list(block, keys.iter().map(|key| &key.value), ", "));
         format!("keep {bound} by [{partition}] on [{order}] where [{}]", self.list(block, &ranked.filter, ", "))
+    }
+
+    /// What each new block that reads a table keeps of it, or else the bound that a new block tests.
+    fn new_cuts(&self, change: &Change) -> String {
+        let new = || change.after.descendants().filter_map(Block::of).filter(|it| it.id.0 >= FIRST_NEW_BLOCK);
+        let reads_table = |block: &Block| matches!(block.from[0].logical(), Some(Logical::Scan(_)));
+        let bound_above = |block: &Block| {
+            let above = new().find(|it| it.from[0].input().is_some_and(|body| body.origin().block == block.id))?;
+            Some(self.list(BlockId(0), above.filter.first()?.arguments().last(), ""))
+        };
+        let describe = |block: Block| {
+            let printer = Printer { names: self, block: block.from[0].origin().block };
+            let keys = |keys: &[Key]| {
+                let expanded = |key: &Key| Key { value: block.expanded(&key.value).clone(), ..key.clone() };
+                printer.keys(&Vec::from_iter(keys.iter().map(expanded)))
+            };
+            let kept = match (&block.distinct, block.windows.first()) {
+                (Some(it), _) => format!("first by [{}] on [{}]", keys(&it.keys), keys(it.first_by.as_ref().unwrap())),
+                (_, Some(it)) => {
+                    let (function, bound) = (&it.functions[0].name, bound_above(&block).unwrap());
+                    format!("{function} {bound} by [{}] on [{}]", keys(&it.partition), keys(&it.order))
+                }
+                _ if block.limit.is_some() => format!("first on [{}]", keys(&block.order)),
+                _ => "all".to_owned(),
+            };
+            let filter = self.list(printer.block, &block.filter, ", ");
+            if filter.is_empty() { kept } else { format!("{kept} where [{filter}]") }
+        };
+        let cuts = Vec::from_iter(new().filter(reads_table).map(describe));
+        let bound = || self.list(BlockId(0), new().next().unwrap().filter[0].arguments().last(), "");
+        if cuts.is_empty() { format!("keep {}", bound()) } else { cuts.join(" + ") }
     }
 
     fn cut(&self, decision: &TopNDecision, values: &[Scalar]) -> Vec<String> {

@@ -6,6 +6,7 @@ mod query;
 mod sql;
 
 mod early_cuts;
+mod groups;
 mod inlining;
 mod invariants;
 mod join_keys;
@@ -18,7 +19,9 @@ mod producers;
 mod properties;
 mod repeats;
 mod search;
+mod self_joins;
 mod settings;
+mod window_spellings;
 mod windows;
 
 use super::rules::RULES;
@@ -27,11 +30,14 @@ use super::rules::RULES;
 fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
     let cases = [
         early_cuts::CASES,
+        groups::CASES,
         inlining::CASES,
         join_keys::CASES,
         limits::CASES,
         producers::CASES,
         repeats::CASES,
+        self_joins::CASES,
+        window_spellings::CASES,
         windows::CASES,
     ]
     .concat();

@@ -106,8 +106,9 @@ impl Rank<'_> {
             return Some(Need::AnyRow);
         }
         let choice = call.operands().first()?;
-        let (Meaning::Choice, [condition, _, otherwise]) = (choice.meaning(), choice.arguments()) else { return None };
-        let (bound, otherwise) = (bound_of(condition)?, otherwise.as_literal()?);
+        let (Meaning::Choice, [branches @ .., otherwise]) = (choice.meaning(), choice.arguments()) else { return None };
+        let bound = Bound::Greatest(branches.iter().step_by(2).map(bound_of).collect::<Option<_>>()?);
+        let otherwise = otherwise.as_literal()?;
         let adds_nothing = call.skips_nulls && call.name == "sum" && otherwise == Literal::Integer(0);
         let has_next = self.function != RankFunction::Rank && call.definition.value.arguments().len() == 1;
         match otherwise {

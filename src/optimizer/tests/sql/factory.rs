@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::Labels;
+use super::scalar::meaning_of_constant;
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{BlockId, Call, Comparison, Handle, Key, Meaning, Plan, Scalar};
@@ -19,6 +20,10 @@ impl Factory for Labels {
         };
         let (text, arguments) = match wanted {
             NewExpression::Bigint(value) => (value.to_string(), vec![]),
+            NewExpression::False => ("false".to_owned(), vec![]),
+            NewExpression::RowsToLimit(count, _) => ("harmless({})".to_owned(), vec![count]),
+            NewExpression::IsNull(value) => ("{} IS NULL".to_owned(), vec![value]),
+            NewExpression::IsNotNull(value) => ("{} IS NOT NULL".to_owned(), vec![value]),
             NewExpression::NullLike(_) => ("NULL".to_owned(), vec![]),
             // A literal with a point is no integer.
             NewExpression::Compare(_, _, Scalar::Call(it)) if self.text(it.template).contains('.') => return None,
@@ -32,14 +37,13 @@ impl Factory for Labels {
             }
             _ => panic!("no test has needed this expression"),
         };
+        let (meaning, strict) = match wanted {
+            NewExpression::IsNull(_) => (Meaning::IsNull, false),
+            NewExpression::IsNotNull(_) => (Meaning::IsNotNull, false),
+            _ => (meaning_of_constant(&text), true),
+        };
         let (template, arguments) = (self.handle(&text), arguments.into_iter().cloned().collect());
-        Some(Scalar::Call(Rc::new(Call {
-            template,
-            meaning: Meaning::Other,
-            facts: Facts::NONE,
-            strict: true,
-            arguments,
-        })))
+        Some(Scalar::Call(Rc::new(Call { template, meaning, facts: Facts::NONE, strict, arguments })))
     }
 
     fn key(&self, value: &Scalar, descending: bool, _: &Plan) -> Option<Key> {

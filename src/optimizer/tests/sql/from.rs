@@ -7,8 +7,8 @@ use sqlparser::ast::{JoinConstraint, JoinOperator, SetExpr, SetOperator, SetQuan
 use super::{Lifter, TABLES};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    CteConsumer, CteId, Join, JoinKind, Logical, Meaning, Opaque, Origin, Plan, Relation, Scan, Source, Subquery,
-    Union, UnionKind,
+    CteConsumer, CteId, IndexKey, Join, JoinKind, Logical, Meaning, Opaque, Origin, Plan, Relation, Scan, Source,
+    Subquery, Union, UnionKind,
 };
 
 impl Lifter {
@@ -92,16 +92,18 @@ impl Lifter {
     }
 
     fn scan(&mut self, name: &str, alias: &str) -> Plan {
-        let (_, columns, indexed) = TABLES.iter().find(|table| table.0 == name).expect(name);
+        let (_, columns, indexes) = TABLES.iter().find(|table| table.0 == name).expect(name);
         let (source, origin) = self.declare(name, name, alias, columns.iter().map(ToString::to_string).collect());
         let facts = Facts::UNREPEATABLE.when(name == "remote");
         let key = if name == "remote" { Vec::new() } else { vec![1] };
+        let ascending = |&position| IndexKey { position, descending: false, nulls_first: false };
         let relation = Relation {
             id: self.handle(name),
             width: columns.len(),
-            indexed: indexed.to_vec(),
+            indexes: indexes.iter().map(|index| index.iter().map(ascending).collect()).collect(),
+            indexed: indexes.concat(),
             unique_keys: Vec::from_iter((!key.is_empty()).then(|| key.clone())),
-            not_null: key,
+            not_null: key.into_iter().chain((name == "log").then_some(3)).collect(),
             ..Relation::default()
         };
         let scan =

@@ -1,12 +1,13 @@
-//! Turns SQL into plans shaped as `src/pg/lift` shapes them. It panics on SQL that no test has needed.
+//! Turns SQL into plans shaped as `src/pg/rewrite/lift` shapes them. It panics on SQL that no test has needed.
 //!
-//! The tables are in [`TABLES`], and the functions that stand for facts are in `scalar::facts_of`. A column called `n`
+//! The tables are in [`TABLES`], and the functions that stand for facts are in `function::facts_of`. A column called `n`
 //! is a numeric, whose equal values have several spellings, and one called `bits` cannot be hashed. A subquery called
 //! `barrier` is a security barrier view.
 
 mod block;
 mod factory;
 mod from;
+mod function;
 mod scalar;
 
 use std::cell::{Cell, RefCell};
@@ -20,15 +21,16 @@ pub use self::factory::FIRST_NEW_BLOCK;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::print::Names;
 use crate::optimizer::plan::{
-    BlockId, Column, Definition, Handle, Logical, Origin, Plan, Scalar, Source, Sublink, Window,
+    AggregateCall, BlockId, Column, Handle, Logical, Origin, Plan, Scalar, Source, Sublink, Window,
 };
 
-/// Name, columns, and the positions of those that lead an index. `remote` is a foreign table. In the others, `id` is
-/// the primary key.
-const TABLES: &[(&str, &[&str], &[i32])] = &[
-    ("t", &["id", "g", "v", "n", "bits"], &[1, 2]),
-    ("u", &["id", "k"], &[1]),
-    ("w", &["id", "k"], &[1]),
+/// Name, columns, and the positions of each index's columns. `remote` is a foreign table. In the others, `id` is the
+/// primary key. Only that and `at` are NOT NULL.
+const TABLES: &[(&str, &[&str], &[&[i32]])] = &[
+    ("t", &["id", "g", "v", "n", "bits"], &[&[1], &[2]]),
+    ("u", &["id", "k"], &[&[1]]),
+    ("w", &["id", "k"], &[&[1]]),
+    ("log", &["id", "g", "at", "v", "x"], &[&[1], &[2, 3], &[2, 4]]),
     ("remote", &["id", "g", "v"], &[]),
 ];
 
@@ -61,7 +63,7 @@ struct Scope {
     columns: Vec<Column>,
     entries: usize,
     computed: usize,
-    aggregates: Vec<Definition>,
+    aggregates: Vec<AggregateCall>,
     windows: Vec<Window>,
     sublinks: Vec<Sublink>,
     hidden: Vec<Scalar>,

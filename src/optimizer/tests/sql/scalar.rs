@@ -2,33 +2,19 @@
 
 use std::rc::Rc;
 
-use sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query,
-    UnaryOperator, WindowFrameBound, WindowFrameUnits, WindowSpec, WindowType,
-};
+use sqlparser::ast::{AccessExpr, BinaryOperator, DataType, Expr, Ident, Query, Subscript, UnaryOperator};
 
 use super::Lifter;
-use crate::optimizer::decision::RankFunction;
+use super::function::facts_of;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Call, Column, Compare, Comparison, Definition, Meaning, Plan, Reach, Scalar, Sublink, SublinkKind, Use, Window,
-    WindowFunction,
+    Call, Column, Compare, Comparison, Literal, Meaning, Plan, Scalar, Sublink, SublinkKind, Use,
 };
 
-const AGGREGATES: &[&str] = &["count", "sum", "max", "array_agg"];
-
-fn facts_of(function: &str) -> Facts {
-    match function {
-        "volatile" => Facts::VOLATILE,
-        "raises" | "+" | "/" => Facts::CAN_RAISE,
-        "costly" => Facts::COSTLY,
-        "leaks" => Facts::LEAKS,
-        "generate_series" => Facts::RETURNS_SET | Facts::CAN_RAISE,
-        "array_agg" | "ntile" => Facts::UNREPEATABLE | Facts::CAN_RAISE,
-        "row_number" | "lag" | "lead" => Facts::UNREPEATABLE,
-        "harmless" | "coalesce" | "rank" | "dense_rank" | "count" | "sum" | "max" => Facts::NONE,
-        _ => panic!("no function {function}"),
-    }
+/// What lifting knows of a constant that is written like this.
+pub(super) fn meaning_of_constant(text: &str) -> Meaning {
+    let literal = if text == "NULL" { Some(Literal::Null) } else { text.parse().ok().map(Literal::Integer) };
+    literal.map_or(Meaning::Other, Meaning::Literal)
 }
 
 fn comparison(operator: &BinaryOperator) -> Option<Comparison> {
@@ -43,18 +29,8 @@ fn comparison(operator: &BinaryOperator) -> Option<Comparison> {
     })
 }
 
-fn reach(function: &str, window: &WindowSpec) -> Reach {
-    match (function, &window.window_frame) {
-        ("row_number", _) => Reach::Rank(RankFunction::RowNumber),
-        ("rank", _) => Reach::Rank(RankFunction::Rank),
-        ("dense_rank", _) => Reach::Rank(RankFunction::DenseRank),
-        ("lag", _) => Reach::Earlier,
-        ("lead" | "ntile", _) => Reach::Later,
-        ("count", None) if window.order_by.is_empty() => Reach::PartitionCount,
-        (_, Some(frame)) if matches!(frame.end_bound, Some(WindowFrameBound::Following(_))) => Reach::Later,
-        (_, Some(frame)) if frame.units == WindowFrameUnits::Rows => Reach::Earlier,
-        _ => Reach::Peers,
-    }
+fn fields_of(row: &Expr) -> &[Expr] {
+    if let Expr::Tuple(fields) = row { fields } else { std::slice::from_ref(row) }
 }
 
 impl Lifter {
@@ -93,6 +69,23 @@ impl Lifter {
             Expr::CompoundIdentifier(parts) => self.column(Some(&parts[0]), &parts[1]),
             Expr::BinaryOp { op: op @ BinaryOperator::And, .. } => Scalar::And(self.parts(expr, op)),
             Expr::BinaryOp { op: op @ BinaryOperator::Or, .. } => Scalar::Or(self.parts(expr, op)),
+            Expr::BinaryOp { left, op, right } if matches!(**left, Expr::Tuple(_)) => {
+                let fields = [fields_of(left), fields_of(right)].concat().iter().map(|it| self.scalar(it)).collect();
+                self.call("rows", Meaning::CompareRows(comparison(op).unwrap()), Facts::CAN_RAISE, false, fields)
+            }
+            Expr::Case { operand: None, conditions, else_result, .. } => {
+                let branches = conditions.iter().flat_map(|branch| [&branch.condition, &branch.result]);
+                let mut parts: Vec<_> = branches.map(|part| self.scalar(part)).collect();
+                parts.push(if let Some(value) = else_result { self.scalar(value) } else { self.constant("NULL") });
+                self.call("CASE", Meaning::Choice, Facts::SKIPS_ARGUMENTS, false, parts)
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                let [AccessExpr::Subscript(Subscript::Index { index })] = access_chain.as_slice() else {
+                    panic!("{expr}")
+                };
+                let meaning = Meaning::FirstElements(index.to_string().parse().unwrap());
+                unary(&format!("({{}})[{index}]"), meaning, Facts::CAN_RAISE, false, root)
+            }
             Expr::BinaryOp { left, op, right } => {
                 let operands = vec![self.scalar(left), self.scalar(right)];
                 self.binary(op, operands)
@@ -107,9 +100,18 @@ impl Lifter {
             Expr::Function(function) => self.function(function),
             Expr::Subquery(query) => self.sublink(SublinkKind::Scalar, query, None, Some(Use::Read)),
             Expr::Exists { subquery, negated: false } => self.sublink(SublinkKind::Exists, subquery, None, None),
+            Expr::Exists { subquery, negated: true } => {
+                let exists = self.sublink(SublinkKind::Exists, subquery, None, None);
+                self.call("NOT ({})", Meaning::Not, Facts::NONE, true, vec![exists])
+            }
             Expr::InSubquery { expr, subquery, negated: false } => {
-                let operands = vec![self.scalar(expr), self.constant("its column")];
-                let test = self.binary(&BinaryOperator::Eq, operands);
+                let test = |(field, position)| {
+                    let theirs = self.call("its column", Meaning::SublinkColumn(position), Facts::NONE, false, vec![]);
+                    let operands = vec![self.scalar(field), theirs];
+                    self.binary(&BinaryOperator::Eq, operands)
+                };
+                let mut tests: Vec<_> = fields_of(expr).iter().zip(1..).map(test).collect();
+                let test = if tests.len() == 1 { tests.remove(0) } else { Scalar::And(tests) };
                 self.sublink(SublinkKind::Any, subquery, Some(test), Some(Use::Tested))
             }
             _ => panic!("{expr}"),
@@ -123,11 +125,12 @@ impl Lifter {
     }
 
     fn constant(&mut self, text: &str) -> Scalar {
-        self.call(text, Meaning::Other, Facts::NONE, false, Vec::new())
+        self.call(text, meaning_of_constant(text), Facts::NONE, false, Vec::new())
     }
 
     fn compare(&self, test: Comparison, operands: &[Scalar]) -> Compare {
-        Compare { test, numbers: true, interchangeable: !operands.iter().any(|operand| self.is_called(operand, "n")) }
+        let interchangeable = !operands.iter().any(|operand| self.is_called(operand, "n"));
+        Compare { test, numbers: true, standard: true, interchangeable }
     }
 
     fn binary(&mut self, operator: &BinaryOperator, mut operands: Vec<Scalar>) -> Scalar {
@@ -156,49 +159,6 @@ impl Lifter {
         self.tie_to(depth);
         self.scopes[depth].read_from_inside.push(Scalar::Column(column));
         Scalar::Outer { block: self.scopes[depth].id, column }
-    }
-
-    fn function(&mut self, function: &Function) -> Scalar {
-        let (name, FunctionArguments::List(list)) = (function.name.to_string(), &function.args) else {
-            panic!("{function}")
-        };
-        let arguments = list.args.iter().filter_map(|argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(self.scalar(expr)),
-            _ => None,
-        });
-        let arguments: Vec<_> = arguments.collect();
-        let text = format!("{name}({})", vec!["{}"; arguments.len()].join(", "));
-        let is_aggregate = AGGREGATES.contains(&name.as_str());
-        let strict = !is_aggregate && function.over.is_none() && name != "coalesce";
-        let value = self.call(&text, Meaning::Other, facts_of(&name), strict, arguments);
-        if !is_aggregate && function.over.is_none() {
-            return value;
-        }
-        let column = self.new_column(function.to_string());
-        let definition = Definition { column, value };
-        match &function.over {
-            Some(WindowType::WindowSpec(window)) => {
-                let function = WindowFunction { reach: reach(&name, window), name, definition };
-                self.window(window).functions.push(function);
-            }
-            Some(named) => panic!("{named}"),
-            None => self.scope().aggregates.push(definition),
-        }
-        Scalar::Column(column)
-    }
-
-    fn window(&mut self, window: &WindowSpec) -> &mut Window {
-        let partition = self.group_keys(&window.partition_by);
-        let order: Vec<_> = window.order_by.iter().map(|by| self.column_key(&by.expr, by.options)).collect();
-        let frame = self.handle(&format!("{:?}", window.window_frame));
-        let windows = &mut self.scope().windows;
-        let is_same = |known: &Window| (known.frame, &known.partition, &known.order) == (frame, &partition, &order);
-        let index = windows.iter().position(is_same).unwrap_or_else(|| {
-            let number = windows.len() as u32 + 1;
-            windows.push(Window { number, partition, order, frame, offsets: Vec::new(), functions: Vec::new() });
-            windows.len() - 1
-        });
-        &mut windows[index]
     }
 
     /// Lifts a block inside the current one, and lists the columns of the current one that it reads.

@@ -98,7 +98,7 @@ fn has_plain_operands(node: Node) -> bool {
         | NodeTag::T_WindowFunc => true,
         NodeTag::T_Aggref => node.cast::<Aggref>().is_some_and(Node::is_plain),
         // The branches of `CASE x WHEN` mean nothing apart from it.
-        _ => node.cast::<CaseExpr>().is_some_and(|case| case.arg.is_null() && children(node).len() == 3),
+        _ => node.cast::<CaseExpr>().is_some_and(|case| case.arg.is_null()),
     }
 }
 
@@ -108,18 +108,22 @@ fn operands_of(node: Node) -> impl Iterator<Item = Node> {
     parts.filter_map(|part| part.cast::<TargetEntry>().map_or(Some(part), Node::<TargetEntry>::value))
 }
 
-/// `CASE n WHEN 1 THEN ...` as `CASE WHEN n = 1 THEN ...`, for one branch on an integer column.
+/// `CASE n WHEN 1 THEN ...` as `CASE WHEN n = 1 THEN ...`, for an integer column.
 fn as_searched_case(node: Node) -> Option<Node> {
     let case = node.cast::<CaseExpr>()?;
     let column = case.subject().filter(|&it| it.is::<pg_sys::Var>() && ValueType::of(it).is_integer())?;
-    let [branch] = case.branches()[..] else { return None };
-    let test = branch.condition()?.cast::<OpExpr>()?;
-    let [subject, value] = test.arguments()[..] else { return None };
-    (subject.tag() == NodeTag::T_CaseTestExpr).then_some(())?;
-    let (case, branch, test) = (case.shallow_copy(), branch.shallow_copy(), test.shallow_copy());
-    test.edit(|test| test.args = list_of([column, value]));
-    branch.edit(|branch| branch.expr = test.as_ptr());
-    case.edit(|case| (case.arg, case.args) = (std::ptr::null_mut(), list_of([branch])));
+    let searched = |branch: Node<pg_sys::CaseWhen>| {
+        let test = branch.condition()?.cast::<OpExpr>()?;
+        let [subject, value] = test.arguments()[..] else { return None };
+        (subject.tag() == NodeTag::T_CaseTestExpr).then_some(())?;
+        let (branch, test) = (branch.shallow_copy(), test.shallow_copy());
+        test.edit(|test| test.args = list_of([column, value]));
+        branch.edit(|branch| branch.expr = test.as_ptr());
+        Some(branch)
+    };
+    let (branches, case) =
+        (case.branches().into_iter().map(searched).collect::<Option<Vec<_>>>()?, case.shallow_copy());
+    case.edit(|case| (case.arg, case.args) = (std::ptr::null_mut(), list_of(branches)));
     Some(case.erase())
 }
 

@@ -112,7 +112,9 @@ fn without_item(block: &Block, item: &Plan, other: &Plan, factory: &dyn Factory)
     reduce_outer_joins(&mut rest, joined);
     let position_of = |value: &Scalar| Some(value.as_column().filter(|column| column.source == joined)?.index()? + 1);
     let link = |it: &Scalar| link_in(it, table, position_of).filter(|link| link.compare.test == Comparison::Equal);
+    let filters = filters_of(&rest, joined);
     let links = take_filters(&mut rest, table, |condition| link(condition).is_some());
+    let filters_both = links.iter().all(|link| filters.contains(link));
     let lookup = Lookup { subquery, links: links.iter().filter_map(link).collect(), is_scalar: false };
     let is_barrier = matches!(other.logical()?, Logical::Subquery(subquery) if subquery.security_barrier);
     let rewrite = || {
@@ -121,10 +123,10 @@ fn without_item(block: &Block, item: &Plan, other: &Plan, factory: &dyn Factory)
             return Err(Decline::SecurityBarrier);
         }
         let is_outer_joined = joins_above(&rest, joined).first().is_some_and(|(join, _)| join.kind != JoinKind::Inner);
-        if is_outer_joined || is_nullable(&rest, joined) || is_nullable(&rest, table) {
+        let (could_be_null, conditions) = (is_nullable(&rest, joined), remove_item(&mut rest, joined));
+        if is_outer_joined || !filters_both || could_be_null && !conditions.is_empty() {
             return Err(Decline::PreservedSide);
         }
-        let conditions = remove_item(&mut rest, joined);
         rest.filter.extend(conditions);
         let rest = reading_table_instead(&rest, joined, table, &lookup)?;
         with_first_rows(&rest, item, &lookup, factory)
