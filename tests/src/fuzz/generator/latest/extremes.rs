@@ -1,5 +1,7 @@
 //! Blocks that need only the ends of each group, or one row of it.
 
+use std::mem::take;
+
 use super::parent::above_joins;
 use crate::fuzz::generator::{Generator, add_new, clause, names, select, when};
 use crate::fuzz::schema::{Class, Relation, Role, Value};
@@ -60,15 +62,18 @@ impl Generator<'_> {
         let reference = self.reference(&groups);
         let parent = self.perhaps_parent(&reference.keys, 25);
         let keys = self.keys_through(parent.as_ref(), &reference.keys);
-        let (from, conditions) = self.join_parent(parent, reference.table, reference.filters);
-        let mut keys = above_joins(&from, &keys);
+        let (mut from, mut conditions) = self.join_parent(parent, reference.table, reference.filters);
+        let mut keys = above_joins(&from, &[keys, vec![reference.order[0].value.clone()]].concat());
+        if self.chance(20) {
+            (from, keys) = self.part("layer", |this| this.behind_subquery(&from, take(&mut conditions), &keys));
+        }
+        let next = keys.pop().expect("the order column");
         match self.weighted(&[24, 1, 1]) {
             0 => {}
             1 => add_new(&mut keys, [self.expression(&from.columns)]),
             _ => keys = vec![self.expression(&keys)],
         }
         keys[0] = self.perhaps_collated(keys[0].clone());
-        let next = above_joins(&from, &[reference.order[0].value.clone()]).remove(0);
         let keys = keys.into_iter().map(|key| key.with_role(Role::Key)).collect();
         Input { rest: self.filtered(&from, conditions), columns: from.columns, keys, next }
     }

@@ -96,7 +96,7 @@ impl Generator<'_> {
         let input = self.column_where(&ranking.carried, |column| column.class != Class("int[]"));
         let input = input.unwrap_or_else(|| self.constant());
         let mut order = ranking.order.clone();
-        if let Some(key) = order.first_mut().filter(|_| self.chance(6)) {
+        if let Some(key) = order.first_mut().filter(|_| self.chance(12)) {
             key.descending = !key.descending;
         }
         let filter = self.aggregate_filter(&ranking.carried, 6);
@@ -191,12 +191,20 @@ impl Generator<'_> {
             _ => self.bound(std::slice::from_ref(rank)),
         };
         let Value { sql: x, class, .. } = self.expression(columns);
-        let otherwise = if self.chance(6) { format!(" ELSE {}", self.literal(class)) } else { String::new() };
-        let case = match self.chance(25) {
+        let is_simple = self.chance(25);
+        let mut otherwise = String::new();
+        if self.chance(10) {
+            let condition = if self.chance(50) { format!("{rn} = 4") } else { self.simple_predicate(columns) };
+            otherwise += &format!(" WHEN {} THEN {x}", if is_simple { "4" } else { &condition });
+        }
+        if self.chance(12) {
+            otherwise += &format!(" ELSE {}", self.literal(class));
+        }
+        let case = match is_simple {
             true => format!("CASE {rn} WHEN {k} THEN {x}{otherwise} END"),
             false => format!("CASE WHEN {test} THEN {x}{otherwise} END"),
         };
-        match self.weighted(&[18, 12, 3, 1, when(class != Class("int[]"), 1)]) {
+        match self.weighted(&[18, 12, 3, 1, when(class == Class::INTEGER, 6), when(class != Class("int[]"), 1)]) {
             0 => self.extreme(&Value::new(case, class)),
             1 => {
                 let aggregate = self.aggregate(columns);
@@ -204,6 +212,7 @@ impl Generator<'_> {
             }
             2 => Value::integer(format!("count({case})")),
             3 => self.aggregate(columns),
+            4 => Value::integer(format!("sum({case})::bigint")),
             _ => Value::integer(format!("cardinality(array_agg({case}))")),
         }
     }

@@ -1,6 +1,7 @@
 //! Subqueries that fetch the first rows of one group for each outer row.
 
 use super::groups::Reference;
+use super::parent::above_joins;
 use crate::fuzz::generator::from::joined_columns;
 use crate::fuzz::generator::{Generator, list, select, when};
 use crate::fuzz::schema::{Class, Relation, SortKey, Value};
@@ -30,7 +31,12 @@ impl Generator<'_> {
         let any = (self.outer.is_empty() && self.chance(25)).then(|| self.source());
         let parent = any.unwrap_or_else(|| self.aliased(small.clone()));
         let groups = self.groups(10, 20);
-        let child = self.reference(&groups);
+        let mut child = self.reference(&groups);
+        // The child's columns alone are shown and sorted, so the rows that this join repeats are alike.
+        let other = self.perhaps_parent(&child.keys, 15);
+        let (joined, filters) = self.join_parent(other, child.table.clone(), child.filters);
+        child.table.columns = above_joins(&joined, &child.table.columns);
+        (child.table.sql, child.filters) = (joined.sql, filters);
         let mut lookup = self.part("lookup", |this| this.lookup(&parent, &child));
         let is_integer = lookup.outputs[0].class == Class::INTEGER;
         let kind = self.weighted(&[6, 3, when(is_integer, 2)]);

@@ -53,7 +53,7 @@ impl Generator<'_> {
         Value::new(format!("{}({})", self.pick(&["max", "min"]), input.sql), value.class)
     }
 
-    /// A condition without subqueries of its own making, which therefore reads alike wherever it is repeated.
+    /// A condition with no generated subquery in it.
     fn simple_predicate(&mut self, columns: &[Value]) -> String {
         let depth = std::mem::take(&mut self.depth);
         let predicate = self.predicate(columns);

@@ -1,7 +1,7 @@
 //! A small table that is joined to the groups by their first key.
 
 use crate::fuzz::generator::from::joined_columns;
-use crate::fuzz::generator::{Generator, when};
+use crate::fuzz::generator::{Generator, select, when};
 use crate::fuzz::schema::{Class, Relation, Value};
 use crate::fuzz::trial::Shape;
 
@@ -57,6 +57,24 @@ impl Generator<'_> {
         let sql = format!("({} {kind} {} ON {})", table.sql, child.sql, on.join(" AND "));
         let rows = child.rows * table.rows.div_ceil(8);
         (Relation { sql, columns: joined_columns(&table, kind, &child), rows }, conditions)
+    }
+
+    /// Moves `from` into a subquery, which may be joined in turn. Also gives `values` as they are called outside it.
+    pub(super) fn behind_subquery(
+        &mut self,
+        from: &Relation,
+        conditions: Vec<String>,
+        values: &[Value],
+    ) -> (Relation, Vec<Value>) {
+        let mut outputs = values.to_vec();
+        outputs.push(self.expression(&from.columns));
+        let query = select("SELECT", &outputs, &self.filtered(from, conditions), from.rows);
+        let item = self.subquery_or_view(query);
+        let values = item.columns[..values.len()].to_vec();
+        let parent = self.perhaps_parent(&values, 50);
+        let (from, _) = self.join_parent(parent, item, Vec::new());
+        let values = above_joins(&from, &values);
+        (from, values)
     }
 }
 

@@ -50,8 +50,8 @@ impl Generator<'_> {
         let mut partner = if self.chance(4) { Vec::new() } else { self.matching(&inner.keys, &keys) };
         partner.push(self.part("newer", |this| this.newer(&inner, &outer)));
         if !self.chance(45) {
-            let test =
-                format!("{} (SELECT FROM {})", self.mostly("NOT EXISTS", &["EXISTS"]), inner.with_where(&partner));
+            let rest = inner.with_where(&partner) + self.mostly("", &[" LIMIT 1", " LIMIT 0", " OFFSET 1"]);
+            let test = format!("{} (SELECT FROM {rest})", self.mostly("NOT EXISTS", &["EXISTS"]));
             outer.filters.push(self.perhaps_weakened(test, &outer));
             let (from, conditions) = self.join_parent(parent, outer.table, outer.filters);
             return self.projection(from, conditions);
@@ -141,7 +141,10 @@ impl Generator<'_> {
         let columns = joined_columns(&from, kind, &extremes);
         let (first, second) = if kind == "JOIN" && self.chance(30) { (&extremes, &from) } else { (&from, &extremes) };
         let sql = format!("({} {kind} {} ON {})", first.sql, second.sql, on.join(" AND "));
-        self.projection(Relation { sql, columns, rows: from.rows.div_ceil(2) }, conditions)
+        let joined = Relation { sql, columns, rows: from.rows.div_ceil(2) };
+        let parent = self.perhaps_parent(compared, 15);
+        let (joined, conditions) = self.join_parent(parent, joined, conditions);
+        self.projection(joined, conditions)
     }
 
     fn equals_correlated_extreme(&mut self, outer: &Reference, keys: &[Value], inner: &Reference) -> String {
@@ -149,9 +152,16 @@ impl Generator<'_> {
         if self.chance(5) {
             correlation.extend(self.equality(&outer.table.columns, &inner.table.columns, Some(Class::INTEGER)));
         }
-        let extreme = self.first_extreme(inner);
-        let query =
-            Value::new(format!("(SELECT {} FROM {})", extreme.sql, inner.with_where(&correlation)), extreme.class);
+        let mut extreme = self.first_extreme(inner);
+        // FILTER removes no group, so that the first one need not be the outer row's.
+        if self.chance(8) && !extreme.sql.contains("FILTER") && extreme.class.has_min_and_max() {
+            extreme.sql += &format!(" FILTER (WHERE {})", std::mem::take(&mut correlation).join(" AND "));
+        }
+        let mut rest = inner.with_where(&correlation);
+        if self.chance(if correlation.is_empty() { 50 } else { 12 }) {
+            rest += &format!(" GROUP BY {0} ORDER BY {0} LIMIT 1", names(&inner.keys));
+        }
+        let query = Value::new(format!("(SELECT {} FROM {rest})", extreme.sql), extreme.class);
         self.matching(&[outer.order[0].value.clone()], &[query]).concat()
     }
 
@@ -200,10 +210,11 @@ impl Generator<'_> {
 
     /// `new > old` or `new < old`, either way round. In a near miss, equal values pass too.
     fn precedes(&mut self, new: &str, direction: &str, old: &str) -> String {
-        let or_equal = self.mostly("", &["="]);
-        match self.chance(35) {
-            true => format!("{old} {}{or_equal} {new}", if direction == ">" { "<" } else { ">" }),
-            false => format!("{new} {direction}{or_equal} {old}"),
+        let (opposite, or_equal) = (if direction == ">" { "<" } else { ">" }, self.mostly("", &["="]));
+        match self.weighted(&[12, 6, 1]) {
+            0 => format!("{new} {direction}{or_equal} {old}"),
+            1 => format!("{old} {opposite}{or_equal} {new}"),
+            _ => format!("NOT {new} {opposite}{} {old}", if or_equal.is_empty() { "=" } else { "" }),
         }
     }
 }
