@@ -73,9 +73,7 @@ pub enum Decline {
     NoIndexFor(IndexAdvice),
     #[error("an index finds the rows of each key already")]
     IndexServesIt,
-    #[error(
-        "the rows come from no local table without a sample or virtual columns, nor from a plain join or view of one"
-    )]
+    #[error("the rows come from no local table without a sample, nor from a plain join or view of one")]
     NoTable,
     #[error("a LATERAL item reads the table")]
     HasLateralReader,
@@ -89,7 +87,7 @@ pub enum Decline {
     NotTheSameTable,
     #[error("the subquery has a HAVING, LIMIT, DISTINCT, window or grouping that changes which rows it returns")]
     SubqueryDoesMore,
-    #[error("a condition or a row policy of the second reading holds a subquery or a whole row")]
+    #[error("the second reading of the table, or a row policy on it, holds a subquery or a whole row")]
     ConditionsNotComparable,
     #[error("the second reading of the table has a filter or a row policy that the first lacks")]
     OtherFilters,

@@ -2,6 +2,7 @@
 
 use super::RankFunction;
 use super::governor::{COLLATED_COMPARISON, INSERTION_ALLOWANCE, INSERTION_LIMIT};
+use super::skipper::STEPS;
 use super::table::PLACES_PER_COMPARISON;
 use crate::algo::cost_settings::CostSettings;
 
@@ -140,7 +141,7 @@ impl InputEstimate {
         probes + storing + spilled * costs.tuple + 2.0 * pages * costs.sequential_page + fetching
     }
 
-    /// The index strategy's cost after the first descent. At worst it reads as much as the plain scan.
+    /// The index strategy's cost after the first descent. At worst it reads all that the plain scan does.
     pub fn skip_cost(&self, keys: usize, scan: IndexScanCosts, costs: CostSettings) -> f64 {
         let kept = self.kept();
         let (descents, rejected) = match scan.later_conditions {
@@ -152,7 +153,10 @@ impl InputEstimate {
         let pages = descents.min(scan.index_pages) + (entries * scan.visits).min(scan.table_pages);
         let reading = scan.run_cost * (kept / self.rows.max(1.0) + scan.unavoidable);
         let jumping = descents * scan.descent_cost + pages * costs.random_page + reading + rejected;
-        jumping.min(scan.run_cost) + kept * (keys + 1) as f64 * costs.operator
+        // The node leaves a small partition by stepping over its rows, each of which it must compare.
+        let stepping = scan.run_cost + (self.rows - kept) * keys as f64 * costs.operator;
+        let steps = keys > 0 && self.rows - kept <= f64::from(STEPS) * self.partitions;
+        (if steps { stepping } else { jumping.min(stepping) }) + kept * (keys + 1) as f64 * costs.operator
     }
 }
 

@@ -59,7 +59,7 @@ pub struct Walk<'a> {
 
 /// Stepping over this many rows costs about as much as a descent. Stepping that far before a jump so keeps the cost of
 /// leaving any partition within about twice the minimum.
-const STEPS: u32 = 64;
+pub(super) const STEPS: u32 = 64;
 /// While partitions keep proving large, the skipper jumps without stepping first. After at most this many such jumps it
 /// steps again, to notice if they have become small.
 const MOST_BLIND_JUMPS: u32 = 255;

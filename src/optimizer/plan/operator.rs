@@ -99,6 +99,8 @@ pub struct Subquery {
     /// It may be made LATERAL: its block is a plain SELECT in which no FROM item refers to another, and no JOIN has an
     /// alias that hides the names of its tables.
     pub may_become_lateral: bool,
+    /// A rule has made it of the first rows of a table, whose statistics its columns are to get.
+    pub is_cut_table: bool,
     /// What EXPLAIN is to call a subquery that a rule adds. By default it is named after what it replaces.
     pub alias: Option<&'static str>,
 }

@@ -16,7 +16,8 @@ pub const MEMOIZE_CTE_AGGREGATE: PathRule = PathRule { name: "memoize_cte_aggreg
 pub const CTE_COLUMN_STATISTICS: PathRule = PathRule { name: "cte_column_statistics", family: Family::Cte };
 /// Raises the row estimate of a stored CTE whose join on several columns is taken for about one row.
 pub const CTE_ROW_ESTIMATE: PathRule = PathRule { name: "cte_row_estimate", family: Family::Cte };
-/// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut.
+/// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut, and passes on the numbers of
+/// distinct values of a table that is cut.
 pub const CUT_ROW_ESTIMATE: PathRule = PathRule { name: "cut_row_estimate", family: Family::TopN };
 /// Replaces a nested loop without an index by a hash join.
 pub const HASH_JOIN_FOR_LOOP: PathRule = PathRule { name: "hash_join_for_loop", family: Family::Either };

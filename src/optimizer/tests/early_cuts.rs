@@ -20,10 +20,10 @@ cases! {
         the_table_becomes_its_best_rows: becomes(
             "SELECT DISTINCT ON (u.k) w.id FROM u JOIN w ON w.id = u.k WHERE w.k > 5 ORDER BY u.k, w.k DESC",
             "SELECT DISTINCT ON (u.k) w.id
-             FROM u JOIN (SELECT id, k
-                          FROM (SELECT id, k, row_number() OVER (PARTITION BY id ORDER BY k DESC) AS n
-                                FROM w WHERE k > 5) ranked
-                          WHERE n <= 1) w ON w.id = u.k
+             FROM u JOIN (SELECT * FROM (SELECT id, k
+                                         FROM (SELECT id, k, row_number() OVER (PARTITION BY id ORDER BY k DESC) AS n
+                                               FROM w WHERE k > 5) ranked
+                                         WHERE n <= 1) first_rows) w ON w.id = u.k
              ORDER BY u.k, w.k DESC",
         );
         nullable_side: fires(top_three("u LEFT JOIN t ON t.g = u.k"), BY_G);

@@ -83,7 +83,7 @@ impl Labels {
     }
 
     fn table_cut(&self, change: &Change, block: BlockId) -> String {
-        let mut new = change.after.descendants().filter_map(Block::of).filter(|it| it.id.0 >= FIRST_NEW_BLOCK);
+        let mut new = change.after.descendants().filter_map(Block::of).filter(|it| it.id.0 >= FIRST_NEW_BLOCK).skip(1);
         let (best, ranked) = (new.next().unwrap(), new.next().unwrap());
         let bound = self.list(block, best.filter[0].arguments().last(), "");
         let [partition, order] = [&ranked.windows[0].partition, &ranked.windows[0].order]

@@ -18,7 +18,10 @@ cases! {
     min_max_by_index {
         the_table_becomes_the_first_rows: becomes(
             "SELECT g, min(at) FROM log WHERE x > 5 GROUP BY g",
-            "SELECT g, min(at) FROM (SELECT DISTINCT ON (g) * FROM log WHERE x > 5 ORDER BY g, at) log GROUP BY g",
+            "SELECT g, min(at)
+             FROM (SELECT NULL AS id, g, at, NULL AS v, NULL AS x
+                   FROM (SELECT DISTINCT ON (g) g, at FROM log WHERE x > 5 ORDER BY g, at) first_rows) log
+             GROUP BY g",
         );
         backward: fires("SELECT g, max(at) FROM log GROUP BY g", LAST);
         both_ends: fires(
@@ -73,8 +76,10 @@ cases! {
 
     loose_index_scan {
         the_table_becomes_one_row_of_each_value: becomes(
-            "SELECT DISTINCT g FROM log",
-            "SELECT DISTINCT g FROM (SELECT DISTINCT ON (g) * FROM log ORDER BY g) log",
+            "SELECT DISTINCT g FROM (SELECT g, v FROM t) s",
+            "SELECT DISTINCT g
+             FROM (SELECT g, v FROM (SELECT NULL AS id, g, NULL AS v, NULL AS n, NULL AS bits
+                                     FROM (SELECT DISTINCT ON (g) g FROM t ORDER BY g) first_rows) t) s",
         );
         keys_in_the_order_of_the_index: fires("SELECT DISTINCT v, g FROM log", ["first by [g, v] on []"]);
         group_by: fires("SELECT g FROM log GROUP BY g", KEYS);

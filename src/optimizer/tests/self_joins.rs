@@ -29,7 +29,7 @@ cases! {
     max_joined_back {
         the_table_stands_for_the_subquery: becomes(
             "SELECT m.top FROM w JOIN (SELECT k, max(id) AS top FROM w GROUP BY k) m ON m.top = w.id",
-            "SELECT id FROM (SELECT DISTINCT ON (k) * FROM w ORDER BY k, id DESC) w",
+            "SELECT id FROM (SELECT id, NULL AS k FROM (SELECT DISTINCT ON (k) id FROM w ORDER BY k, id DESC) first_rows) w",
         );
         join: fires(joined_back("a.id", "GROUP BY g", "m.g = a.g AND m.top = a.at"), JOINED_NEWEST);
         in_test: fires(rows_where("(g, at) IN (SELECT g, max(at) FROM log GROUP BY g)"), NEWEST);
@@ -64,6 +64,18 @@ cases! {
         );
         filter_of_the_subquery_alone:
             declines(rows_where("at = (SELECT max(at) FROM log b WHERE b.g = a.g AND x > 5)"), OtherFilters);
+        raising_test_of_the_key_could_overtake_its_guard: declines(
+            rows_where("x > 5 AND raises(g) AND at = (SELECT max(at) FROM log b WHERE b.g = a.g)"),
+            CouldRaise,
+        );
+        also_from_another_block: declines(
+            "SELECT g FROM (SELECT g FROM log WHERE x > 5 AND id IN (SELECT max(id) FROM log GROUP BY g)) s WHERE raises(g)",
+            CouldRaise,
+        );
+        filter_of_the_aggregate_picks_no_group: declines(
+            rows_where("at = (SELECT max(at) FILTER (WHERE b.g = a.g) FROM log b GROUP BY g LIMIT 1)"),
+            OuterValueIsNoKey,
+        );
         key_left_out: declines(rows_where("at IN (SELECT max(at) FROM log GROUP BY g)"), NotJoinedOnKeys);
         another_column: declines(rows_where("v = (SELECT max(at) FROM log b WHERE b.g = a.g)"), NotJoinedOnKeys);
         below_the_maximum: declines(rows_where("at <= (SELECT max(at) FROM log b WHERE b.g = a.g)"), NotJoinedOnKeys);
@@ -94,7 +106,9 @@ cases! {
     no_newer_row {
         the_join_goes: becomes(
             "SELECT a.id FROM w a LEFT JOIN w b ON b.k = a.k AND b.id > a.id WHERE b.id IS NULL AND a.k > 0",
-            "SELECT id FROM (SELECT DISTINCT ON (k) * FROM w WHERE k IS NOT NULL ORDER BY k, id DESC) a WHERE k > 0",
+            "SELECT id
+             FROM (SELECT * FROM (SELECT DISTINCT ON (k) * FROM w WHERE k IS NOT NULL ORDER BY k, id DESC) first_rows) a
+             WHERE k > 0",
         );
         a_null_key_has_no_newer_row: fires(none_with("b.at > a.at"), NEWEST_OR_NULL);
         nor_has_a_null_value: fires(
@@ -119,6 +133,7 @@ cases! {
              WHERE NOT EXISTS (SELECT 1 FROM log b WHERE b.g = a.g AND b.at > a.at)",
             PreservedSide,
         );
+        raising_test_of_the_key: declines(none_with("b.at > a.at") + " AND raises(g)", CouldRaise);
         ties_beat_each_other: declines(none_with("b.at >= a.at AND b.id <> a.id"), NoOrder);
         better_in_both: declines(none_with("b.at > a.at AND b.id > a.id"), NoOrder);
         nullable_tie_break: declines(none_with("(b.at, b.v) > (a.at, a.v)"), NullableTieBreak);

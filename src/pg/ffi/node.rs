@@ -221,7 +221,7 @@ tagged! {
     NullTest T_NullTest, OpExpr T_OpExpr, Param T_Param, Query T_Query, RangeTblEntry T_RangeTblEntry,
     RangeTblRef T_RangeTblRef, RelabelType T_RelabelType, ScalarArrayOpExpr T_ScalarArrayOpExpr,
     SetOperationStmt T_SetOperationStmt, SortGroupClause T_SortGroupClause, SubLink T_SubLink,
-    SubscriptingRef T_SubscriptingRef, RowCompareExpr T_RowCompareExpr, CaseWhen T_CaseWhen,
+    SubscriptingRef T_SubscriptingRef, RowCompareExpr T_RowCompareExpr, CaseWhen T_CaseWhen, RowExpr T_RowExpr,
     RangeTblFunction T_RangeTblFunction, PlannerInfo T_PlannerInfo, PlannerGlobal T_PlannerGlobal,
     TargetEntry T_TargetEntry, Var T_Var, WindowClause T_WindowClause, WindowFunc T_WindowFunc,
     // Paths

@@ -44,6 +44,7 @@ fn print(query: Node<Query>, statement: &Statement) -> Option<String> {
     name_untouched_views(query, &views_of(statement.query)?)?;
     for block in QueryBlocks::of(query)?.all {
         qualify_sort_keys(block.query)?;
+        descendants(expressions_of(block.query)).all(|(node, _)| !has_field_names(node)).then_some(())?;
         for entry in block.query.range_table().into_iter().filter(|entry| entry.rtekind == RTEKind::RTE_SUBQUERY) {
             // Written out, a view would lose its barrier, and its owner's row policies.
             let has_policies =
@@ -77,6 +78,14 @@ fn restore_assignments(query: Node<Query>, analyzed: Node<Query>) -> Option<()> 
         _ => node.cast::<pg_sys::Param>().is_some_and(|it| it.paramkind == pg_sys::ParamKind::PARAM_MULTIEXPR),
     };
     (!query.hasModifyingCTE && !descendants(expressions_of(query)).any(is_unprintable)).then_some(())
+}
+
+/// Whether it is the row of a USING alias or of a JOIN that is gone, which `ROW(...)` would print without its names.
+fn has_field_names(node: Node) -> bool {
+    let row = node.cast::<pg_sys::RowExpr>().filter(|row| row.row_typeid == pg_sys::RECORDOID);
+    // SAFETY: the field lists String nodes, each of which holds a C string.
+    let names = row.map(|row| unsafe { members::<pg_sys::String>(row.colnames).map(|name| rust_string(name.sval)) });
+    names.into_iter().flatten().zip(1..).any(|(name, number)| name != Some(format!("f{number}")))
 }
 
 /// In `ORDER BY` and `DISTINCT ON`, a bare name means the output column of that name. The deparser may print a table's

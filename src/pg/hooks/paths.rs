@@ -13,6 +13,7 @@ use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::planner_fields::JoinPair;
 use crate::pg::planning::loop_guard;
 use crate::pg::report::counters;
+use crate::pg::scan::statistics::supply_statistics;
 use crate::pg::scan::{memoize, partition_topn, shared_cte};
 
 thread_local! {
@@ -131,6 +132,6 @@ unsafe extern "C-unwind" fn statistics(
         else {
             return false;
         };
-        boundary(|| shared_cte::supply_statistics(root, entry, column, output))
+        boundary(|| supply_statistics(root, entry, column, output))
     }
 }

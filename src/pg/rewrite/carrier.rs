@@ -5,7 +5,8 @@
 //!
 //! - for a top N, in `refname` of an unnamed window that no function uses. That window's frame offset holds the
 //!   bound's expressions, which the planner then folds and binds like any others;
-//! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use.
+//! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use. That field also
+//!   marks a subquery that holds the first rows of a table.
 //!
 //! A block that has been given join keys is marked by a negative `stmt_location`, which PostgreSQL reads as "unknown".
 
@@ -94,4 +95,13 @@ pub fn find_shared_read(reader: Node<RangeTblEntry>) -> Option<SharedReadDecisio
     (reader.rtekind == pg_sys::RTEKind::RTE_CTE)
         .then(|| unsafe { private_data::decode(MARK, reader.enrname) })
         .flatten()
+}
+
+pub fn mark_cut_table(subquery: Node<RangeTblEntry>) {
+    subquery.edit(|subquery| subquery.enrname = private_data::encode(MARK, &true));
+}
+
+pub fn is_cut_table(entry: Node<RangeTblEntry>) -> bool {
+    // SAFETY: the field is null or a C string.
+    entry.rtekind == pg_sys::RTEKind::RTE_SUBQUERY && unsafe { private_data::decode(MARK, entry.enrname) } == Some(true)
 }

@@ -5,6 +5,7 @@ mod explain;
 pub mod memoize;
 pub mod partition_topn;
 pub mod shared_cte;
+pub mod statistics;
 pub mod tuple;
 
 use std::ffi::{CStr, c_int, c_void};

@@ -3,8 +3,10 @@
 //! A clause *filters* an item if a row of the item that fails it is as good as absent: the clause is no ON of an outer
 //! join that preserves the item, and no outer join below the clause can null-extend the item.
 
+use std::collections::BTreeSet;
+
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, Join, JoinKind, Logical, Plan, Scalar, Source};
+use crate::optimizer::plan::{Block, Column, Join, JoinKind, Logical, Plan, Scalar, Source};
 
 /// Lets `revise` change the conditions of each clause above the item, from the lowest up. It is also told whether the
 /// clause filters the item.
@@ -68,6 +70,14 @@ pub fn reduce_outer_joins(block: &mut Block, item: Source) {
             }
         });
     }
+}
+
+/// The item's columns that the block reads, if only `results` are read of its own.
+pub fn columns_read(block: &Block, item: Source, results: &[Column]) -> BTreeSet<Column> {
+    let plan = block.clone().into_plan();
+    let others = plan.iter().flat_map(Plan::own_subplans).filter(|part| part.source() != Some(item));
+    let columns = others.filter_map(Plan::logical).flat_map(Logical::scalars).flat_map(Scalar::columns);
+    columns.chain(results.iter().copied()).filter(|column| column.source == item).collect()
 }
 
 /// Whether lowering might be unable to make the block's joins and targets anew.

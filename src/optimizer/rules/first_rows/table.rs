@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::clauses::{remove_sublinks_of, replace_item};
+use super::clauses::{columns_read, remove_sublinks_of, replace_item};
 use super::index_order::{Arrangement, pinned_columns};
 use super::ranked::within_bound;
 use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Block, Column, Distinct, Filter, FilterKind, Key, Limit, Logical, Plan, Scalar, Scan, Source, Sublink, Subquery,
+    Block, Column, Definition, Distinct, Filter, FilterKind, Key, Limit, Logical, Plan, Scalar, Scan, Source, Sublink,
+    Subquery,
 };
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::Outcome;
@@ -49,24 +50,37 @@ pub struct Table<'a> {
     pub plan: &'a Plan,
     pub scan: &'a Scan,
     block: &'a Block,
+    /// The columns that the subquery must return. A scan that computes the others too, even as NULLs, takes longer.
+    read: Vec<Column>,
 }
 
 impl<'a> Table<'a> {
     pub fn of(block: &'a Block, item: &'a Plan) -> Result<Self, Decline> {
+        Self::reading(block, item, &block.output.columns)
+    }
+
+    /// Of the block's results, only `results` are read.
+    pub fn reading(block: &'a Block, item: &'a Plan, results: &[Column]) -> Result<Self, Decline> {
         let Some(Logical::Scan(scan)) = item.logical() else { return Err(Decline::NoTable) };
-        if scan.facts.any(Facts::UNREPEATABLE) || scan.relation.has_virtual_columns {
+        if scan.facts.any(Facts::UNREPEATABLE) {
             return Err(Decline::NoTable);
         }
-        let table = Self { plan: item, scan, block };
         if block.clone().into_plan().is_none_or(|block| reads_row_itself(&block, scan.source)) {
             return Err(Decline::WholeRowReference);
         }
+        let table = Self { plan: item, scan, block, read: Vec::from_iter(columns_read(block, scan.source, results)) };
         // SQL lets a block read any column of a table whose key it groups by, but not of a subquery.
         let groups = block.aggregate.iter().flat_map(|aggregate| &aggregate.keys).map(|key| &key.value);
         if table.is_unique_on(&groups.filter_map(Scalar::as_column).collect()) {
             return Err(Decline::GroupsAreRows);
         }
         Ok(table)
+    }
+
+    /// The same table, of which the subquery also returns what the conditions read.
+    pub fn also_reading(&self, conditions: &[Scalar]) -> Self {
+        let read = BTreeSet::from_iter(self.read.iter().copied().chain(conditions.iter().flat_map(Scalar::columns)));
+        Self { read: Vec::from_iter(read), ..*self }
     }
 
     pub fn column(&self, position: i32) -> Column {
@@ -102,22 +116,10 @@ impl<'a> Table<'a> {
         Ok(cut)
     }
 
-    /// `SELECT * FROM table WHERE conditions`. Each column keeps its number, so a dropped one becomes a NULL.
+    /// `SELECT columns FROM table WHERE conditions`
     pub fn rows_where(&self, conditions: &[Scalar], factory: &dyn Factory) -> Result<Block, Decline> {
-        let mut block = Block::select(factory.new_block(), self.plan.clone(), []);
-        block.filter = conditions.to_vec();
-        block.sublinks = self.sublinks_of(conditions, &block)?;
-        let null = || {
-            let any_value = factory.expression(NewExpression::Bigint(0), self.plan)?;
-            factory.expression(NewExpression::NullLike(&any_value), self.plan)
-        };
-        for mut column in self.scan.source.columns(self.scan.relation.width) {
-            if self.scan.relation.dropped.contains(&column.position) {
-                column = block.project(null().ok_or(Decline::NotApplicable)?);
-            }
-            block.output.columns.push(column);
-        }
-        Ok(block)
+        let block = Block::select(factory.new_block(), self.plan.clone(), self.read.iter().copied());
+        Ok(Block { filter: conditions.to_vec(), sublinks: self.sublinks_of(conditions, &block)?, ..block })
     }
 
     /// The sublinks of the conditions and of the table's row policies, as they must stand in the table's new block.
@@ -167,7 +169,7 @@ impl<'a> Table<'a> {
         self.is_unique_on(&(&(&keys | &pinned_columns(&cut.filter)) & &self.not_null(&cut.filter)))
     }
 
-    /// One block that returns the rows of all `parts`, each of which reads the table.
+    /// A block to take the table's place, which returns the rows of all `parts`.
     pub fn appended(&self, parts: Vec<Block>, factory: &dyn Factory) -> Outcome {
         let parts: Option<Vec<_>> = parts.into_iter().map(Block::into_plan).collect();
         let mut parts = parts.ok_or(Decline::NotApplicable)?;
@@ -177,7 +179,35 @@ impl<'a> Table<'a> {
         }
         let whole =
             if parts.len() > 1 { Block::union_all(factory.new_block(), parts).into_plan() } else { parts.pop() };
-        whole.ok_or(Decline::NotApplicable)
+        let subquery =
+            Subquery { source: Source::INNER, alias: Some("first_rows"), is_cut_table: true, ..Subquery::default() };
+        let (id, whole) = (factory.new_block(), whole.ok_or(Decline::NotApplicable)?);
+        let widened = self.widened(Plan::new(Logical::Subquery(subquery), vec![whole], id.into()), &[], factory);
+        widened.and_then(Block::into_plan).ok_or(Decline::NotApplicable)
+    }
+
+    /// `SELECT columns FROM item WHERE conditions`, where the item has the columns that are read, and the conditions name
+    /// them as the table does. Each column keeps its number in the table, so those between become NULLs.
+    pub fn widened(&self, item: Plan, conditions: &[Scalar], factory: &dyn Factory) -> Option<Block> {
+        let in_item = |column| Some(item.source()?.column(self.read.binary_search(&column).ok()? + 1));
+        let filter = conditions.iter().map(|it| it.substitute(&|column| in_item(column).map(Scalar::Column)));
+        let mut block = Block::select(item.origin().block, item.clone(), []);
+        block.filter = filter.collect::<Option<_>>()?;
+        for column in self.scan.source.columns(self.scan.relation.width) {
+            let result = in_item(column).unwrap_or(Source::COMPUTED.column(block.projections.len() + 1));
+            if result.source == Source::COMPUTED {
+                let is_dropped = self.scan.relation.dropped.contains(&column.position);
+                let like = if is_dropped {
+                    factory.expression(NewExpression::Bigint(0), self.plan)?
+                } else {
+                    Scalar::Column(column)
+                };
+                let value = factory.expression(NewExpression::NullLike(&like), self.plan)?;
+                block.projections.push(Definition { column: result, value });
+            }
+            block.output.columns.push(result);
+        }
+        Some(block)
     }
 
     /// The FROM item that has the table's name, and returns the rows of `body`.

@@ -4,7 +4,9 @@
 //! same groups. So a row that is not among the first of those is not among the first of its group either. At least one
 //! of them stays, so no outer join null-extends another row than before.
 
-use super::clauses::{reduce_outer_joins, remove_sublinks_of, replace_item, revise_clauses, take_filters};
+use super::clauses::{
+    columns_read, reduce_outer_joins, remove_sublinks_of, replace_item, revise_clauses, take_filters,
+};
 use super::table::{Cut, Table};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, Column, Key, Logical, Meaning, Origin, Plan, Scalar, Source, SublinkKind};
@@ -36,7 +38,7 @@ pub fn proposals(subject: Subject, block: &Block, needs: &Needs, replace: Replac
         let outcome = block.and_then(|block| block.into_plan().ok_or(Decline::NotApplicable));
         Proposal::new(subject, outcome).for_variant(table)
     };
-    let mut all = Vec::from_iter(thinned(block, needs, replace).into_iter().map(propose));
+    let mut all = Vec::from_iter(thinned(block, &block.output.columns, needs, replace).into_iter().map(propose));
     all.sort_by_key(|proposal| match proposal.outcome {
         Err(Decline::NoIndexFor(_)) => 0,
         Err(Decline::NoTable | Decline::GroupsAreRows | Decline::NoOrderKeyOfTable) => 2,
@@ -45,13 +47,21 @@ pub fn proposals(subject: Subject, block: &Block, needs: &Needs, replace: Replac
     Proposal::legal_or_first(all)
 }
 
-fn thinned(block: &Block, needs: &Needs, replace: Replace) -> Thinned {
-    let each =
-        |item: &Plan| in_item(block.clone(), item, needs, replace).unwrap_or_else(|it| vec![(item.origin(), Err(it))]);
+/// Of the block's results, only `results` are read.
+fn thinned(block: &Block, results: &[Column], needs: &Needs, replace: Replace) -> Thinned {
+    let each = |item: &Plan| {
+        in_item(block.clone(), results, item, needs, replace).unwrap_or_else(|it| vec![(item.origin(), Err(it))])
+    };
     block.items().flat_map(each).collect()
 }
 
-fn in_item(mut block: Block, item: &Plan, needs: &Needs, replace: Replace) -> Result<Thinned, Decline> {
+fn in_item(
+    mut block: Block,
+    results: &[Column],
+    item: &Plan,
+    needs: &Needs,
+    replace: Replace,
+) -> Result<Thinned, Decline> {
     let source = item.source().ok_or(Decline::NotApplicable)?;
     if block.hidden.iter().any(|value| value.reads(source)) {
         return Err(Decline::HasLateralReader);
@@ -69,9 +79,9 @@ fn in_item(mut block: Block, item: &Plan, needs: &Needs, replace: Replace) -> Re
     }
     let needs = Needs { may_raise, ..needs.clone() }.on_item(source, &staying)?;
     if matches!(item.logical(), Some(Logical::Subquery(_))) {
-        return in_subquery(&block, item, &needs, &filter, replace);
+        return in_subquery(&block, results, item, &needs, &filter, replace);
     }
-    let table = Table::of(&block, item)?;
+    let table = Table::reading(&block, item, results)?;
     let mut thinned = table.replaced_by(replace(&table, &needs, &filter)?);
     remove_sublinks_of(&mut thinned, &filter);
     Ok(vec![(item.origin(), Ok(thinned))])
@@ -91,6 +101,7 @@ fn can_move(condition: &Scalar, item: &Plan) -> bool {
 /// Goes on in the subquery's block, which gets the conditions as PostgreSQL would give them to it.
 fn in_subquery(
     block: &Block,
+    results: &[Column],
     item: &Plan,
     needs: &Needs,
     filter: &[Scalar],
@@ -107,12 +118,17 @@ fn in_subquery(
     let inside = |value: &Scalar| value.substitute(&definition).ok_or(Decline::KeyIsNoColumn);
     let (needs, filter) = (needs.translated(&inside)?, filter.iter().map(inside).collect::<Result<Vec<_>, _>>()?);
     body.filter.extend(filter);
+    let read = columns_read(block, item.source().ok_or(Decline::NotApplicable)?, results).into_iter();
+    let results = Vec::from_iter(read.filter_map(|column| body.output.columns.get(column.index()?).copied()));
     let put_back = |body: Block| {
         let mut block = block.clone();
         replace_item(&mut block, &item.with_input(body.into_plan().ok_or(Decline::NotApplicable)?));
         Ok(block)
     };
-    Ok(thinned(&body, &needs, replace).into_iter().map(|(table, body)| (table, body.and_then(put_back))).collect())
+    Ok(thinned(&body, &results, &needs, replace)
+        .into_iter()
+        .map(|(table, body)| (table, body.and_then(put_back)))
+        .collect())
 }
 
 /// Whether each result of the block comes from one row of its FROM and WHERE, whatever the other rows are.

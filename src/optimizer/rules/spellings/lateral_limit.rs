@@ -17,7 +17,7 @@ use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Block, Column, CteConsumer, CteId, CteKind, CteProducer, Key, Limit, Logical, Plan, Scalar, Source,
+    Block, CteConsumer, CteId, CteKind, CteProducer, Key, Limit, Logical, Plan, Scalar, Source,
 };
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::thinning::{self, Needs, keeps_rows_apart};
@@ -95,19 +95,13 @@ fn looked_up(table: &Table, needs: &Needs, filter: &[Scalar], context: &Context)
         return Err(Decline::Volatile);
     }
     SHARED_CTE_SCAN.allowed(context.settings)?;
+    let table = table.also_reading(&correlated);
     let body = table.first_rows(&cut, context.factory)?.into_plan().ok_or(Decline::NotApplicable)?;
-    reader_of(body, &correlated, context.factory).ok_or(Decline::NotApplicable)
-}
-
-/// Taking the plan out of the Memo moves the WITH clause to the top of the statement, where it runs once.
-fn reader_of(body: Plan, conditions: &[Scalar], factory: &dyn Factory) -> Option<Plan> {
-    let (cte, id, source, width) = (CteId::Made(body.origin().block), factory.new_block(), Source::INNER, body.width());
+    // Taking the plan out of the Memo moves the WITH clause to the top of the statement, where it runs once.
+    let (cte, width, id) = (CteId::Made(body.origin().block), body.width(), context.factory.new_block());
     let producer = CteProducer { cte, kind: CteKind::Stored, width, references: 1, pruned: Vec::new() };
-    let consumer = Logical::CteConsumer(CteConsumer { source, cte, width, facts: Facts::NONE });
-    Block {
-        ctes: vec![Plan::new(Logical::CteProducer(producer), vec![body], id.into())],
-        filter: conditions.iter().map(|condition| condition.renamed(&|column| Column { source, ..column })).collect(),
-        ..Block::select(id, Plan::new(consumer, Vec::new(), id.into()), source.columns(width))
-    }
-    .into_plan()
+    let ctes = vec![Plan::new(Logical::CteProducer(producer), vec![body], id.into())];
+    let reader = Logical::CteConsumer(CteConsumer { source: Source::INNER, cte, width, facts: Facts::NONE });
+    let reader = table.widened(Plan::new(reader, Vec::new(), id.into()), &correlated, context.factory);
+    reader.and_then(|reader| Block { ctes, ..reader }.into_plan()).ok_or(Decline::NotApplicable)
 }

@@ -14,16 +14,14 @@
 
 use super::newness::order_of;
 use super::offer;
-use super::partner::{Pairing, Partner, is_read_by, scan_of};
+use super::partner::{Pairing, Partner, check_keys_are_safe, is_read_by, scan_of};
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::factory::{Factory, NewExpression};
-use crate::optimizer::plan::{
-    Block, Column, Join, JoinKind, Logical, Meaning, Origin, Plan, Scalar, Source, SublinkKind,
-};
+use crate::optimizer::plan::{Block, Column, Join, JoinKind, Meaning, Origin, Plan, Scalar, Source, SublinkKind};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::clauses::{
-    filters_of, has_immovable_part, is_nullable, joins_above, reduce_outer_joins, remove_item, remove_sublinks_of,
-    revise_joins, take_filters,
+    columns_read, filters_of, has_immovable_part, is_nullable, joins_above, reduce_outer_joins, remove_item,
+    remove_sublinks_of, revise_joins, take_filters,
 };
 use crate::optimizer::rules::first_rows::thinning::keeps_rows_apart;
 use crate::optimizer::rules::first_rows::{Cut, Table};
@@ -49,9 +47,8 @@ type Candidate = ((Origin, Origin), Result<Block, Decline>);
 fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     offer(RULE.name, matched, |block, subject| {
         let tables = block.items().filter(|item| scan_of(item).is_some());
-        let candidates = tables.flat_map(|table| {
-            [not_exists(&block, table, context.factory), anti_joins(&block, table, context.factory)].concat()
-        });
+        let candidates =
+            tables.flat_map(|table| [not_exists(&block, table, context), anti_joins(&block, table, context)].concat());
         let propose = |(variant, block): Candidate| {
             let outcome = block.and_then(|block| block.into_plan().ok_or(Decline::NotApplicable));
             Proposal::new(subject, outcome).for_variant(variant)
@@ -61,7 +58,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
 }
 
 /// For each NOT EXISTS that reads the table again.
-fn not_exists(block: &Block, item: &Plan, factory: &dyn Factory) -> Vec<Candidate> {
+fn not_exists(block: &Block, item: &Plan, context: &Context) -> Vec<Candidate> {
     let Some(source) = item.source().filter(|_| block.sublinks.iter().any(|it| is_read_by(item, &it.plan))) else {
         return Vec::new();
     };
@@ -79,7 +76,7 @@ fn not_exists(block: &Block, item: &Plan, factory: &dyn Factory) -> Vec<Candidat
         remove_sublinks_of(&mut rest, std::slice::from_ref(test));
         let subquery = Block::of(plan)?;
         let partner = any_row_counts(&subquery).and_then(|()| Partner::in_subquery(&subquery, None, block.id));
-        let newest = partner.and_then(|partner| newest_rows(rest, item, &partner, is_filter, None, factory));
+        let newest = partner.and_then(|partner| newest_rows(rest, item, &partner, is_filter, None, context));
         Some(((item.origin(), plan.origin()), newest))
     };
     filters.iter().chain(above_outer_join).filter_map(candidate).collect()
@@ -95,7 +92,7 @@ fn any_row_counts(subquery: &Block) -> Result<(), Decline> {
 }
 
 /// For each outer join of the table to itself, of which WHERE keeps the rows without a partner.
-fn anti_joins(block: &Block, item: &Plan, factory: &dyn Factory) -> Vec<Candidate> {
+fn anti_joins(block: &Block, item: &Plan, context: &Context) -> Vec<Candidate> {
     let candidate = |other: &Plan| {
         let (source, scan) = (item.source()?, scan_of(other).filter(|_| !other.is(item) && is_read_by(item, other))?);
         let mut joins = joins_above(block, scan.source).into_iter();
@@ -110,10 +107,10 @@ fn anti_joins(block: &Block, item: &Plan, factory: &dyn Factory) -> Vec<Candidat
         let (place, column) = block.filter.iter().enumerate().find_map(|(place, it)| Some((place, tested(it)?)))?;
         let mut rest = block.clone();
         rest.filter.remove(place);
-        let newest = without_partner(rest, scan.source, factory).and_then(|mut rest| {
+        let newest = without_partner(rest, scan.source, context.factory).and_then(|mut rest| {
             reduce_outer_joins(&mut rest, source);
             let (is_filter, tested) = (!is_nullable(&rest, source), Some(column.position));
-            newest_rows(rest, item, &Partner::joined(scan, &join.conditions), is_filter, tested, factory)
+            newest_rows(rest, item, &Partner::joined(scan, &join.conditions), is_filter, tested, context)
         });
         Some(((item.origin(), other.origin()), newest))
     };
@@ -127,15 +124,11 @@ fn without_partner(block: Block, item: Source, factory: &dyn Factory) -> Result<
     }
     let mut removed = block.clone();
     remove_item(&mut removed, item);
-    let plan = removed.clone().into_plan().ok_or(Decline::NotApplicable)?;
-    let reads_item = plan.own_subplans().filter_map(Plan::logical).any(|operator| match operator {
-        Logical::Output(output) => output.columns.iter().any(|column| column.source == item),
-        _ => operator.scalars().into_iter().any(|value| value.reads(item)),
-    });
-    if !reads_item {
+    if columns_read(&removed, item, &removed.output.columns).is_empty() {
         return Ok(removed);
     }
-    let (mut kept, mut never) = (block, factory.expression(NewExpression::False, &plan));
+    let mut never = block.join_tree().and_then(|input| factory.expression(NewExpression::False, &input));
+    let mut kept = block;
     revise_joins(&mut kept, item, &mut |join, _| {
         never.take().into_iter().for_each(|never| join.conditions = vec![never]);
     });
@@ -150,10 +143,10 @@ fn newest_rows(
     partner: &Partner,
     is_filter: bool,
     tested: Option<i32>,
-    factory: &dyn Factory,
+    context: &Context,
 ) -> Result<Block, Decline> {
     let (source, filters) = item.source().map(|it| (it, filters_of(&block, it))).ok_or(Decline::NotApplicable)?;
-    let table = Table::of(&block, item)?;
+    let (table, factory) = (Table::of(&block, item)?, context.factory);
     let pairing = partner.paired_with(&table, &filters)?;
     if pairing.keys.is_empty() || pairing.others.is_empty() {
         return Err(Decline::NotApplicable);
@@ -171,6 +164,7 @@ fn newest_rows(
     if !is_filter && !keeps_a_row_for_each_parent(&block, &table, &pairing) {
         return Err(Decline::PreservedSide);
     }
+    check_keys_are_safe(&block, &Vec::from_iter(pairing.keys.iter().copied().map(Scalar::Column)), context)?;
     let nullable: Vec<_> =
         compared.into_iter().filter(|column| !not_null.contains(column)).map(Scalar::Column).collect();
     let body = table.appended(parts(&table, &pairing, &order, &nullable, &filters, factory)?, factory)?;

@@ -1,8 +1,9 @@
 //! A second reading of a table, with which each of the table's rows is compared.
 
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, BlockId, Column, Logical, Plan, Scalar, Scan, Source};
+use crate::optimizer::plan::{Block, BlockId, Column, Logical, Plan, Scalar, Scan, Source, Use};
 use crate::optimizer::report::Decline;
+use crate::optimizer::rules::Context;
 use crate::optimizer::rules::first_rows::Table;
 
 /// The name of the partner's columns in the table's block. No FROM item beside a table has it.
@@ -39,9 +40,16 @@ impl<'a> Partner<'a> {
         Self { scan, conditions: conditions.iter().map(|condition| condition.renamed(&as_partner)).collect() }
     }
 
-    /// The only FROM item of a subquery inside the block `outer`. `filter` adds to its WHERE clause.
+    /// The only FROM item of a subquery inside the block `outer`. `filter` is that of its aggregate.
     pub fn in_subquery(subquery: &'a Block, filter: Option<&Scalar>, outer: BlockId) -> Result<Self, Decline> {
         let [item] = subquery.from.as_slice() else { return Err(Decline::NotTheSameTable) };
+        // PostgreSQL checks no privileges for an unread part, and lowering would keep those of all that is removed.
+        if !subquery.sublinks.is_empty() || !subquery.ctes.is_empty() {
+            return Err(Decline::ConditionsNotComparable);
+        }
+        if filter.is_some_and(|filter| filter.facts().any(Facts::OUTER_REFERENCE)) {
+            return Err(Decline::OuterValueIsNoKey);
+        }
         let conditions: Vec<_> = subquery.filter.iter().chain(filter).cloned().collect();
         let mut partner = Self::joined(scan_of(item).ok_or(Decline::NotTheSameTable)?, &conditions);
         let as_own =
@@ -98,4 +106,22 @@ impl Pairing {
         condition.reads_only(&|column| column.source != table.scan.source || self.keys.contains(&column))
             && !(condition.reads(table.scan.source) && condition.facts().any(Facts::IMAGE_SENSITIVE))
     }
+}
+
+/// PostgreSQL moves a condition on the partition keys below a cut, and so ahead of one on other columns that may have
+/// guarded it. This declines if such a condition could raise an error.
+pub fn check_keys_are_safe(block: &Block, keys: &[Scalar], context: &Context) -> Result<(), Decline> {
+    let reads_key = |value: &Scalar| value.columns().into_iter().any(|column| keys.contains(&Scalar::Column(column)));
+    let plan = block.clone().into_plan().ok_or(Decline::NotApplicable)?;
+    let mut conditions = plan.own_subplans().filter_map(Plan::logical).flat_map(Logical::conditions);
+    let demand = context.place()?.demand;
+    let is_tested_above = |(result, &column): (Column, &Column)| {
+        let column = Scalar::Column(column);
+        let value = block.expanded(&column);
+        let least = if value.facts().any(Facts::CAN_RAISE) { Use::Tested } else { Use::RaisingTest };
+        reads_key(value) && demand.uses(result, least)
+    };
+    let could_raise = conditions.any(|condition| condition.facts().any(Facts::CAN_RAISE) && reads_key(condition))
+        || Source::OUTPUT.columns(plan.width()).zip(&block.output.columns).any(is_tested_above);
+    if could_raise { Err(Decline::CouldRaise) } else { Ok(()) }
 }

@@ -160,7 +160,7 @@ impl<'a> TableCut<'a> {
             function: outer.function,
             bound: as_filter(&outer.bound).ok_or(Decline::BoundIsNoInteger)?,
         };
-        table.ranked_rows(&cut, factory)?.into_plan().ok_or(Decline::NotApplicable)
+        table.appended(vec![table.ranked_rows(&cut, factory)?], factory)
     }
 
     /// `input`, with `best_rows` in place of the table, and without the conditions that have moved.

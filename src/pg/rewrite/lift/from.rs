@@ -26,6 +26,7 @@ use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::walk::{conjuncts, descendants};
 use crate::pg::report::setback::Setback;
 use crate::pg::rewrite::blocks::mix;
+use crate::pg::rewrite::carrier;
 
 pub(super) const WORK_TABLE: &str = "WorkTable";
 
@@ -110,6 +111,7 @@ impl Lifter<'_> {
                     may_become_lateral: query.commandType == pg_sys::CmdType::CMD_SELECT
                         && query.rowMarks.is_null()
                         && !self.scope()?.entries.iter().any(|entry| entry.node.lateral || is_named_join(entry.node)),
+                    is_cut_table: carrier::is_cut_table(node),
                     alias: None,
                 };
                 (Logical::Subquery(subquery), vec![body])

@@ -8,6 +8,7 @@ use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, CteId, Logical, Opaque, Plan, Source, Union};
 use crate::pg::ffi::compat::privileges::move_privilege_check;
 use crate::pg::ffi::node::{Node, list_of, or_null};
+use crate::pg::rewrite::carrier;
 
 /// Whether the item is in the join tree. A set operation is not, nor is the one row of a SELECT without FROM.
 pub(super) fn is_in_join_tree(item: &Plan) -> bool {
@@ -88,11 +89,15 @@ impl Lowerer<'_> {
                 let body = self.block(item.input()?)?;
                 let cte = self.lifted.blocks.all.get(item.input()?.origin().block.0 as usize).and_then(|it| it.cte);
                 let name = subquery.alias.map(str::to_owned).or(cte.map(|cte| cte.name()));
-                Some(build::from_item(name.as_deref().unwrap_or("subquery"), build::column_names(body), |entry| {
-                    (entry.rtekind, entry.subquery) = (RTEKind::RTE_SUBQUERY, body.as_ptr());
-                    entry.security_barrier = subquery.security_barrier;
-                }))
-                .filter(|_| subquery.view.is_none())
+                let entry =
+                    build::from_item(name.as_deref().unwrap_or("subquery"), build::column_names(body), |entry| {
+                        (entry.rtekind, entry.subquery) = (RTEKind::RTE_SUBQUERY, body.as_ptr());
+                        entry.security_barrier = subquery.security_barrier;
+                    });
+                if subquery.is_cut_table {
+                    carrier::mark_cut_table(entry);
+                }
+                subquery.view.is_none().then_some(entry)
             }
             Logical::CteConsumer(reader) => self.cte_reader(reader.cte),
             Logical::Scan(_) => {

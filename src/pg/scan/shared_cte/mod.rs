@@ -12,10 +12,11 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{CustomPathMethods, CustomScan, Plan};
 
 pub use self::plan::cardinality::COLLAPSED_ROWS;
+pub(super) use self::plan::cardinality::stored_rows;
 pub use self::plan::joins::add_join_paths;
 pub use self::plan::memoize::memoize_aggregate;
 pub use self::plan::paths::add_paths;
-pub use self::plan::statistics::supply_statistics;
+pub(super) use self::plan::reader::{cte_title, producer_of, selectivity};
 use super::Methods;
 use crate::pg::ffi::node::Node;
 

@@ -18,8 +18,7 @@ mod lookup;
 
 use self::lookup::{Link, Lookup};
 use super::offer;
-use super::partner::{is_read_by, scan_of};
-use crate::optimizer::factory::Factory;
+use super::partner::{check_keys_are_safe, is_read_by, scan_of};
 use crate::optimizer::plan::{
     Block, Column, Comparison, Distinct, JoinKind, Logical, Meaning, Origin, Output, Plan, Scalar, Source, SublinkKind,
 };
@@ -63,8 +62,8 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
             let mut block = block.clone();
             reduce_outer_joins(&mut block, table);
             let tests = filters_of(&block, table);
-            let tested = tests.iter().filter_map(|test| without_sublink(&block, item, test, context.factory));
-            let joined = block.items().filter_map(|other| without_item(&block, item, other, context.factory));
+            let tested = tests.iter().filter_map(|test| without_sublink(&block, item, test, context));
+            let joined = block.items().filter_map(|other| without_item(&block, item, other, context));
             proposals.extend(tested.chain(joined).map(|(subquery, block)| {
                 let outcome = block.and_then(|block| block.into_plan().ok_or(Decline::NotApplicable));
                 Proposal::new(subject, outcome).for_variant((item.origin(), subquery))
@@ -83,7 +82,7 @@ fn link_in(condition: &Scalar, table: Source, position_of: impl Fn(&Scalar) -> O
 }
 
 /// For `column = (SELECT ...)` and `(columns) IN (SELECT ...)`.
-fn without_sublink(block: &Block, item: &Plan, test: &Scalar, factory: &dyn Factory) -> Option<Candidate> {
+fn without_sublink(block: &Block, item: &Plan, test: &Scalar, context: &Context) -> Option<Candidate> {
     let (table, &[number]) = (item.source()?, test.sublinks().as_slice()) else { return None };
     let is_scalar = !matches!(test.meaning(), Meaning::Sublink(SublinkKind::Any, _));
     let links = if is_scalar {
@@ -102,11 +101,11 @@ fn without_sublink(block: &Block, item: &Plan, test: &Scalar, factory: &dyn Fact
     let mut rest = block.clone();
     take_filters(&mut rest, table, |condition| condition == test);
     remove_sublinks_of(&mut rest, std::slice::from_ref(test));
-    Some((plan.origin(), with_first_rows(&rest, item, &lookup, factory)))
+    Some((plan.origin(), with_first_rows(&rest, item, &lookup, context)))
 }
 
 /// For a subquery in FROM that an inner join links to the table.
-fn without_item(block: &Block, item: &Plan, other: &Plan, factory: &dyn Factory) -> Option<Candidate> {
+fn without_item(block: &Block, item: &Plan, other: &Plan, context: &Context) -> Option<Candidate> {
     let subquery = Block::of(other.input().filter(|body| is_read_by(item, body))?)?;
     let (table, joined, mut rest) = (item.source()?, other.source()?, block.clone());
     reduce_outer_joins(&mut rest, joined);
@@ -129,7 +128,7 @@ fn without_item(block: &Block, item: &Plan, other: &Plan, factory: &dyn Factory)
         }
         rest.filter.extend(conditions);
         let rest = reading_table_instead(&rest, joined, table, &lookup)?;
-        with_first_rows(&rest, item, &lookup, factory)
+        with_first_rows(&rest, item, &lookup, context)
     };
     Some((other.origin(), { rewrite }()))
 }
@@ -177,11 +176,12 @@ fn reading_table_instead(block: &Block, joined: Source, table: Source, lookup: &
 }
 
 /// `block`, which has lost the subquery, with only the rows of the table that the lookup finds.
-fn with_first_rows(block: &Block, item: &Plan, lookup: &Lookup, factory: &dyn Factory) -> Result<Block, Decline> {
+fn with_first_rows(block: &Block, item: &Plan, lookup: &Lookup, context: &Context) -> Result<Block, Decline> {
     lookup.check_is_one()?;
-    let table = Table::of(block, item)?;
+    let (table, factory) = (Table::of(block, item)?, context.factory);
     let cut = lookup.cut(&table, block.id, &filters_of(block, table.scan.source), factory)?;
-    let body = table.first_rows(&cut, factory)?.into_plan().ok_or(Decline::NotApplicable)?;
+    check_keys_are_safe(block, &cut.partition, context)?;
+    let body = table.appended(vec![table.first_rows(&cut, factory)?], factory)?;
     let mut block = table.replaced_by(body);
     take_filters(&mut block, table.scan.source, |condition| cut.filter.contains(condition));
     Ok(block)

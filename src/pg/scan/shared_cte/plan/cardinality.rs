@@ -1,17 +1,19 @@
-//! Corrects the row estimate of a stored CTE that joins on several columns.
+//! Corrects the row estimates of a stored CTE: one that joins on several columns, and one that is filtered for its readers.
 //!
 //! PostgreSQL multiplies the selectivities of a join's equalities as if the columns were independent, and the estimate
 //! *collapses* to about one row. But a relation has no more combinations of keys than rows. A reader that is estimated
 //! at one row ends up driving nested loops over whole tables.
 
-use pgrx::pg_sys::{self, EquivalenceClass, Plan, PlannerInfo, RangeTblEntry, RelOptInfo};
+use pgrx::pg_sys::{self, EquivalenceClass, Plan, PlannerInfo, RangeTblEntry, RelOptInfo, RestrictInfo};
 
-use super::reader::{cte_title, producer_of};
+use super::reader::{cte_title, producer_of, selectivity};
+use crate::optimizer::decision::SharedReadDecision;
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::path_rules::CTE_ROW_ESTIMATE;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::raw::set_cte_size_estimates;
+use crate::pg::ffi::walk::{parameters_in, variables_in};
 use crate::pg::report::trace::path_rule;
 
 /// The largest estimate that counts as collapsed. Larger ones seldom lead to a nested loop, and raising the limit would
@@ -78,4 +80,25 @@ pub fn correct_reader(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Nod
         // SAFETY: the path is a CTE Scan of that relation.
         unsafe { pg_sys::cost_ctescan(path.as_ptr(), root.as_ptr(), rel.as_ptr(), path.param_info) };
     }
+}
+
+/// Raises a reader's row estimate if its filter was also pushed into the CTE, where its selectivity has already
+/// counted.
+pub fn discount_producer_filter(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, decision: &SharedReadDecision) {
+    if decision.producer_filters == 0 || rel.rows <= 0.0 {
+        return;
+    }
+    let is_counted = |condition: &Node<RestrictInfo>| {
+        // A comparison with an outer value cannot have moved into the producer.
+        condition.condition().is_some_and(|expression| parameters_in(expression).is_empty())
+            && variables_in(condition.condition())
+                .iter()
+                .all(|column| decision.filtered_columns.contains(&(column.varattno as usize)))
+    };
+    let others = rel.restrictions().into_iter().filter(|condition| !is_counted(condition));
+    // The CTE holds the rows that pass any reader's filter. Assume that each filter contributes equally many.
+    let share = rel.tuples / decision.producer_filters as f64 * selectivity(root, rel, others);
+    let rows = rel.rows.max(share.round());
+    rel.edit(|rel| rel.rows = rows);
+    rel.paths().into_iter().for_each(|path| path.edit(|path| path.rows = rows));
 }

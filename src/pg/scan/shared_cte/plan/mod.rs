@@ -7,4 +7,3 @@ pub mod joins;
 pub mod memoize;
 pub mod paths;
 pub mod reader;
-pub mod statistics;

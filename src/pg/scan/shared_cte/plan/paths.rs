@@ -2,9 +2,9 @@
 
 use pgrx::pg_sys::{self, CustomPath, NodeTag, ParamPathInfo, Path, PlannerInfo, RangeTblEntry, RelOptInfo};
 
+use super::cardinality;
 use super::conditions::{Conditions, evaluation_cost};
 use super::reader::{CteReader, selectivity};
-use super::{cardinality, statistics};
 use crate::algo::keyed_index::cost::IndexEstimate;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, list_of, or_null};
@@ -19,7 +19,7 @@ use crate::pg::settings;
 pub fn add_paths(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) {
     let Some(decision) = carrier::find_shared_read(entry) else { return };
     cardinality::correct_reader(root, rel, entry);
-    statistics::discount_producer_filter(root, rel, &decision);
+    cardinality::discount_producer_filter(root, rel, &decision);
     let Some(reader) = CteReader::new(root, rel) else { return };
     let (Some(stock), Some(conditions)) = (reader.stock_path(), Conditions::of(reader, None)) else { return };
     if conditions.key_count() == 0 && !settings::FORCE.get() {

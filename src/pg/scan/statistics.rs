@@ -1,19 +1,17 @@
-//! Gives the columns of a stored CTE the statistics of the table columns that they come from.
+//! Gives the columns of a stored CTE, or of a subquery that a rule has put in a table's place, the statistics of the table
+//! columns that they come from. PostgreSQL follows a column through no CTE, DISTINCT or UNION.
 
 use pgrx::pg_sys::{
     self, AppendRelInfo, Const, Datum, FormData_pg_statistic, HeapTuple, PlannerInfo, Query, RTEKind, RangeTblEntry,
-    RangeTblRef, RelOptInfo, RelabelType, RestrictInfo, SetOperation, SetOperationStmt, TargetEntry, Var,
-    VariableStatData,
+    RangeTblRef, RelOptInfo, RelabelType, SetOperation, SetOperationStmt, TargetEntry, Var, VariableStatData,
 };
 
-use super::cardinality::stored_rows;
-use super::reader::{cte_title, producer_of, selectivity};
-use crate::optimizer::decision::SharedReadDecision;
+use super::shared_cte::{cte_title, producer_of, selectivity, stored_rows};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::path_rules::CTE_COLUMN_STATISTICS;
+use crate::optimizer::rules::path_rules::{CTE_COLUMN_STATISTICS, CUT_ROW_ESTIMATE};
 use crate::pg::ffi::errors::{boundary, check_recursion, protect};
 use crate::pg::ffi::node::{Node, members};
-use crate::pg::ffi::walk::{parameters_in, variables_in};
+use crate::pg::ffi::walk::variables_in;
 use crate::pg::report::trace::path_rule;
 use crate::pg::rewrite::carrier;
 
@@ -65,7 +63,7 @@ impl Summary {
     }
 }
 
-/// The `get_relation_stats_hook`, for a column of a marked reader. Returns false to leave the column to PostgreSQL.
+/// The `get_relation_stats_hook`, for a column of a marked entry. Returns false to leave the column to PostgreSQL.
 pub fn supply_statistics(
     root: Node<PlannerInfo>,
     entry: Node<RangeTblEntry>,
@@ -76,9 +74,17 @@ pub fn supply_statistics(
         // SAFETY: the planner calls this once, with the row that `statistics_row` allocated.
         boundary(|| unsafe { pg_sys::heap_freetuple(row) });
     }
-    let traced = || Tracer { steps_left: TRACE_STEPS }.stored_column(root, entry, column).ok_or(Decline::NoStatistics);
-    let supplied = |_| path_rule(&CTE_COLUMN_STATISTICS, || cte_title(entry), traced);
-    let Some(summary) = carrier::find_shared_read(entry).and_then(supplied) else { return false };
+    let mut tracer = Tracer { steps_left: TRACE_STEPS };
+    let summary = if carrier::find_shared_read(entry).is_some() {
+        let traced = || tracer.stored_column(root, entry, column).ok_or(Decline::NoStatistics);
+        path_rule(&CTE_COLUMN_STATISTICS, || cte_title(entry), traced)
+    } else if carrier::is_cut_table(entry) {
+        let traced = || tracer.cut_column(root, entry, column).ok_or(Decline::NotApplicable);
+        path_rule(&CUT_ROW_ESTIMATE, || "a table that is cut".to_owned(), traced)
+    } else {
+        None
+    };
+    let Some(summary) = summary else { return false };
     let row = statistics_row(&summary);
     output.edit(|output| {
         output.statsTuple = row;
@@ -86,27 +92,6 @@ pub fn supply_statistics(
         output.acl_ok = summary.readable;
     });
     true
-}
-
-/// Raises a reader's row estimate if its filter was also pushed into the CTE, where its selectivity has already
-/// counted.
-pub fn discount_producer_filter(root: Node<PlannerInfo>, rel: Node<RelOptInfo>, decision: &SharedReadDecision) {
-    if decision.producer_filters == 0 || rel.rows <= 0.0 {
-        return;
-    }
-    let is_counted = |condition: &Node<RestrictInfo>| {
-        // A comparison with an outer value cannot have moved into the producer.
-        condition.condition().is_some_and(|expression| parameters_in(expression).is_empty())
-            && variables_in(condition.condition())
-                .iter()
-                .all(|column| decision.filtered_columns.contains(&(column.varattno as usize)))
-    };
-    let others = rel.restrictions().into_iter().filter(|condition| !is_counted(condition));
-    // The CTE holds the rows that pass any reader's filter. Assume that each filter contributes equally many.
-    let share = rel.tuples / decision.producer_filters as f64 * selectivity(root, rel, others);
-    let rows = rel.rows.max(share.round());
-    rel.edit(|rel| rel.rows = rows);
-    rel.paths().into_iter().for_each(|path| path.edit(|path| path.rows = rows));
 }
 
 /// Follows a column down through planned queries, as `examine_simple_variable` does, and through set operations too.
@@ -118,6 +103,15 @@ impl Tracer {
     fn stored_column(&mut self, root: Node<PlannerInfo>, entry: Node<RangeTblEntry>, column: i16) -> Option<Summary> {
         let (producer, plan) = producer_of(root, entry).filter(|_| !entry.self_reference)?;
         self.output(producer, column, stored_rows(entry, producer, plan))
+    }
+
+    /// The first rows of each group are no fair sample of the table, so its common values and histogram do not apply.
+    fn cut_column(&mut self, root: Node<PlannerInfo>, entry: Node<RangeTblEntry>, column: i16) -> Option<Summary> {
+        let index = root.query()?.entries().position(|known| known == entry)? + 1;
+        Some(Summary {
+            distribution: None,
+            ..self.column(root, index as pg_sys::Index, Some(column).filter(|&it| it > 0)?)?
+        })
     }
 
     /// An output column of a query that returns `rows` rows.
