@@ -63,7 +63,7 @@ pub struct Scan {
     pub facts: Facts,
 }
 
-/// A table, with or without its children. The lists hold attribute numbers, and are filled only as far as the
+/// A table, with or without its children. The lists hold attribute numbers. Those after `dropped` are filled only as far as the
 /// [triggers](crate::optimizer::rules::Trigger) of the rules ask.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Relation {

@@ -135,6 +135,8 @@ pub enum Meaning {
     SublinkColumn(usize),
     /// A cast between number types, which keeps small integers as they are.
     NumberCast,
+    /// A function such as `date_trunc`, which gives many moments one value.
+    CalendarBucket,
     /// One integer minus another.
     Minus,
     /// `CASE WHEN first THEN second ... ELSE last END`.
@@ -254,6 +256,12 @@ impl Scalar {
     /// Whether a copy may be evaluated for any row of its block: it cannot raise, and needs nothing from elsewhere.
     pub fn is_self_contained(&self) -> bool {
         !self.facts().any(Facts::CAN_RAISE | Facts::SUBLINK | Facts::OUTER_REFERENCE)
+    }
+
+    /// Whether it can raise an error for some rows of its block and not for others.
+    pub fn can_raise_on_row(&self) -> bool {
+        matches!(self, Self::Call(call) if call.facts.any(Facts::CAN_RAISE) && !self.reads_no_column())
+            || self.arguments().iter().any(Self::can_raise_on_row)
     }
 
     pub fn size(&self) -> usize {

@@ -6,7 +6,9 @@
 
 use std::collections::HashMap;
 
-use super::outline::{Access, Estimate, Kind, Matches, Outline, Step, Subplan, SubplanRole, largest_partition};
+use super::outline::{
+    Access, Estimate, FilterCalls, Kind, Matches, Outline, Step, Subplan, SubplanRole, largest_partition,
+};
 
 /// The most rows that a LIMIT with a parameter is assumed to ask for. The planner assumes a tenth of the input, and
 /// such a LIMIT usually fetches one page of results.
@@ -270,7 +272,14 @@ impl Evaluation {
                 let once = self.cost(plan, Fetch { is_repeated: true, ..needed });
                 let calls = fetch.share * caller.estimate.rows;
                 let unforeseen = calls * (self.loop_factor(caller, plan) - 1.0).max(0.0);
-                calls * self.present(caller) * (once - charge(subplan)) + unforeseen * once
+                let correction = match subplan.in_filter {
+                    Some(FilterCalls { charged, likely, is_blind }) => {
+                        let made = if is_blind && self.outlook == Outlook::Sparse { 1.0 } else { likely };
+                        fetch.share * (made * once - charged * charge(subplan))
+                    }
+                    None => calls * self.present(caller) * (once - charge(subplan)),
+                };
+                correction + unforeseen * once
             }
         }
     }

@@ -41,6 +41,8 @@ pub struct Price {
     pub gambles: Vec<f64>,
     /// Whether a loop reads a stored CTE again and again.
     pub rescans_cte: bool,
+    /// The number of PartitionTopN nodes.
+    pub cuts: usize,
 }
 
 impl Price {
@@ -58,6 +60,7 @@ impl Price {
             cached: Evaluation::new(Outlook::Cached).statement(outline, share),
             gambles: likely.gambles,
             rescans_cte: likely.rescans_cte,
+            cuts: 0,
         }
     }
 
@@ -107,6 +110,8 @@ impl Price {
         let loses = |cost: fn(&Self) -> f64| cost(self) > cost(incumbent) * factor + UNNOTICED_COST;
         if loses(|price| price.brief) {
             Some(Loss::SlowStart)
+        } else if loses(|price| price.cached) {
+            Some(Loss::CachedLookups)
         } else {
             loses(|price| price.sparse).then_some(Loss::Overhead)
         }
@@ -137,4 +142,6 @@ pub enum Loss {
     SlowStart,
     #[error("the rewritten plan is far slower if a condition without statistics keeps few rows")]
     Overhead,
+    #[error("the index lookups of PostgreSQL's own plan are far faster if their pages are cached")]
+    CachedLookups,
 }

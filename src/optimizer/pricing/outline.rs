@@ -144,7 +144,18 @@ pub struct Subplan {
     pub role: SubplanRole,
     /// For EXISTS, which needs one row.
     pub stops_at_first: bool,
+    pub in_filter: Option<FilterCalls>,
     pub plan: Step,
+}
+
+/// How often one run of a scan calls a subplan in its filter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FilterCalls {
+    /// The calls that the planner has charged for.
+    pub charged: f64,
+    /// The rows that are estimated to pass the conditions before it, and whether any of those is blind.
+    pub likely: f64,
+    pub is_blind: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

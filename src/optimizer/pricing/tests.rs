@@ -1,6 +1,8 @@
-//! CostSettings outlines of the plans that a plain comparison of costs gets wrong.
+//! Prices outlines of the plans that a plain comparison of costs gets wrong.
 
-use super::outline::{Access, Estimate, Kind, Matches, Outline, Rows, Selection, Step, Subplan, SubplanRole};
+use super::outline::{
+    Access, Estimate, FilterCalls, Kind, Matches, Outline, Rows, Selection, Step, Subplan, SubplanRole,
+};
 use super::{Loss, Price};
 
 const TABLE_ROWS: f64 = 100_000.0;
@@ -87,7 +89,12 @@ fn a_cte_runs_as_far_as_its_hungriest_reader_asks() {
         let reader = || Step::new(kind, estimate, vec![]);
         let readers = counts.iter().map(|&count| limit(count, reader())).collect();
         let mut top = Step::new(Kind::Other, Estimate { startup: SCAN_COST, total: SCAN_COST, rows: 1.0 }, readers);
-        top.subplans.push(Subplan { role: SubplanRole::Cte(1), stops_at_first: false, plan: whole_scan() });
+        top.subplans.push(Subplan {
+            role: SubplanRole::Cte(1),
+            stops_at_first: false,
+            in_filter: None,
+            plan: whole_scan(),
+        });
         price(top).expected
     };
     assert_eq!(with_readers(&[]), 0.0);
@@ -196,4 +203,23 @@ fn a_join_with_a_unique_side_returns_no_more_rows_than_it_reads_whichever_side_i
     };
     let kinds = [Matches::Any, Matches::AtMostOne, Matches::AtMostOneAndUnmatched];
     assert_eq!(kinds.map(likely_rows), [50_000.0, 500.0, 800.0]);
+}
+
+#[test]
+fn a_subplan_in_a_filter_is_charged_for_the_rows_that_reach_it() {
+    let filtered = |likely, is_blind| {
+        let mut top = scan_with(Selection::default(), Access::Whole, SCAN_COST + TABLE_ROWS * SCAN_COST, 1.0);
+        let in_filter = Some(FilterCalls { charged: TABLE_ROWS, likely, is_blind });
+        top.subplans.push(Subplan { role: SubplanRole::PerRow, stops_at_first: false, in_filter, plan: whole_scan() });
+        price(top)
+    };
+    assert_eq!(filtered(TABLE_ROWS, false).expected, (TABLE_ROWS + 1.0) * SCAN_COST);
+    assert_eq!((filtered(9.0, false).expected, filtered(9.0, false).sparse), (10.0 * SCAN_COST, 10.0 * SCAN_COST));
+    assert_eq!(filtered(9.0, true).sparse, 2.0 * SCAN_COST);
+}
+
+#[test]
+fn a_small_gain_over_index_lookups_is_given_up_since_their_pages_may_be_cached() {
+    let lookups = price(scan_with(Selection::default(), Access::Keyed, 2.0 * SCAN_COST, 1000.0));
+    assert_eq!(price(whole_scan()).beats(&lookups), Err(Loss::CachedLookups));
 }

@@ -10,7 +10,7 @@ pub mod implement;
 mod joins;
 pub mod path_rules;
 mod pattern;
-mod spellings;
+pub mod spellings;
 pub mod topn;
 mod trigger;
 

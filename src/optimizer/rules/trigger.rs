@@ -47,7 +47,7 @@ bitflags::bitflags! {
     /// The parts of a [`Relation`](crate::optimizer::plan::Relation) that take catalog look-ups to fill.
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct CatalogDetail: u8 {
-        /// `indexes`, `indexed` and `dropped`.
+        /// `indexes` and `indexed`.
         const INDEXES = 1;
         /// `not_null` and `unique_keys`.
         const CONSTRAINTS = 1 << 1;

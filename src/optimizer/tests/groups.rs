@@ -31,7 +31,7 @@ cases! {
         nulls_come_last_for_the_minimum: fires("SELECT g, min(v) FROM log GROUP BY g", ["first by [g] on [v]"]);
         a_group_of_nulls_needs_a_walk_of_its_own: fires(
             "SELECT g, max(v) FROM log GROUP BY g",
-            ["first by [g DESC] on [v DESC] where [v IS NOT NULL] + first by [g] on []"],
+            ["first by [g DESC] on [v DESC] where [v IS NOT NULL] + first by [g DESC] on [v DESC]"],
         );
         unless_another_walk_finds_it: fires(
             "SELECT g, max(v), min(at) FROM log GROUP BY g",
@@ -43,7 +43,7 @@ cases! {
         );
         filter_keeps_the_group: fires(
             "SELECT g, min(at) FILTER (WHERE x > 5) FROM log GROUP BY g",
-            ["first by [g] on [at] where [x > 5] + first by [g] on []"],
+            ["first by [g] on [at] where [x > 5] + first by [g] on [at]"],
         );
         having: fires("SELECT g FROM log GROUP BY g HAVING max(at) > 5", LAST);
         pinned_column: fires(
@@ -62,6 +62,8 @@ cases! {
         );
         raising_filter_beside_a_join:
             declines("SELECT u.k, max(at) FROM u JOIN log ON g = u.id WHERE raises(x) GROUP BY u.k", CouldRaise);
+        raising_filter_behind_an_index:
+            declines("SELECT g, max(at) FROM log WHERE id > 5 AND raises(x) GROUP BY g", CouldRaise);
         raising_filter_under_a_limit:
             declines("SELECT g, max(at) FROM log WHERE raises(x) GROUP BY g LIMIT 1", CouldRaise);
         beside_a_count: declines("SELECT g, max(at), count(*) FROM log GROUP BY g", NeedsEveryRow("count".into()));
@@ -147,6 +149,10 @@ cases! {
         );
         scalar: fires(
             "SELECT (SELECT raises(v) FROM log WHERE x = u.id ORDER BY at LIMIT 1) FROM u",
+            ["first by [x] on [at]"],
+        );
+        key_that_raises_on_the_parent: fires(
+            lateral("SELECT id FROM log WHERE x = raises(u.id) ORDER BY at LIMIT 1"),
             ["first by [x] on [at]"],
         );
         limit_above_the_correlation: fires(

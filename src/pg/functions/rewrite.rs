@@ -5,6 +5,9 @@ use std::ffi::c_char;
 use pgrx::pg_sys::{self, NodeTag, Oid, Query, RTEKind, RangeTblEntry, TargetEntry};
 
 use super::statement::{Statement, reported};
+use crate::optimizer::Settings;
+use crate::optimizer::rules::spellings::is_spelling;
+use crate::optimizer::rules::{Phase, RULES};
 use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::parse::aliased_expressions;
 use crate::pg::ffi::compat::privileges::expanded_view;
@@ -12,6 +15,7 @@ use crate::pg::ffi::node::{Node, list_of, members, rust_string};
 use crate::pg::ffi::raw::pg_get_querydef;
 use crate::pg::ffi::subtransaction;
 use crate::pg::ffi::walk::{descendants, expressions_of};
+use crate::pg::planning::pipeline::optimize;
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::{Purpose, build};
 use crate::pg::settings;
@@ -20,8 +24,16 @@ use crate::pg::settings;
 pub fn rewrite(sql: &str) -> String {
     let (statement, stock) = Statement::checked(sql);
     let settings = settings::settings();
-    let optimized = stock.as_ref().ok().and_then(|stock| statement.optimize(&settings, Purpose::Printing, stock).ok());
-    let Some(optimized) = optimized.filter(|optimized| optimized.changes_sql()) else {
+    let Ok(stock) = &stock else { return sql.to_owned() };
+    let (spelled, others) = (with_offers(&settings, is_spelling), with_offers(&settings, |rule| !is_spelling(rule)));
+    // Whether another spelling pays depends on our nodes, so it is chosen as the planner hook would.
+    let respelled = statement.optimize(&spelled, Purpose::Planning, stock).ok().and_then(|it| it.searched_blocks());
+    let is_respelled = respelled.is_some();
+    let optimized = match respelled {
+        Some(blocks) => reported(optimize(blocks, &others, statement.request(), Purpose::Printing, None)),
+        None => statement.optimize(&others, Purpose::Printing, stock),
+    };
+    let Some(optimized) = optimized.ok().filter(|optimized| is_respelled || optimized.changes_sql()) else {
         return sql.to_owned();
     };
     let printed = reported(optimized.query()).ok().and_then(|query| print(query, &statement));
@@ -31,6 +43,13 @@ pub fn rewrite(sql: &str) -> String {
         );
         sql.to_owned()
     })
+}
+
+/// The settings, under which only the rules that `is_allowed` picks may make offers.
+fn with_offers(settings: &Settings, is_allowed: impl Fn(&str) -> bool) -> Settings {
+    let others = RULES.iter().filter(|rule| matches!(rule.phase(), Phase::Offer(_)) && !is_allowed(rule.name));
+    let disabled_rules = others.map(|rule| rule.name.to_owned()).chain(settings.disabled_rules.clone()).collect();
+    Settings { disabled_rules, ..settings.clone() }
 }
 
 fn print(query: Node<Query>, statement: &Statement) -> Option<String> {

@@ -15,6 +15,7 @@ use crate::optimizer::plan::Plan;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::Price;
 use crate::optimizer::report::{Report, Rewritten};
+use crate::optimizer::rules::spellings::NEED_A_CUT;
 use crate::optimizer::rules::{Phase, Round};
 use crate::optimizer::search::{self, CostOracle};
 use crate::optimizer::{DEEPEST_PLAN, PushedDown, Session, Settings, push_down, settle_ctes};
@@ -87,8 +88,17 @@ impl Optimized<'_> {
 
     /// Whether the final query could get a better plan than the incumbent. PostgreSQL inlines the same CTEs by itself.
     pub fn may_gain(&self) -> bool {
-        let mut changes = self.steps.iter().flat_map(|step| &step.result.changes);
-        changes.any(|change| change.rule.phase() != Phase::Settle) || self.finished.has_effect()
+        self.has_taken_offer() || self.finished.has_effect()
+    }
+
+    /// The query as the search has left it, if that has taken any offer.
+    pub fn searched_blocks(&self) -> Option<QueryBlocks> {
+        let top = self.finished.step.lifted.blocks.all.first().filter(|_| self.has_taken_offer())?;
+        QueryBlocks::of(top.query)
+    }
+
+    fn has_taken_offer(&self) -> bool {
+        self.steps.iter().flat_map(|step| &step.result.changes).any(|change| change.rule.phase() != Phase::Settle)
     }
 
     /// The name of each rule that has fired, given the trace of planning the final query.
@@ -123,7 +133,7 @@ pub fn optimize<'a>(
     purpose: Purpose,
     incumbent: Option<&'a Incumbent>,
 ) -> Result<Optimized<'a>, Setback> {
-    let (blocks, functions) = inline_functions(blocks, request.is_traced)?;
+    let (blocks, functions) = inline_functions(blocks, incumbent.map(|it| it.statement), request.is_traced)?;
     // The planner hook has tested the triggers already, but not in the bodies of functions. The SQL functions also want
     // to know about rules that are off.
     let is_triggered =
@@ -305,7 +315,15 @@ impl Oracle<'_> {
             (Some((plan, price.clone())), price, planning_effort() - effort_before + OWN_EFFORT)
         };
         let as_written = self.as_written.as_ref().map_or(&price, |(price, _)| price);
-        let cost = incumbent.map_or(price.alone(), |incumbent| price.as_trial(&incumbent.price, as_written));
+        let mut cost = incumbent.map_or(price.alone(), |incumbent| price.as_trial(&incumbent.price, as_written));
+        // Without its cut, such a plan can look cheaper only because its estimates are other guesses than stock's.
+        let needed = rewritten.changes.iter().filter(|change| NEED_A_CUT.contains(&change.rule.name)).count();
+        if let Some((as_written, least)) = &self.as_written
+            && needed > 0
+            && price.cuts < as_written.cuts + needed
+        {
+            cost = cost.max(*least);
+        }
         if self.as_written.as_ref().is_none_or(|&(_, first)| cost < first) {
             self.tried.push((rewritten.plan.clone(), (finished, plan)));
         }

@@ -51,10 +51,18 @@ pub fn sql_function_of(entry: Node<RangeTblEntry>) -> Option<Function> {
 }
 
 /// The blocks of a copy of the statement in which the functions are inlined, or `blocks` if it has none.
-pub fn inline_functions(blocks: QueryBlocks, is_traced: bool) -> Result<(QueryBlocks, InlinedFunctions), Setback> {
+///
+/// Reading a body locks its tables. So a function is left alone if the `incumbent` plan does not depend on it, as on one in
+/// dead code.
+pub fn inline_functions(
+    blocks: QueryBlocks,
+    incumbent: Option<Node<PlannedStmt>>,
+    is_traced: bool,
+) -> Result<(QueryBlocks, InlinedFunctions), Setback> {
     let calls = |blocks: &QueryBlocks| {
         let entries = blocks.all.iter().flat_map(|block| block.query.entries());
-        Vec::from_iter(entries.filter_map(|entry| Some((entry, sql_function_of(entry)?))))
+        let calls = entries.filter_map(|entry| Some((entry, sql_function_of(entry)?)));
+        Vec::from_iter(calls.filter(|(_, function)| incumbent.is_none_or(|plan| depends_on(plan, function))))
     };
     let Some(top) = blocks.all.first().filter(|_| !calls(&blocks).is_empty()).map(|top| top.query.deep_copy()) else {
         return Ok((blocks, InlinedFunctions::default()));
@@ -79,6 +87,16 @@ pub fn inline_functions(blocks: QueryBlocks, is_traced: bool) -> Result<(QueryBl
         QueryBlocks::of(top)
     });
     Ok((inlined.ok_or(Setback::TooLarge)?, InlinedFunctions { trace, dependencies: Some(dependencies) }))
+}
+
+/// This mirrors `record_plan_function_dependency` in setrefs.c.
+fn depends_on(plan: Node<PlannedStmt>, function: &Function) -> bool {
+    let (cache, none) = (pg_sys::SysCacheIdentifier::PROCOID as i32, pg_sys::Datum::null());
+    // SAFETY: the cache has one key, and the field lists such items.
+    unsafe {
+        let hash = pg_sys::GetSysCacheHashValue(cache, function.oid.into(), none, none, none);
+        members::<pg_sys::PlanInvalItem>(plan.invalItems).any(|item| (item.cacheId, item.hashValue) == (cache, hash))
+    }
 }
 
 fn body_of(root: Node<PlannerInfo>, entry: Node<RangeTblEntry>) -> Result<Node<Query>, Decline> {

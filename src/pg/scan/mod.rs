@@ -108,6 +108,12 @@ impl<T: ScanNode> Methods<T> {
         ExplainCustomScan: Some(Self::explain),
     };
 
+    /// Whether the plan node is one of this kind.
+    fn runs(plan: Node<pg_sys::Plan>) -> bool {
+        // SAFETY: every CustomScan has methods, and their name is a C string.
+        plan.cast().map(|scan: Node<CustomScan>| unsafe { CStr::from_ptr((*scan.methods).CustomName) }) == Some(T::NAME)
+    }
+
     pub fn register() {
         // SAFETY: the table is a constant, so it lives as long as the process.
         unsafe { pg_sys::RegisterCustomScanMethods(Self::SCAN) }

@@ -73,22 +73,22 @@ impl Table<'_> {
     ) -> Option<Arrangement> {
         let is_pinned = |value: &Scalar| value.as_column().is_some_and(|column| pinned.contains(&column));
         let (fixed, mut partition): (Vec<_>, Vec<_>) = cut.partition.iter().cloned().partition(is_pinned);
-        let mut found =
-            Arrangement { partition: fixed.into_iter().map(|it| (it, false, false)).collect(), order: vec![] };
-        // A key in another order than its type's may tell apart the values that an equality pins.
-        let mut order = cut.order.iter().filter(|key| !key.standard || !is_pinned(&key.value)).peekable();
+        let partition_keys = fixed.into_iter().map(|value| (value, false, false)).collect();
+        let mut found = Arrangement { partition: partition_keys, order: cut.order.clone() };
+        let mut order = found.order.iter_mut().filter(|key| !is_pinned(&key.value)).peekable();
         for IndexKey { position, descending, nulls_first } in index {
             let holds = |value: &Scalar| value.as_column().map_or(0, |column| column.position) == position;
-            let sorts = |key: &&Key| partition.is_empty() && holds(&key.value) && key.descending == descending;
+            let sorts = |key: &&mut Key| partition.is_empty() && holds(&key.value) && key.descending == descending;
             if let Some(key) = order.next_if(sorts) {
-                found.order.push(with_nulls(key, nulls_first, not_null)?);
+                *key = with_nulls(key, nulls_first, not_null)?;
             } else if let Some(place) = partition.iter().position(holds) {
                 found.partition.push((partition.remove(place), descending, nulls_first));
             } else if !pinned.contains(&self.column(position)) {
                 break;
             }
         }
-        (partition.is_empty() && order.next().is_none()).then_some(found)
+        let is_complete = partition.is_empty() && order.next().is_none();
+        is_complete.then_some(found)
     }
 }
 
@@ -98,7 +98,7 @@ fn with_nulls(key: &Key, nulls_first: bool, not_null: &BTreeSet<Column>) -> Opti
     (key.nulls_first == nulls_first || has_no_nulls).then(|| Key { nulls_first, ..key.clone() })
 }
 
-/// The columns in which all rows that pass the conditions are equal.
+/// The columns that the conditions compare with one value. No proof rests on it: two timestamps can equal one timestamptz.
 pub(super) fn pinned_columns(conditions: &[Scalar]) -> BTreeSet<Column> {
     let pinned = |condition: &Scalar| match (condition.meaning(), condition.arguments()) {
         (Meaning::Not | Meaning::IsNull, [value]) => value.as_column(),

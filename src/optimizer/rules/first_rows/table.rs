@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::clauses::{columns_read, remove_sublinks_of, replace_item};
+use super::clauses::{columns_read, has_immovable_part, remove_sublinks_of, replace_item};
 use super::index_order::{Arrangement, pinned_columns};
 use super::ranked::within_bound;
 use crate::optimizer::decision::{Bound, RankFunction};
@@ -67,6 +67,14 @@ impl<'a> Table<'a> {
         }
         if block.clone().into_plan().is_none_or(|block| reads_row_itself(&block, scan.source)) {
             return Err(Decline::WholeRowReference);
+        }
+        // A leakproof condition comes before a policy, and the subquery may be left without it.
+        if scan.policies.iter().any(Scalar::can_raise_on_row) {
+            return Err(Decline::CouldRaise);
+        }
+        // With a column in place of a dropped one, the block's joins must be made anew.
+        if !scan.relation.dropped.is_empty() && block.items().nth(1).is_some() && has_immovable_part(block) {
+            return Err(Decline::PartsNotModelled);
         }
         let table = Self { plan: item, scan, block, read: Vec::from_iter(columns_read(block, scan.source, results)) };
         // SQL lets a block read any column of a table whose key it groups by, but not of a subquery.
@@ -156,6 +164,12 @@ impl<'a> Table<'a> {
 
     /// The partition keys and the order keys.
     fn keys(&self, cut: &Cut, factory: &dyn Factory) -> Result<(Vec<Key>, Vec<Key>), Decline> {
+        // The planner does not sort by a column that equals a constant, although two timestamps can equal one timestamptz.
+        let equalities =
+            || cut.filter.iter().flat_map(Scalar::equalities).filter(|(_, it, _)| !it.numbers && !it.interchangeable);
+        if cut.order.iter().any(|key| equalities().any(|(value, ..)| *value == key.value)) {
+            return Err(Decline::KeyIsNoColumn);
+        }
         let Arrangement { partition, order } = self.arrangement(cut);
         let key = |(value, descending, nulls_first): (Scalar, bool, bool)| {
             Some(Key { nulls_first, ..factory.key(&value, descending, self.plan)? })
@@ -166,7 +180,7 @@ impl<'a> Table<'a> {
     fn has_no_ties(&self, cut: &Cut) -> bool {
         let order = cut.order.iter().filter_map(Key::standard_column);
         let keys: BTreeSet<_> = cut.partition.iter().filter_map(Scalar::as_column).chain(order).collect();
-        self.is_unique_on(&(&(&keys | &pinned_columns(&cut.filter)) & &self.not_null(&cut.filter)))
+        self.is_unique_on(&(&keys & &self.not_null(&cut.filter)))
     }
 
     /// A block to take the table's place, which returns the rows of all `parts`.

@@ -14,7 +14,7 @@ use crate::optimizer::report::{Decline, Subject};
 use crate::optimizer::rules::{Outcome, Proposal};
 
 /// An expression with one of these facts is left where it is.
-const STAYS: Facts = Facts::SUBLINK.union(Facts::IMMOVABLE);
+const STAYS: Facts = Facts::SUBLINK.union(Facts::IMMOVABLE).union(Facts::RETURNS_SET);
 
 /// The rows of a block's FROM and WHERE that decide its result: one of each group, and those of each cut within each
 /// group. Any others may be there too.
@@ -73,8 +73,9 @@ fn in_item(
     revise_clauses(&mut block, source, &mut |all, _| staying.extend(all.iter().filter(|it| it.reads(source)).cloned()));
     // With nothing else to drop rows first, PostgreSQL too tests the conditions on every row of the table.
     let may_raise = needs.may_raise && is_alone && staying.is_empty();
-    let can_raise = |condition: &Scalar| condition.reads_just(source) && condition.facts().any(Facts::CAN_RAISE);
-    if !may_raise && filter.iter().chain(&staying).any(can_raise) {
+    let is_guarded_by_index = filter.iter().any(|it| !depends_on_guards(it) && reads_indexed_column(it, item));
+    let can_raise = |condition: &Scalar| condition.reads_just(source) && depends_on_guards(condition);
+    if (!may_raise || is_guarded_by_index) && filter.iter().chain(&staying).any(can_raise) {
         return Err(Decline::CouldRaise);
     }
     let needs = Needs { may_raise, ..needs.clone() }.on_item(source, &staying)?;
@@ -85,6 +86,16 @@ fn in_item(
     let mut thinned = table.replaced_by(replace(&table, &needs, &filter)?);
     remove_sublinks_of(&mut thinned, &filter);
     Ok(vec![(item.origin(), Ok(thinned))])
+}
+
+/// Whether the condition's success may depend on which rows reach it. A part such as `$1::int` fails on all rows alike.
+pub fn depends_on_guards(condition: &Scalar) -> bool {
+    condition.can_raise_on_row() || condition.facts().contains(Facts::CAN_RAISE | Facts::SUBLINK)
+}
+
+fn reads_indexed_column(condition: &Scalar, item: &Plan) -> bool {
+    let Some(Logical::Scan(scan)) = item.logical() else { return false };
+    !condition.reads_only(&|column| !scan.relation.indexed.contains(&column.position))
 }
 
 /// An IN or EXISTS test stays, since PostgreSQL would make a join of it, through which no index can jump.

@@ -16,7 +16,7 @@ use crate::optimizer::decision::Bound;
 use crate::optimizer::factory::Factory;
 use crate::optimizer::plan::{AggregateCall, Column, GroupReach, Key, Logical, Meaning, OperandOrder, Plan, Scalar};
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::first_rows::thinning::{self, Needs};
+use crate::optimizer::rules::first_rows::thinning::{self, Needs, columns_behind};
 use crate::optimizer::rules::first_rows::{Cut, Table, ranked};
 use crate::optimizer::rules::{
     Action, CatalogDetail, Context, Family, Feature, Match, Outcome, Proposal, Round, Rule, Trigger, operator,
@@ -107,7 +107,13 @@ fn first_rows(table: &Table, needs: &Needs, filter: &[Scalar], factory: &dyn Fac
             && other.order.len() <= cut.order.len()
             && other.order.iter().zip(&cut.order).all(sorts_alike)
     };
-    let mut cuts = Vec::<Cut>::new();
+    // A computed key has no statistics, and PartitionTopN hopes for few values. Here a vain hope would cost a second sort.
+    let with_statistics = |value: &Scalar| match value.meaning() {
+        Meaning::CalendarBucket => Ok(vec![value.clone()]),
+        _ => columns_behind(value, table.scan.source),
+    };
+    let groups = needs.groups.iter().map(with_statistics).collect::<Result<Vec<_>, _>>()?.concat();
+    let (needs, mut cuts) = (Needs { groups, ..needs.clone() }, Vec::<Cut>::new());
     for cut in needs.cuts.iter().map(|cut| needs.within_groups(cut, filter)) {
         if !cuts.iter().any(|known| includes(known, &cut)) {
             cuts.retain(|known| !includes(&cut, known));

@@ -21,6 +21,9 @@ pub fn needs_of(block: &Block, keys: &[Key], cuts: Vec<Cut>, context: &Context) 
     let demand = context.place()?.demand;
     // PostgreSQL moves a HAVING condition without an aggregate to WHERE.
     let reads_aggregate = |condition: &Scalar| condition.reads(Source::COMPUTED);
+    if block.having.iter().any(|it| !reads_aggregate(it) && it.facts().any(Facts::IMAGE_SENSITIVE)) {
+        return Err(Decline::KeyIsNoColumn);
+    }
     let may_raise = demand.restricted.is_empty()
         && !demand.columns.values().any(|&usage| usage == Use::Conditional)
         && block.limit.is_none()

@@ -15,7 +15,7 @@
 use super::grouping::{check_is_plain, extreme_first, needs_of};
 use super::offer;
 use crate::optimizer::factory::Factory;
-use crate::optimizer::plan::{AggregateCall, Block, GroupReach, Plan, Scalar};
+use crate::optimizer::plan::{AggregateCall, Block, GroupReach, Key, Plan, Scalar};
 use crate::optimizer::report::{Decline, IndexAdvice, Subject};
 use crate::optimizer::rules::first_rows::thinning::{self, Needs, columns_behind, keeps_rows_apart};
 use crate::optimizer::rules::first_rows::{Cut, Table};
@@ -125,7 +125,13 @@ fn walks(table: &Table, needs: &Needs, filter: &[Scalar], context: &Context) -> 
     }
     let mut found: Vec<_> = wanted.iter().map(|cut| by_index(table, cut, context.factory)).collect();
     if found.iter().all(|walk| walk.as_ref().is_some_and(|cut| cut.filter != any_row.filter)) {
-        found.push(by_index(table, &any_row, context.factory));
+        // It starts where another does, since the other end of a group may be a long run of deleted rows.
+        let order = found.iter().flatten().flat_map(|cut| cut.order.first());
+        let as_indexed = |key: &Key| [true, false].map(|nulls_first| vec![Key { nulls_first, ..key.clone() }]);
+        let mut alike = order.flat_map(as_indexed).map(|order| Cut { order, ..any_row.clone() });
+        let covering =
+            alike.find(|cut| table.has_index_for(cut)).or_else(|| by_index(table, &any_row, context.factory));
+        found.push(covering);
         wanted.push(any_row);
     }
     let Some(cuts) = found.iter().cloned().collect::<Option<Vec<_>>>() else {

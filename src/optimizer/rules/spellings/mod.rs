@@ -40,3 +40,18 @@ fn offer(
 fn only(subject: Subject, block: Block) -> Vec<Proposal> {
     vec![Proposal::new(subject, block.into_plan().ok_or(Decline::NotApplicable))]
 }
+
+/// The rules whose plans do more work than the query as written, unless a PartitionTopN drops rows in them.
+pub const NEED_A_CUT: &[&str] = &[
+    index_walks::MIN_MAX.name,
+    index_walks::LOOSE_SCAN.name,
+    window_max_as_rank::RULE.name,
+    first_of_array_agg::RULE.name,
+    distinct_first_value::RULE.name,
+    pivot_of_ranks::RULE.name,
+];
+
+pub fn is_spelling(rule: &str) -> bool {
+    NEED_A_CUT.contains(&rule)
+        || [max_joined_back::RULE.name, no_newer_row::RULE.name, lateral_limit::RULE.name].contains(&rule)
+}

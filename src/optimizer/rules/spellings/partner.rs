@@ -83,8 +83,7 @@ impl<'a> Partner<'a> {
             }
         }
         // The subquery in the table's place tests them on every row, and a join may have spared some.
-        let can_raise = pairing.filter.iter().any(|condition| condition.facts().any(Facts::CAN_RAISE));
-        if can_raise { Err(Decline::CouldRaise) } else { Ok(pairing) }
+        if pairing.filter.iter().any(Scalar::can_raise_on_row) { Err(Decline::CouldRaise) } else { Ok(pairing) }
     }
 }
 
@@ -121,7 +120,7 @@ pub fn check_keys_are_safe(block: &Block, keys: &[Scalar], context: &Context) ->
         let least = if value.facts().any(Facts::CAN_RAISE) { Use::Tested } else { Use::RaisingTest };
         reads_key(value) && demand.uses(result, least)
     };
-    let could_raise = conditions.any(|condition| condition.facts().any(Facts::CAN_RAISE) && reads_key(condition))
+    let could_raise = conditions.any(|condition| condition.can_raise_on_row() && reads_key(condition))
         || Source::OUTPUT.columns(plan.width()).zip(&block.output.columns).any(is_tested_above);
     if could_raise { Err(Decline::CouldRaise) } else { Ok(()) }
 }

@@ -79,6 +79,8 @@ fn with_rank(
     let (input, value) = (block.clone().into_plan(), extreme.definition.value.arguments().first());
     let (input, value) = input.zip(value).filter(|(_, value)| value.is_self_contained()).ok_or(Decline::CouldRaise)?;
     let mut key = extreme_first(value, descending, &input, factory)?;
+    // The window's own order decides which of several equal values, such as 1.0 and 1.00, is the extreme.
+    (key.is_equalimage || window.order.is_empty()).then_some(()).ok_or(Decline::OtherWindow(extreme.name.clone()))?;
     let others: Vec<_> = window.functions.iter().filter(|function| *function != extreme).cloned().collect();
     // An index has NULLs first in descending order, unless it says otherwise. Rows with a NULL match nothing anyway.
     let rows = block.join_tree().filter(|_| descending && block.aggregate.is_none());

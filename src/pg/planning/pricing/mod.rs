@@ -1,7 +1,8 @@
-//! CostSettings a finished plan, by outlining it for [`crate::optimizer::pricing`].
+//! Prices a finished plan, by outlining it for [`crate::optimizer::pricing`].
 
 mod columns;
 mod expressions;
+mod filter_calls;
 mod kinds;
 mod scans;
 mod skew;
@@ -20,9 +21,10 @@ use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::{all_nodes, children, scanned_table, subplan, subplans};
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::report::setback::Setback;
+use crate::pg::scan::partition_topn::is_partition_topn;
 
 /// The limit on the recursion over a plan, at the default `max_stack_depth`.
-const DEEPEST_PLAN: usize = 400;
+const DEEPEST_PRICED_PLAN: usize = 400;
 /// The bytes that a tuplestore adds to each row: its header and its length.
 const ROW_OVERHEAD_BYTES: f64 = 24.0;
 /// The cost of storing a CTE in memory, as a share of that of writing it to disk. It is a judgement: at zero, sharing a
@@ -62,7 +64,8 @@ pub fn price(statement: Node<PlannedStmt>, options: c_int) -> Result<Price, Setb
     };
     let outline = Outline { top, other_subplans, compilation: outliner.steps * for_each_step };
     let price = Price::of(&outline, cursor::expected_share(options));
-    Ok(Price { expected: price.expected + disabled_cost(root), ..price })
+    let cuts = all_nodes(statement).filter(|&plan| is_partition_topn(plan)).count();
+    Ok(Price { expected: price.expected + disabled_cost(root), cuts, ..price })
 }
 
 /// Whether no node costs as much as `limit`, even if it runs to its end. It is far quicker than [`price`].
@@ -98,7 +101,7 @@ impl Outliner {
     /// readers.
     fn step(&mut self, plan: Node<Plan>, place: Place) -> Result<Step, Setback> {
         check_interrupts();
-        if place.depth > depth_limit(DEEPEST_PLAN) {
+        if place.depth > depth_limit(DEEPEST_PRICED_PLAN) {
             return Err(Setback::TooLarge);
         }
         self.steps += 1.0;
@@ -123,7 +126,8 @@ impl Outliner {
         let found = expressions::examine(self.statement, plan, &step, place.processes);
         for call in found.subplans {
             self.sources.extend(skew::arguments_of(self.statement, plan, call));
-            subplans.extend(self.subplan(call, None, place)?);
+            let in_filter = filter_calls::of(self.statement, plan, kind, call);
+            subplans.extend(self.subplan(call, None, place)?.map(|subplan| Subplan { in_filter, ..subplan }));
         }
         step.surcharge = found.surcharge + self.scan_surcharge(plan, kind);
         step.skew = skew::cost(self.statement, plan, &self.sources).unwrap_or(0.0);
@@ -153,7 +157,8 @@ impl Outliner {
             None if call.useHashTable || call.parParam.is_null() => SubplanRole::Hashed,
             None => SubplanRole::PerRow,
         };
-        Ok(Some(Subplan { role, stops_at_first: call.subLinkType == SubLinkType::EXISTS_SUBLINK, plan: step }))
+        let stops_at_first = call.subLinkType == SubLinkType::EXISTS_SUBLINK;
+        Ok(Some(Subplan { role, stops_at_first, in_filter: None, plan: step }))
     }
 
     /// Corrects a scan's cost. The planner charges nothing for reading a CTE from disk, and charges each scan of a

@@ -16,6 +16,8 @@ use crate::pg::ffi::node::{Node, cells, list_of};
 use crate::pg::ffi::walk::{children, copy_replacing, descendants};
 use crate::pg::rewrite::templates::{Templates, hole};
 
+const CALENDAR_BUCKETS: &[&str] = &["date", "date_bin", "date_part", "date_trunc", "extract"];
+
 /// Nodes whose value comes from rows.
 fn reads_rows(node: Node) -> bool {
     matches!(
@@ -48,7 +50,6 @@ impl<'a> OpenCall<'a> {
     /// `a = b` and `b = a` become one condition, unless it `keeps_order`.
     pub fn of(node: Node, templates: &'a Templates, keeps_order: bool) -> Self {
         let node = if keeps_order { node } else { in_standard_order(node) };
-        let node = as_searched_case(node).unwrap_or(node);
         let is_simple = has_plain_operands(node) && !is_constant(node);
         let mut plain: Vec<_> = if is_simple { operands_of(node).map(unlabelled).collect() } else { Vec::new() };
         plain.retain(|operand| operand.tag() != NodeTag::T_NamedArgExpr);
@@ -57,7 +58,7 @@ impl<'a> OpenCall<'a> {
         let mut operands = Vec::new();
         let template = copy_replacing(node, &mut |child| {
             is_hole(child).then(|| {
-                operands.push(child);
+                operands.push(node.is::<Aggref>().then(|| as_searched_case(child)).flatten().unwrap_or(child));
                 hole(operands.len() - 1, ValueType { modifier: -1, ..ValueType::of(child) })
             })
         });
@@ -108,7 +109,8 @@ fn operands_of(node: Node) -> impl Iterator<Item = Node> {
     parts.filter_map(|part| part.cast::<TargetEntry>().map_or(Some(part), Node::<TargetEntry>::value))
 }
 
-/// `CASE n WHEN 1 THEN ...` as `CASE WHEN n = 1 THEN ...`, for an integer column.
+/// `CASE n WHEN 1 THEN ...` as `CASE WHEN n = 1 THEN ...`, for an integer column. It is for the operands of aggregates,
+/// which need match no index and no GROUP BY key.
 fn as_searched_case(node: Node) -> Option<Node> {
     let case = node.cast::<CaseExpr>()?;
     let column = case.subject().filter(|&it| it.is::<pg_sys::Var>() && ValueType::of(it).is_integer())?;
@@ -180,6 +182,7 @@ fn meaning_of(node: Node, invocation: Option<&Invocation>) -> Option<Meaning> {
             let compare = compare(call.opno, [left, list], ValueType::of(list).element(), invocation?.collation)?;
             Some(if call.useOr { Meaning::CompareAny(compare) } else { Meaning::CompareAll })
         }
+        (NodeTag::T_FuncExpr, _) if CALENDAR_BUCKETS.contains(&name) => Some(Meaning::CalendarBucket),
         (NodeTag::T_FuncExpr, operands) => is_number_cast(name, operands).then_some(Meaning::NumberCast),
         (NodeTag::T_RowCompareExpr, _) => compare_rows(node.cast()?).map(Meaning::CompareRows),
         (NodeTag::T_CaseExpr, _) => Some(Meaning::Choice),

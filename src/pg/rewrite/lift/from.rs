@@ -167,10 +167,10 @@ impl Lifter<'_> {
             id: self.templates.description(format!("{:?} {}", table.relid, table.inh)),
             width,
             has_virtual_columns: has_virtual_columns(table.relid),
+            dropped: dropped_columns(table.relid),
             ..Relation::default()
         };
         if detail.contains(CatalogDetail::INDEXES) {
-            relation.dropped = dropped_columns(table.relid);
             let indexes = indexes_of(table.relid);
             relation.indexed = indexes.iter().flat_map(|index| &index.columns).copied().filter(|&it| it > 0).collect();
             relation.indexes = indexes.into_iter().filter_map(|index| index.btree_keys).collect();

@@ -45,7 +45,8 @@ pub fn from_item(name: &str, columns: *mut List, fill: impl FnOnce(&mut RangeTbl
     })
 }
 
-/// Gives `entry` the alias of `old`, and its column names too if it has as many. Returns whether it has.
+/// Gives `entry` the alias of `old`, and its column names too if it has as many. Returns whether a JOIN would list the
+/// same columns for both, which it does not for a dropped one.
 pub fn take_over_names(entry: Node<RangeTblEntry>, old: Node<RangeTblEntry>) -> Option<bool> {
     let (names, old_names) = (entry.names()?, old.names()?);
     let is_as_wide = names.columns().len() == old_names.columns().len();
@@ -57,7 +58,7 @@ pub fn take_over_names(entry: Node<RangeTblEntry>, old: Node<RangeTblEntry>) -> 
         names.edit(|names| names.colnames = columns);
     }
     entry.edit(|entry| entry.alias = names.deep_copy().as_ptr());
-    Some(is_as_wide)
+    Some(is_as_wide && !old_names.columns().into_iter().any(Node::is_empty_string))
 }
 
 /// Returns the entry's range table index.

@@ -7,12 +7,17 @@ mod exec;
 mod plan;
 mod spec;
 
-use pgrx::pg_sys::CustomPathMethods;
+use pgrx::pg_sys::{CustomPathMethods, Plan};
 
 pub use self::plan::paths::{add_paths, correct_subquery_rows};
 use super::Methods;
+use crate::pg::ffi::node::Node;
 
 const PATH_METHODS: &CustomPathMethods = Methods::<exec::PartitionTopN>::PATH;
+
+pub fn is_partition_topn(plan: Node<Plan>) -> bool {
+    Methods::<exec::PartitionTopN>::runs(plan)
+}
 
 pub fn register() {
     Methods::<exec::PartitionTopN>::register();

@@ -9,7 +9,7 @@ mod spec;
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{CustomPathMethods, CustomScan, Plan};
+use pgrx::pg_sys::{CustomPathMethods, Plan};
 
 pub use self::plan::cardinality::COLLAPSED_ROWS;
 pub(super) use self::plan::cardinality::stored_rows;
@@ -24,9 +24,7 @@ const NAME: &CStr = c"SharedCteScan";
 const PATH_METHODS: &CustomPathMethods = Methods::<exec::SharedCteScan>::PATH;
 
 pub fn is_shared_cte_scan(plan: Node<Plan>) -> bool {
-    // SAFETY: every CustomScan has methods, and their name is a C string.
-    let name = |scan: Node<CustomScan>| unsafe { CStr::from_ptr((*scan.methods).CustomName) };
-    plan.cast().map(name) == Some(NAME)
+    Methods::<exec::SharedCteScan>::runs(plan)
 }
 
 pub fn register() {
