@@ -132,12 +132,7 @@ impl InputEstimate {
         // Partitions fill side by side, so the larger the bound, the fewer are whole when the table is full.
         let spilled = self.rows * self.overflow(row_bytes, memory).powf(1.0 / (1.0 + self.bound.max(1.0).ln()));
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / costs.page_bytes;
-        // As in `cost_bitmap_heap_scan`, a page costs less the larger the share of the table that is fetched.
-        let fetching = table_pages.map_or(0.0, |table| {
-            let share = (kept / table.max(1.0)).min(1.0);
-            let page = costs.random_page + (costs.sequential_page - costs.random_page) * share.sqrt();
-            table * share * page + kept * costs.tuple
-        });
+        let fetching = table_pages.map_or(0.0, |table| fetch_in_order(kept, table, costs) + kept * costs.tuple);
         probes + storing + spilled * costs.tuple + 2.0 * pages * costs.sequential_page + fetching
     }
 
@@ -150,14 +145,22 @@ impl InputEstimate {
             LaterConditions::Read => (self.partitions, scan.index_cost / 2.0),
         };
         let entries = kept * scan.entries_per_row;
-        let pages = descents.min(scan.index_pages) + (entries * scan.visits).min(scan.table_pages);
+        let pages = fetch_in_order(descents, scan.index_pages, costs)
+            + (entries * scan.visits).min(scan.table_pages) * costs.random_page;
         let reading = scan.run_cost * (kept / self.rows.max(1.0) + scan.unavoidable);
-        let jumping = descents * scan.descent_cost + pages * costs.random_page + reading + rejected;
+        let jumping = descents * scan.descent_cost + pages + reading + rejected;
         // The node leaves a small partition by stepping over its rows, each of which it must compare.
         let stepping = scan.run_cost + (self.rows - kept) * keys as f64 * costs.operator;
         let steps = keys > 0 && self.rows - kept <= f64::from(STEPS) * self.partitions;
         (if steps { stepping } else { jumping.min(stepping) }) + kept * (keys + 1) as f64 * costs.operator
     }
+}
+
+/// The cost of visiting so many places in a file of `pages`, from one end to the other. As in `cost_bitmap_heap_scan`, a
+/// page costs less the larger the share that is fetched.
+fn fetch_in_order(places: f64, pages: f64, costs: CostSettings) -> f64 {
+    let share = (places / pages.max(1.0)).min(1.0);
+    pages * share * (costs.random_page + (costs.sequential_page - costs.random_page) * share.sqrt())
 }
 
 #[cfg(test)]
