@@ -33,7 +33,7 @@ pub fn settle_ctes(root: &Plan, session: &mut Session) -> Rewritten {
         else {
             return plan.clone();
         };
-        memo.add_offer(Change { rule, subject, before: plan.clone(), after: after.clone() }, &[]);
+        memo.add_offer(Change { rule, subject, before: plan.clone(), after: after.clone(), handicap: 1.0 }, &[]);
         // The walk meets a body under its producer, and not under each copy.
         if plan.children().is_empty() { plan.clone() } else { after }
     });

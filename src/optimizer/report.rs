@@ -182,6 +182,8 @@ pub struct Change {
     pub before: Plan,
     /// Its leaves are still those of `before`, without the changes inside them.
     pub after: Plan,
+    /// See [`Proposal::handicap`](super::rules::Proposal::handicap).
+    pub handicap: f64,
 }
 
 /// The plan of a whole statement, and the changes that led to it.

@@ -64,6 +64,13 @@ impl Price {
         }
     }
 
+    /// The price if all of the plan's work takes `factor` times as long.
+    pub fn times(&self, factor: f64) -> Self {
+        let [expected, risk, sparse, brief, cached] =
+            [self.expected, self.risk, self.sparse, self.brief, self.cached].map(|cost| cost * factor);
+        Self { expected, risk, sparse, brief, cached, ..self.clone() }
+    }
+
     /// The cost by which trials are ranked if there is no incumbent.
     pub fn alone(&self) -> f64 {
         self.expected + self.risk

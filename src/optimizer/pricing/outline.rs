@@ -122,6 +122,8 @@ pub struct Selection {
     /// Whether the filter, and whether an index condition, is *blind*: the planner gives it a default selectivity.
     pub has_blind_filter: bool,
     pub has_blind_keys: bool,
+    /// The table has never been measured, so the planner assumes that it fills ten pages at least.
+    pub has_guessed_size: bool,
     /// The share of the rows read that the filter rejects, or 1 if that is not known.
     pub rejects: f64,
     /// If the filter reads an outer row's value, the rows that each run tests with it. Otherwise zero.
@@ -246,7 +248,11 @@ fn likely_rows(kind: Kind, estimated: f64, inputs: &[Step]) -> f64 {
 
 fn fewest_rows(kind: Kind, estimated: f64, inputs: &[Step]) -> f64 {
     let scanned = |_, _, selection: Selection| {
-        if selection.has_blind_filter || selection.has_blind_keys { 1.0 } else { estimated }
+        if selection.has_blind_filter || selection.has_blind_keys || selection.has_guessed_size {
+            1.0
+        } else {
+            estimated
+        }
     };
     match largest_partition(kind, inputs) {
         Some(partition) => partition.rows.fewest,

@@ -123,12 +123,14 @@ pub struct Proposal {
     pub variant: u64,
     /// Whether `winnow.force` takes it.
     pub is_forced: bool,
+    /// How many times its price a plan with this proposal counts as, where the planner's costs flatter it.
+    pub handicap: f64,
     pub outcome: Outcome,
 }
 
 impl Proposal {
     pub fn new(subject: Subject, outcome: Outcome) -> Self {
-        Self { subject, variant: 0, is_forced: true, outcome }
+        Self { subject, variant: 0, is_forced: true, handicap: 1.0, outcome }
     }
 
     /// The same proposal, told from the rule's others by `identity`.

@@ -11,7 +11,7 @@ use crate::optimizer::memo::{Memo, Replay, Selection};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{CteConsumer, CteId, GroupId, Logical, Plan};
 use crate::optimizer::report::{Change, Rewritten, Subject};
-use crate::optimizer::rules::{self, Context, Phase, Round, Rule, Twins};
+use crate::optimizer::rules::{self, Context, Phase, Proposal, Round, Rule, Twins};
 
 /// A subplan that the pattern of some rule matches.
 struct Site {
@@ -89,7 +89,8 @@ impl<'a> Choices<'a> {
             return;
         }
         for (proposal, after) in offers {
-            self.memo.add_offer(Change { rule, subject: proposal.subject, before: plan.clone(), after }, enclosing);
+            let Proposal { subject, handicap, .. } = proposal;
+            self.memo.add_offer(Change { rule, subject, before: plan.clone(), after, handicap }, enclosing);
             self.all.push(Choice { site, variant: proposal.variant, is_forced: proposal.is_forced });
         }
     }

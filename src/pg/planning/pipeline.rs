@@ -314,6 +314,7 @@ impl Oracle<'_> {
             let (plan, price) = self.pipeline.plan_and_price(&finished)?;
             (Some((plan, price.clone())), price, planning_effort() - effort_before + OWN_EFFORT)
         };
+        let price = price.times(rewritten.changes.iter().map(|change| change.handicap).fold(1.0, f64::max));
         let as_written = self.as_written.as_ref().map_or(&price, |(price, _)| price);
         let mut cost = incumbent.map_or(price.alone(), |incumbent| price.as_trial(&incumbent.price, as_written));
         // Without its cut, such a plan can look cheaper only because its estimates are other guesses than stock's.

@@ -18,6 +18,13 @@ use crate::optimizer::plan::Block;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::report::{Decline, Subject};
 
+/// The gain of each of these rules rests on the estimated number of groups. Where the costs are close, it was seen to be a
+/// loss as often as not.
+const HANDICAP: f64 = 1.3;
+/// For a plan that ranks a table once, in place of looking up each outer row's key. A unit of cost takes one or two
+/// microseconds in a scan or an index probe that is repeated, and five to ten in a cut that keeps many rows and its sort.
+const LOOP_HANDICAP: f64 = 4.0;
+
 /// The proposals of `rule` for the matched block, or the reason why it has none. No rule here fires on a block that is
 /// volatile, locks rows or changes data, since each has fewer rows computed.
 fn offer(
@@ -28,6 +35,7 @@ fn offer(
     let Some(block) = Block::of(matched.plan()) else { return Vec::new() };
     let (subject, has_side_effects) = (Subject::Rewrite(rule, block.id), block.side_effects.is_some());
     let mut proposals = propose(block, subject).unwrap_or_else(|reason| vec![Proposal::new(subject, Err(reason))]);
+    proposals.iter_mut().for_each(|proposal| proposal.handicap = proposal.handicap.max(HANDICAP));
     if matched.plan().facts().any(Facts::VOLATILE) {
         proposals.retain(|proposal| !matches!(proposal.outcome, Err(Decline::NotApplicable)));
         let reason = if has_side_effects { Decline::SideEffects } else { Decline::Volatile };

@@ -13,6 +13,9 @@ use crate::pg::ffi::walk::{descendants, parameters_in};
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::scan::shared_cte::is_shared_cte_scan;
 
+/// The most rows that ten pages hold.
+const FEW_PAGES_ROWS: f64 = 2910.0;
+
 /// The kind of a scan, or `None` for any other node. `ctes` has the rows of each CTE by `plan_id`, and `processes` is
 /// how many share a parallel scan.
 pub fn kind(
@@ -56,7 +59,10 @@ pub fn kind(
             ..selection(plan, source.min(plan.total_cost / guc::random_page_cost()))
         },
     };
-    Some(Kind::Scan { source, access, selection })
+    let is_unmeasured = |table| columns::size_of_table(table).rows < 0.0;
+    let has_guessed_size =
+        plan.plan_rows <= FEW_PAGES_ROWS && scanned_table(statement, plan).is_some_and(is_unmeasured);
+    Some(Kind::Scan { source, access, selection: Selection { has_guessed_size, ..selection } })
 }
 
 fn selection(scan: Node<Plan>, rows_read: f64) -> Selection {
@@ -64,6 +70,7 @@ fn selection(scan: Node<Plan>, rows_read: f64) -> Selection {
     let reads_outer_row = filters.iter().any(|&filter| !parameters_in(filter).is_empty());
     Selection {
         has_blind_filter: filters.iter().copied().any(is_blind),
+        has_guessed_size: false,
         has_blind_keys: scan.index_conditions().into_iter().any(is_blind),
         rejects: if filters.is_empty() { 0.0 } else { (1.0 - scan.plan_rows / rows_read).max(0.0) },
         sifted: if reads_outer_row { rows_read } else { 0.0 },

@@ -17,10 +17,10 @@
 mod lookup;
 
 use self::lookup::{Link, Lookup};
-use super::offer;
 use super::partner::{check_keys_are_safe, is_read_by, scan_of};
+use super::{LOOP_HANDICAP, offer};
 use crate::optimizer::plan::{
-    Block, Column, Comparison, Distinct, JoinKind, Logical, Meaning, Origin, Output, Plan, Scalar, Source, SublinkKind,
+    Block, Column, Comparison, Distinct, JoinKind, Logical, Meaning, Output, Plan, Scalar, Source, SublinkKind,
 };
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::Table;
@@ -48,7 +48,8 @@ pub const RULE: Rule = Rule {
     },
 };
 
-type Candidate = (Origin, Result<Block, Decline>);
+/// A subquery, and the block without it.
+type Candidate = (Plan, Result<Block, Decline>);
 
 fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     offer(RULE.name, matched, |block, subject| {
@@ -66,7 +67,8 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
             let joined = block.items().filter_map(|other| without_item(&block, item, other, context));
             proposals.extend(tested.chain(joined).map(|(subquery, block)| {
                 let outcome = block.and_then(|block| block.into_plan().ok_or(Decline::NotApplicable));
-                Proposal::new(subject, outcome).for_variant((item.origin(), subquery))
+                let handicap = if subquery.properties().outer.is_empty() { 1.0 } else { LOOP_HANDICAP };
+                Proposal { handicap, ..Proposal::new(subject, outcome) }.for_variant((item.origin(), subquery.origin()))
             }));
         }
         Ok(Proposal::legal_or_first(proposals))
@@ -101,7 +103,7 @@ fn without_sublink(block: &Block, item: &Plan, test: &Scalar, context: &Context)
     let mut rest = block.clone();
     take_filters(&mut rest, table, |condition| condition == test);
     remove_sublinks_of(&mut rest, std::slice::from_ref(test));
-    Some((plan.origin(), with_first_rows(&rest, item, &lookup, context)))
+    Some((plan.clone(), with_first_rows(&rest, item, &lookup, context)))
 }
 
 /// For a subquery in FROM that an inner join links to the table.
@@ -130,7 +132,7 @@ fn without_item(block: &Block, item: &Plan, other: &Plan, context: &Context) -> 
         let rest = reading_table_instead(&rest, joined, table, &lookup)?;
         with_first_rows(&rest, item, &lookup, context)
     };
-    Some((other.origin(), { rewrite }()))
+    Some((other.clone(), { rewrite }()))
 }
 
 /// The block, reading the table's columns wherever it read those of the subquery `joined`, which it has lost.
