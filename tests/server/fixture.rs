@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use winnow_tests::cluster::{Cluster, wait_for};
 use winnow_tests::mode::Mode;
 use winnow_tests::plan::{Feature, Plan};
-use winnow_tests::session::{Outcome, Session, describe_difference};
+use winnow_tests::session::{Outcome, Session, describe_difference, literal};
 
 pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(&[]));
 
@@ -117,4 +117,22 @@ pub fn assert_nodes_work(session: &mut Session) {
         assert_shows(session, &query_using(node, "true"), node);
         assert_stock_answer(session, &query_using(node, "true"));
     }
+}
+
+pub fn explain(session: &mut Session, query: &str) -> String {
+    session.text(&format!("SELECT * FROM winnow.explain({})", literal(query)))
+}
+
+/// The plan with its estimates, and whether the rule fired while it was made.
+pub fn planned(session: &mut Session, rule: &str, query: &str) -> (String, bool) {
+    let before = session.rule_counts().unwrap()[rule];
+    let plan = session.text(&format!("EXPLAIN {query}"));
+    (plan, session.rule_counts().unwrap()[rule] > before)
+}
+
+#[track_caller]
+pub fn assert_reason(session: &mut Session, query: &str, subject: &str, reason: &str) {
+    let explanation = explain(session, query);
+    let mut left_alone = explanation.lines().skip_while(|line| *line != "Left alone:");
+    assert!(left_alone.any(|line| line.contains(subject) && line.contains(reason)), "{explanation}\nfor {query}");
 }

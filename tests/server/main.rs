@@ -20,3 +20,4 @@ mod regret;
 mod rules;
 mod settings;
 mod shared_cte;
+mod spellings;

@@ -1,30 +1,11 @@
 //! What only a server can show of the rules: the path rules, second names, and the reasons in `winnow.explain`.
 
 use winnow_tests::mode::Mode;
-use winnow_tests::session::{Session, literal};
 
 use crate::fixture::*;
 
 const STORED: &str = "WITH c AS MATERIALIZED (SELECT id, g, v, v + 1 AS next FROM heap)";
 const FEW: &str = "CREATE TABLE few AS SELECT i AS id FROM generate_series(1, 3) i; ANALYZE few";
-
-fn explain(session: &mut Session, query: &str) -> String {
-    session.text(&format!("SELECT * FROM winnow.explain({})", literal(query)))
-}
-
-/// The plan with its estimates, and whether the rule fired while it was made.
-fn planned(session: &mut Session, rule: &str, query: &str) -> (String, bool) {
-    let before = session.rule_counts().unwrap()[rule];
-    let plan = session.text(&format!("EXPLAIN {query}"));
-    (plan, session.rule_counts().unwrap()[rule] > before)
-}
-
-#[track_caller]
-fn assert_reason(session: &mut Session, query: &str, subject: &str, reason: &str) {
-    let explanation = explain(session, query);
-    let mut left_alone = explanation.lines().skip_while(|line| *line != "Left alone:");
-    assert!(left_alone.any(|line| line.contains(subject) && line.contains(reason)), "{explanation}\nfor {query}");
-}
 
 fn joined_to_few(table: &str, join: &str, condition: &str) -> String {
     format!("SELECT * FROM few {join} ({}) r ON {condition}", top_two(table))
