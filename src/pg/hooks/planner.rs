@@ -24,7 +24,7 @@ use crate::pg::report::setback::{Setback, record_fallback};
 use crate::pg::report::trace::traced;
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
-use crate::pg::rewrite::precheck::{Features, may_gain};
+use crate::pg::rewrite::precheck::{Features, is_one_block, may_gain};
 use crate::pg::settings;
 
 pub fn install() {
@@ -99,14 +99,22 @@ enum Approach {
 }
 
 fn approach(query: Node<Query>, request: PlannerCall) -> Approach {
+    // Copying one block takes less time than testing the triggers, which can so wait until stock's plan proves dear.
+    if is_one_block(query) && !settings::FORCE.get() && subtransaction::is_possible() {
+        return Approach::StockFirst { copy: query.deep_copy() };
+    }
     let settings = settings::settings();
-    match QueryBlocks::of(query).filter(|blocks| Features::of(blocks, &settings).is_worth_lifting()) {
+    match triggering_blocks(query, &settings) {
         Some(blocks) if is_overruled(&blocks, &settings) => {
             Approach::Done(attempt(|| plan_regardless(query, blocks, &settings, request)))
         }
         Some(_) if subtransaction::is_possible() => Approach::StockFirst { copy: query.deep_copy() },
         _ => Approach::Done(Attempt::LeftAlone),
     }
+}
+
+fn triggering_blocks(query: Node<Query>, settings: &Settings) -> Option<QueryBlocks> {
+    QueryBlocks::of(query).filter(|blocks| Features::of(blocks, settings).is_worth_lifting())
 }
 
 /// Runs `rewrite` so that nothing is left of it if it fails or gives no plan.
@@ -128,7 +136,9 @@ fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>)
 
 /// Looks for a plan that beats `stock`, whose planning took `effort`.
 fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request: PlannerCall) -> Attempt {
-    if is_cheaper_throughout(stock, settings::MIN_PLAN_COST.get()) {
+    if is_cheaper_throughout(stock, settings::MIN_PLAN_COST.get())
+        || is_one_block(query) && triggering_blocks(query, &settings::settings()).is_none()
+    {
         return Attempt::LeftAlone;
     }
     attempt(|| {

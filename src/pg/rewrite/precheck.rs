@@ -19,11 +19,16 @@ use crate::pg::ffi::walk::{descendants, expressions_of};
 
 /// Turns most short statements away at a glance, without allocating: those of one block, whose flags trigger no rule.
 pub fn may_gain(query: Node<Query>) -> bool {
-    query.hasSubLinks
-        || !query.cteList.is_null()
-        || query.entries().any(|entry| matches!(entry.rtekind, RTEKind::RTE_SUBQUERY | RTEKind::RTE_FUNCTION))
+    !is_one_block(query)
         || LEADING_FEATURES.iter().any(|feature| feature.is_some_and(|feature| flags_suggest(query, feature)))
             && RULES.iter().any(|rule| rule.trigger.holds(&|feature| flags_suggest(query, feature)))
+}
+
+/// Whether the statement is certain to have no other Query in it, even after a function is inlined.
+pub fn is_one_block(query: Node<Query>) -> bool {
+    !query.hasSubLinks
+        && query.cteList.is_null()
+        && !query.entries().any(|entry| matches!(entry.rtekind, RTEKind::RTE_SUBQUERY | RTEKind::RTE_FUNCTION))
 }
 
 /// Whether a Query's own flags allow that it has the feature.
