@@ -24,9 +24,12 @@ use crate::optimizer::plan::{
     AggregateCall, BlockId, Column, Handle, Logical, Origin, Plan, Scalar, Source, Sublink, Window,
 };
 
-/// Name, columns, and the positions of each index's columns. `remote` is a foreign table. In the others, `id` is the
-/// primary key. Only that and `at` are NOT NULL.
-const TABLES: &[(&str, &[&str], &[&[i32]])] = &[
+/// The positions of an index's columns.
+type Index = &'static [i32];
+
+/// Name, columns and indexes. `remote` is a foreign table. In the others, `id` is the primary key. Only that and `at` are
+/// NOT NULL.
+const TABLES: &[(&str, &[&str], &[Index])] = &[
     ("t", &["id", "g", "v", "n", "bits"], &[&[1], &[2]]),
     ("u", &["id", "k"], &[&[1]]),
     ("w", &["id", "k"], &[&[1]]),
