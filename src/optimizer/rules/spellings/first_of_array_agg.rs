@@ -11,7 +11,7 @@
 use std::collections::BTreeMap;
 
 use super::grouping::{check_is_plain, extreme_first, needs_of};
-use super::offer;
+use super::{offer, with_handicap};
 use crate::optimizer::decision::Bound;
 use crate::optimizer::factory::Factory;
 use crate::optimizer::plan::{AggregateCall, Column, GroupReach, Key, Logical, Meaning, OperandOrder, Plan, Scalar};
@@ -36,6 +36,8 @@ pub const RULE: Rule = Rule {
 
 /// Each order takes a pass over the table.
 const MOST_ORDERS: usize = 4;
+/// PostgreSQL sorts by the group keys alone, which takes half as long for its cost as our sort by the order keys too.
+const HANDICAP: f64 = 2.0;
 
 fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     offer(RULE.name, matched, |block, subject| {
@@ -54,7 +56,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
         let needs = needs_of(&block, &aggregate.keys, cuts.collect::<Result<_, _>>()?, context)?;
         let replace =
             |table: &Table, needs: &Needs, filter: &[Scalar]| first_rows(table, needs, filter, context.factory);
-        Ok(thinning::proposals(subject, &block, &needs, &replace))
+        Ok(with_handicap(HANDICAP, thinning::proposals(subject, &block, &needs, &replace)))
     })
 }
 

@@ -11,7 +11,7 @@
 //! each parent's rows by key. The subquery stays, wherever it stands, and so still computes its columns only for the
 //! rows that it returns. The CTE also ranks the keys that no parent has, so nothing in it may raise an error.
 
-use super::{LOOP_HANDICAP, offer};
+use super::{LOOP_HANDICAP, offer, with_handicap};
 use crate::optimizer::analysis::rank_bound;
 use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::factory::{Factory, NewExpression};
@@ -56,8 +56,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
         };
         let needs = Needs { groups: Vec::new(), cuts: vec![cut], may_raise: false };
         let replace = |table: &Table, needs: &Needs, filter: &[Scalar]| looked_up(table, needs, filter, context);
-        let proposals = thinning::proposals(subject, &block, &needs, &replace).into_iter();
-        Ok(proposals.map(|proposal| Proposal { handicap: LOOP_HANDICAP, ..proposal }).collect())
+        Ok(with_handicap(LOOP_HANDICAP, thinning::proposals(subject, &block, &needs, &replace)))
     })
 }
 

@@ -34,13 +34,18 @@ fn offer(
 ) -> Vec<Proposal> {
     let Some(block) = Block::of(matched.plan()) else { return Vec::new() };
     let (subject, has_side_effects) = (Subject::Rewrite(rule, block.id), block.side_effects.is_some());
-    let mut proposals = propose(block, subject).unwrap_or_else(|reason| vec![Proposal::new(subject, Err(reason))]);
-    proposals.iter_mut().for_each(|proposal| proposal.handicap = proposal.handicap.max(HANDICAP));
+    let proposals = propose(block, subject).unwrap_or_else(|reason| vec![Proposal::new(subject, Err(reason))]);
+    let mut proposals = with_handicap(HANDICAP, proposals);
     if matched.plan().facts().any(Facts::VOLATILE) {
         proposals.retain(|proposal| !matches!(proposal.outcome, Err(Decline::NotApplicable)));
         let reason = if has_side_effects { Decline::SideEffects } else { Decline::Volatile };
         proposals.iter_mut().for_each(|proposal| proposal.outcome = Err(reason.clone()));
     }
+    proposals
+}
+
+fn with_handicap(least: f64, mut proposals: Vec<Proposal>) -> Vec<Proposal> {
+    proposals.iter_mut().for_each(|proposal| proposal.handicap = proposal.handicap.max(least));
     proposals
 }
 
