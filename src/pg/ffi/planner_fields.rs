@@ -44,6 +44,11 @@ impl Node<PlannerInfo> {
         self.element(self.simple_rel_array, index)
     }
 
+    /// All base relations, and the partitions and other children that they have been expanded to.
+    pub fn rels(self) -> impl Iterator<Item = Node<RelOptInfo>> {
+        (1..self.simple_rel_array_size).filter_map(move |index| self.rel(index as Index))
+    }
+
     fn element<T>(self, array: *mut *mut T, index: Index) -> Option<Node<T>> {
         let exists = !array.is_null() && i64::from(index) < self.simple_rel_array_size.into();
         // SAFETY: both of the arrays have that size, and hold nodes or nulls.
@@ -55,6 +60,17 @@ impl Node<RelOptInfo> {
     pub fn outputs(self) -> impl Iterator<Item = Node> {
         // SAFETY: a target lists expressions.
         self.target().into_iter().flat_map(|target| unsafe { members(target.exprs) })
+    }
+
+    /// The partition keys, if the relation is partitioned by range and has a default partition. Otherwise none.
+    pub fn range_keys_beside_default(self) -> Vec<Node> {
+        // SAFETY: a relation with bounds has a scheme, and a list of expressions for each key. Only range bounds have
+        // kinds.
+        unsafe {
+            let bounds = self.boundinfo.as_ref().filter(|bounds| !bounds.kind.is_null() && bounds.default_index >= 0);
+            let keys = bounds.map_or(0, |_| (*self.part_scheme).partnatts as usize);
+            (0..keys).flat_map(|key| members(*self.partexprs.add(key))).collect()
+        }
     }
 
     /// `add_path`.

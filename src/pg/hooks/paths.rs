@@ -11,8 +11,8 @@ use pgrx::pg_sys::{
 use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::planner_fields::JoinPair;
-use crate::pg::planning::loop_guard;
-use crate::pg::report::counters;
+use crate::pg::planning::{hazards, loop_guard};
+use crate::pg::report::{counters, trace};
 use crate::pg::scan::statistics::supply_statistics;
 use crate::pg::scan::{memoize, partition_topn, shared_cte};
 
@@ -52,6 +52,7 @@ unsafe extern "C-unwind" fn upper_paths(
             boundary(|| {
                 shared_cte::memoize_aggregate(root, output);
                 memoize::cache_passed_keys(root, output);
+                trace::note_pruning(|| root.rels().any(hazards::may_prune_wrongly));
             });
         }
         if matches!(stage, UpperRelationKind::UPPERREL_WINDOW | UpperRelationKind::UPPERREL_DISTINCT)

@@ -187,7 +187,7 @@ fn plan_regardless(
     // it.
     let query = optimized.query()?;
     let (statement, trace) = traced(false, || optimized.pipeline.request.plan(query));
-    check_hazards(statement)?;
+    check_hazards(statement, &trace)?;
     optimized.fired(&trace).for_each(counters::count);
     optimized.pipeline.functions.add_dependencies(statement);
     Ok(Some(statement))

@@ -1,21 +1,51 @@
 //! Refuses a plan of ours that would run into a known fault of PostgreSQL's planner. Stock's plan for the same query
 //! may have another shape, and so avoid it.
 
-use pgrx::pg_sys::{self, Bitmapset, GatherMerge, NodeTag, Plan, PlannedStmt, TargetEntry, WindowAgg};
+use pgrx::pg_sys::{
+    self, Bitmapset, BoolExpr, BoolExprType, GatherMerge, NodeTag, NullTest, NullTestType, Plan, PlannedStmt,
+    RelOptInfo, ScalarArrayOpExpr, TargetEntry, Var, WindowAgg,
+};
 
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::plan_tree::{all_nodes, children, subplan};
-use crate::pg::ffi::walk::parameters_in;
+use crate::pg::ffi::walk::{descendants, parameters_in, variables_in};
 use crate::pg::report::setback::Setback;
+use crate::pg::report::trace::Trace;
 
-pub fn check_hazards(statement: Node<PlannedStmt>) -> Result<(), Setback> {
+pub fn check_hazards(statement: Node<PlannedStmt>, trace: &Trace) -> Result<(), Setback> {
+    if trace.may_lack_partition {
+        return Err(Setback::Unsupported("IS NOT NULL beside IN or OR on the key of a default range partition"));
+    }
     let mut join_sides = all_nodes(statement).filter(|plan| plan.is_join()).flat_map(children);
     match join_sides.any(sorts_early_by_raising_key) {
         true => Err(Setback::Unsupported("a sort key that can raise, computed in workers ahead of a join")),
         false => check_rescans(statement),
     }
+}
+
+/// For `key IS NOT NULL AND key IN (...)`, PostgreSQL can prune a default range partition that holds such keys: see
+/// `get_matching_range_bounds` in partprune.c. 15.18, 16.14 and 17.10 do so, and 18.6 does not. Our rules add such tests,
+/// and bring together those that stood apart.
+pub fn may_prune_wrongly(rel: Node<RelOptInfo>) -> bool {
+    let keys = rel.range_keys_beside_default();
+    if keys.is_empty() {
+        return false;
+    }
+    let keys = variables_in(keys);
+    let is_key =
+        |column: &Node<Var>| keys.iter().any(|key| (key.varno, key.varattno) == (column.varno, column.varattno));
+    let conditions = [rel.restrictions(), rel.join_conditions()].concat();
+    let has_on_key = |is_wanted: fn(Node) -> bool| {
+        let mut parts = descendants(conditions.iter().filter_map(|it| it.condition()));
+        parts.any(|(part, _)| is_wanted(part) && variables_in([part]).iter().any(is_key))
+    };
+    has_on_key(|part| part.cast::<NullTest>().is_some_and(|test| test.nulltesttype == NullTestType::IS_NOT_NULL))
+        && has_on_key(|part| {
+            part.is::<ScalarArrayOpExpr>()
+                || part.cast::<BoolExpr>().is_some_and(|it| it.boolop == BoolExprType::OR_EXPR)
+        })
 }
 
 /// To sort in parallel workers, the planner may compute the query's sort keys on one side of a join, and so for rows

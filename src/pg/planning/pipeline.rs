@@ -267,7 +267,7 @@ impl Pipeline<'_> {
     fn plan_and_price(&self, finished: &Finished) -> Result<PricedPlan, Setback> {
         let plan = TrialPlan::new(self.request, || self.final_query(finished))?;
         let price = plan.inspect(|statement| {
-            check_hazards(statement)?;
+            check_hazards(statement, &plan.trace)?;
             self.incumbent.iter().for_each(|incumbent| incumbent.limit_jit(statement));
             price(statement, self.request.options)
         })?;

@@ -37,6 +37,10 @@ pub struct Trace {
     pub fired: Vec<&'static str>,
     pub cuts: Vec<TopNNote>,
     pub rules: Vec<RuleNote>,
+    /// Whether the planner may have pruned a partition that holds rows of the answer.
+    pub may_lack_partition: bool,
+    /// False while PostgreSQL plans a statement as it was written.
+    is_ours: bool,
     has_details: bool,
 }
 
@@ -52,6 +56,13 @@ fn has_details() -> bool {
 pub fn note_topn(block: u32, clause: TopNClause, note: impl FnOnce() -> Option<PathNote>) {
     if let Some(note) = has_details().then(note).flatten() {
         TRACE.with_borrow_mut(|trace| trace.cuts.push((block, clause, note)));
+    }
+}
+
+/// Calls `may_lack_partition` only while one of our queries is planned.
+pub fn note_pruning(may_lack_partition: impl FnOnce() -> bool) {
+    if TRACE.with_borrow(|trace| trace.is_ours) && may_lack_partition() {
+        TRACE.with_borrow_mut(|trace| trace.may_lack_partition = true);
     }
 }
 
@@ -84,7 +95,7 @@ pub fn traced<R>(has_details: bool, plan: impl FnOnce() -> R) -> (R, Trace) {
             TRACE.set(std::mem::take(&mut self.0));
         }
     }
-    let _restore = Restore(TRACE.replace(Trace { has_details, ..Trace::default() }));
+    let _restore = Restore(TRACE.replace(Trace { is_ours: true, has_details, ..Trace::default() }));
     let result = plan();
     (result, TRACE.take())
 }
