@@ -145,10 +145,10 @@ impl InputEstimate {
             LaterConditions::Read => (self.partitions, scan.index_cost / 2.0),
         };
         let entries = kept * scan.entries_per_row;
-        let pages = fetch_in_order(descents, scan.index_pages, costs)
+        let fetching = fetch_in_order(descents, scan.index_pages, costs)
             + (entries * scan.visits).min(scan.table_pages) * costs.random_page;
         let reading = scan.run_cost * (kept / self.rows.max(1.0) + scan.unavoidable);
-        let jumping = descents * scan.descent_cost + pages + reading + rejected;
+        let jumping = descents * scan.descent_cost + fetching + reading + rejected;
         // The node leaves a small partition by stepping over its rows, each of which it must compare.
         let stepping = scan.run_cost + (self.rows - kept) * keys as f64 * costs.operator;
         let steps = keys > 0 && self.rows - kept <= f64::from(STEPS) * self.partitions;

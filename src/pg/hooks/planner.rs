@@ -99,7 +99,7 @@ enum Approach {
 }
 
 fn approach(query: Node<Query>, request: PlannerCall) -> Approach {
-    // Copying one block takes less time than testing the triggers, which can so wait until stock's plan proves dear.
+    // Copying one block takes less time than testing its triggers, so `challenge` tests them only if stock's plan is dear.
     if is_one_block(query) && !settings::FORCE.get() && subtransaction::is_possible() {
         return Approach::StockFirst { copy: query.deep_copy() };
     }

@@ -18,10 +18,10 @@ use crate::optimizer::plan::Block;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::report::{Decline, Subject};
 
-/// The gain of each of these rules rests on the estimated number of groups. Where the costs are close, it was seen to be a
-/// loss as often as not.
+/// The least handicap of any spelling. Its gain rests on the estimated number of groups, so where the costs are close, it
+/// loses as often as it wins.
 const HANDICAP: f64 = 1.3;
-/// For a plan that ranks a table once, in place of looking up each outer row's key. A unit of cost takes one or two
+/// The handicap of ranking a table once, in place of looking up each outer row's key. A unit of cost takes one or two
 /// microseconds in a scan or an index probe that is repeated, and five to ten in a cut that keeps many rows and its sort.
 const LOOP_HANDICAP: f64 = 4.0;
 

@@ -13,7 +13,8 @@ use crate::pg::ffi::walk::{descendants, parameters_in};
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::scan::shared_cte::is_shared_cte_scan;
 
-/// The most rows that ten pages hold.
+/// The most rows that ten pages hold. The planner assumes at least ten pages for a table that was never analyzed, so a
+/// larger estimate comes from the true size of its file.
 const FEW_PAGES_ROWS: f64 = 2910.0;
 
 /// The kind of a scan, or `None` for any other node. `ctes` has the rows of each CTE by `plan_id`, and `processes` is
@@ -36,15 +37,14 @@ pub fn kind(
         let access = if is_lookup { Access::Keyed } else { access(plan) };
         return Some(Kind::CteScan { cte, source, access, selection: selection(plan, source.likely) });
     }
-    let table_rows = || {
-        let counted = scanned_table(statement, plan).map_or(0.0, |table| columns::size_of_table(table).rows);
-        plan.plan_rows.max(if counted > 0.0 { counted } else { UNKNOWN_ROWS })
-    };
+    // `reltuples` is negative for a table that was never analyzed.
+    let counted = scanned_table(statement, plan).map_or(0.0, |table| columns::size_of_table(table).rows);
+    let table_rows = plan.plan_rows.max(if counted > 0.0 { counted } else { UNKNOWN_ROWS });
     let (source, access) = match plan.type_ {
         NodeTag::T_SeqScan if plan.qual.is_null() && !plan.parallel_aware => (plan.plan_rows, Access::Whole),
-        NodeTag::T_SeqScan => (table_rows(), access(plan)),
+        NodeTag::T_SeqScan => (table_rows, access(plan)),
         NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan if finds_one_row(plan) => (1.0, Access::Keyed),
-        NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan | NodeTag::T_BitmapHeapScan => (table_rows(), Access::Keyed),
+        NodeTag::T_IndexScan | NodeTag::T_IndexOnlyScan | NodeTag::T_BitmapHeapScan => (table_rows, Access::Keyed),
         NodeTag::T_ValuesScan | NodeTag::T_Result if plan.lefttree.is_null() => (plan.plan_rows, Access::Whole),
         _ => return None,
     };
@@ -59,9 +59,7 @@ pub fn kind(
             ..selection(plan, source.min(plan.total_cost / guc::random_page_cost()))
         },
     };
-    let is_unmeasured = |table| columns::size_of_table(table).rows < 0.0;
-    let has_guessed_size =
-        plan.plan_rows <= FEW_PAGES_ROWS && scanned_table(statement, plan).is_some_and(is_unmeasured);
+    let has_guessed_size = counted < 0.0 && plan.plan_rows <= FEW_PAGES_ROWS;
     Some(Kind::Scan { source, access, selection: Selection { has_guessed_size, ..selection } })
 }
 
