@@ -119,15 +119,13 @@ pub fn assert_nodes_work(session: &mut Session) {
     }
 }
 
-pub fn explain(session: &mut Session, query: &str) -> String {
-    session.text(&format!("SELECT * FROM winnow.explain({})", literal(query)))
+/// The SQL that passes `query` to a function of the schema `winnow`.
+pub fn call(function: &str, query: &str) -> String {
+    format!("SELECT * FROM winnow.{function}({})", literal(query))
 }
 
-/// The plan with its estimates, and whether the rule fired while it was made.
-pub fn planned(session: &mut Session, rule: &str, query: &str) -> (String, bool) {
-    let before = session.rule_counts().unwrap()[rule];
-    let plan = session.text(&format!("EXPLAIN {query}"));
-    (plan, session.rule_counts().unwrap()[rule] > before)
+pub fn explain(session: &mut Session, query: &str) -> String {
+    session.text(&call("explain", query))
 }
 
 #[track_caller]

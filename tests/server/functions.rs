@@ -13,10 +13,6 @@ const TAKING_A_QUERY: [&str; 3] = ["explain", "rewrite", "verify"];
 /// `winnow.status` also counts two rules under these names.
 const SECOND_NAMES: [&str; 2] = ["inlined_scan", "keyed_loop"];
 
-fn call(function: &str, query: &str) -> String {
-    format!("SELECT * FROM winnow.{function}({})", literal(query))
-}
-
 fn same_result(session: &mut Session, query: &str) -> String {
     session.text(&format!("SELECT same_result FROM winnow.verify({})", literal(query)))
 }

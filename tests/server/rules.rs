@@ -1,11 +1,19 @@
 //! What only a server can show of the rules: the path rules, second names, and the reasons in `winnow.explain`.
 
 use winnow_tests::mode::Mode;
+use winnow_tests::session::Session;
 
 use crate::fixture::*;
 
 const STORED: &str = "WITH c AS MATERIALIZED (SELECT id, g, v, v + 1 AS next FROM heap)";
 const FEW: &str = "CREATE TABLE few AS SELECT i AS id FROM generate_series(1, 3) i; ANALYZE few";
+
+/// The plan with its estimates, and whether the rule fired while it was made.
+fn planned(session: &mut Session, rule: &str, query: &str) -> (String, bool) {
+    let before = session.rule_counts().unwrap()[rule];
+    let plan = session.text(&format!("EXPLAIN {query}"));
+    (plan, session.rule_counts().unwrap()[rule] > before)
+}
 
 fn joined_to_few(table: &str, join: &str, condition: &str) -> String {
     format!("SELECT * FROM few {join} ({}) r ON {condition}", top_two(table))

@@ -2,15 +2,10 @@
 
 use winnow_tests::mode::Mode;
 use winnow_tests::plan::Feature;
-use winnow_tests::session::{Session, literal};
 
 use crate::fixture::*;
 
 const JOINED_BACK: &str = "SELECT h.* FROM heap h JOIN (SELECT g, max(v) AS v FROM heap GROUP BY g) m USING (g, v)";
-
-fn rewrite(session: &mut Session, query: &str) -> String {
-    session.text(&format!("SELECT winnow.rewrite({})", literal(query)))
-}
 
 fn ranking_function(table: &str) -> String {
     format!(
@@ -61,11 +56,11 @@ fn the_advised_index_gives_the_index_strategy() {
 #[test]
 fn rewrite_prints_the_rank_unless_the_rule_is_disabled() {
     let mut session = Database::new(&tables(50_000)).connect(Mode::Default);
-    let sql = rewrite(&mut session, JOINED_BACK);
+    let sql = session.text(&call("rewrite", JOINED_BACK));
     assert!(sql.contains("rank() OVER") && !sql.contains("max("), "{sql}");
     assert_eq!(session.run(&sql).sorted(), session.run(JOINED_BACK).sorted(), "{sql}");
     session.run("SET winnow.disabled_rules = max_joined_back");
-    assert_eq!(rewrite(&mut session, JOINED_BACK), JOINED_BACK);
+    assert_eq!(session.text(&call("rewrite", JOINED_BACK)), JOINED_BACK);
 }
 
 #[test]
@@ -77,7 +72,7 @@ fn rewrite_keeps_the_columns_and_the_field_names_of_a_join() {
         ("SELECT j.g, max(j.v) FROM (sorted JOIN few USING (g)) j GROUP BY 1", true),
         ("SELECT to_json(u), v FROM heap JOIN (SELECT g, max(v) AS v FROM heap GROUP BY g) m USING (g, v) AS u", false),
     ] {
-        let sql = rewrite(&mut session, query);
+        let sql = session.text(&call("rewrite", query));
         assert_eq!(session.run(&sql).sorted(), session.run(query).sorted(), "{sql}");
         assert_eq!(sql != query, is_rewritten, "{sql}");
     }
