@@ -1,7 +1,9 @@
 //! How rules make expressions. Only the server knows types and operators, so it implements the trait.
 
 use super::decision::RankFunction;
-use super::plan::{BlockId, Column, Comparison, Definition, Handle, Key, Plan, Reach, Scalar, Window, WindowFunction};
+use super::plan::{
+    BlockId, Column, Comparison, Definition, Handle, Key, Limit, Plan, Reach, Scalar, Sublink, Window, WindowFunction,
+};
 
 /// An expression for the [`Factory`] to make.
 #[derive(Clone, Copy)]
@@ -16,13 +18,21 @@ pub enum NewExpression<'a> {
     Compare(&'a Scalar, Comparison, &'a Scalar),
     /// `value <test> ANY (array)`
     CompareAny(&'a Scalar, Comparison, &'a Scalar),
+    /// The sum, difference or product of two values of type integer, computed as a bigint so that it cannot overflow.
+    InBigint(&'a Scalar),
     IsNull(&'a Scalar),
     IsNotNull(&'a Scalar),
+    IsTrue(&'a Scalar),
+    /// `CASE WHEN condition THEN value END`
+    OnlyIf {
+        condition: &'a Scalar,
+        value: &'a Scalar,
+    },
     /// Both operands must have one type.
     Coalesce(&'a Scalar, &'a Scalar),
     /// `count(*)`
     CountRows,
-    /// The aggregate with the condition added to its FILTER clause.
+    /// The aggregate with the condition added to the start of its FILTER clause.
     Filtered {
         aggregate: &'a Scalar,
         condition: &'a Scalar,
@@ -34,6 +44,8 @@ pub enum NewExpression<'a> {
         test: &'a Scalar,
         value: &'a Scalar,
     },
+    /// `value IN (subquery)`, for a sublink with one column that reads no outer row.
+    In(&'a Scalar, &'a Sublink),
 }
 
 /// What it makes has the facts and the meaning that lifting would give the same SQL.
@@ -49,6 +61,11 @@ pub trait Factory {
 
     /// An id that no block has yet.
     fn new_block(&self) -> BlockId;
+
+    /// `OFFSET 0`, which keeps PostgreSQL from pulling a subquery up, or pushing a condition into it.
+    fn fence(&self, input: &Plan) -> Option<Limit> {
+        Some(Limit { count: None, offset: Some(self.expression(NewExpression::Bigint(0), input)?), with_ties: false })
+    }
 
     /// A block's only window, which computes `function` as `column`.
     fn ranking(

@@ -110,6 +110,25 @@ pub enum Decline {
     #[error("PostgreSQL does not inline it, and plans its statements on their own")]
     NotInlined,
 
+    #[error("no condition is on a GROUP BY or DISTINCT key of the subquery")]
+    NoGroupingKey,
+    #[error("the keys come from no table that a condition narrows")]
+    NoKeySource,
+    #[error("a reader is not joined on the key to a table that a condition narrows")]
+    ReaderWithoutKeys,
+    #[error("it could evaluate an expression that raises an error where PostgreSQL does not")]
+    EvaluatesMore,
+    #[error("they may return more than one row, which must stay an error")]
+    MayReturnSeveralRows,
+    #[error("equal keys can be spelled differently, so a group could show the spelling of another's row")]
+    KeysHaveSpellings,
+    #[error("it reads a column that it does not group by")]
+    ReadsUngroupedColumn,
+    #[error("the value of {0}() over no rows is not known")]
+    UnknownOverNoRows(String),
+    #[error("the outer values are unique, so none is asked for twice")]
+    OuterValuesAreUnique,
+
     #[error("it is declared MATERIALIZED")]
     Materialized,
     #[error("it is recursive")]
@@ -120,7 +139,7 @@ pub enum Decline {
     Unrepeatable,
     #[error("a column holds a subquery, whose privilege checks must stay")]
     SublinkColumn,
-    #[error("inlining would make the query too large")]
+    #[error("the query would become too large")]
     TooLarge,
     #[error("sharing could compute a value that raises an error where PostgreSQL skips it")]
     SharingCouldRaise,

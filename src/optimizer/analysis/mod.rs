@@ -1,7 +1,9 @@
 //! What can be proved about a plan. The rules rest on these, and none of them changes a plan.
 
+pub mod certainty;
 pub mod cte_catalog;
 pub mod demand;
+pub mod equivalence;
 pub mod lineage;
 pub mod predicate;
 pub mod qual_order;

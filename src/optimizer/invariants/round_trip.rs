@@ -176,7 +176,7 @@ impl Reducer {
                 node("immovable", self.scalars(&call.arguments, block)?)
             }
             (Scalar::Call(call), meaning) => {
-                let is_construct = meaning == Meaning::Other && !call.strict;
+                let is_construct = matches!(meaning, Meaning::Other | Meaning::Coalesce) && !call.strict;
                 Term::Call(call.template, self.scalars(&call.arguments, block)?, is_construct)
             }
         })

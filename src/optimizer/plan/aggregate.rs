@@ -19,6 +19,18 @@ pub struct AggregateCall {
     pub has_filter: bool,
     /// A row whose first argument is NULL changes nothing.
     pub skips_nulls: bool,
+    /// It has ORDER BY or DISTINCT, and so cannot be computed in parallel.
+    pub is_sorted: bool,
+    /// `None` if that is not known.
+    pub over_no_rows: Option<EmptyValue>,
+}
+
+/// What an aggregate gives over no rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum EmptyValue {
+    Null,
+    /// As a bigint.
+    Zero,
 }
 
 /// What an aggregate's value depends on. Values are sorted and compared as their types do by default.

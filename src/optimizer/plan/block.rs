@@ -1,9 +1,12 @@
 //! A query block, seen as the clauses of a SELECT.
 
+use std::collections::BTreeSet;
+
 use super::facts::Facts;
 use super::{
-    Aggregate, Apply, BlockId, Column, Definition, Distinct, Filter, FilterKind, Join, JoinKind, Key, Limit, Logical,
-    Opaque, Origin, Output, Plan, Scalar, Source, Subquery, Union, UnionKind, Use, Window, WindowFunction,
+    Aggregate, Apply, BlockId, Column, CteConsumer, CteId, CteKind, CteProducer, Definition, Distinct, Filter,
+    FilterKind, Handle, Join, JoinKind, Key, Limit, Logical, Opaque, Origin, Output, Plan, Scalar, Source, Subquery,
+    Union, UnionKind, Use, Window, WindowFunction,
 };
 
 /// The operators from one `Output` down to its FROM items, in the order in which SQL evaluates them.
@@ -52,9 +55,7 @@ impl Block {
 
     /// `SELECT * FROM (body)`, where the FROM item has the name [`Source::INNER`].
     pub fn around(id: BlockId, body: &Plan, alias: Option<&'static str>) -> Self {
-        let subquery = Subquery { source: Source::INNER, alias, ..Subquery::default() };
-        let item = Plan::new(Logical::Subquery(subquery), vec![body.clone()], id.into());
-        Self::select(id, item, Source::INNER.columns(body.width()))
+        Self::select(id, body.as_item(id, Source::INNER, alias), Source::INNER.columns(body.width()))
     }
 
     /// `SELECT * FROM (body) WHERE conditions`, for conditions that read the columns of [`Source::OUTPUT`].
@@ -165,6 +166,85 @@ impl Block {
         Some(Plan::new(Logical::Output(self.output), vec![plan], origin))
     }
 
+    /// The block with `change` applied to each expression of its clauses after FROM.
+    pub fn with_scalars(&self, change: &impl Fn(&Scalar) -> Scalar) -> Option<Self> {
+        fn changed(plan: &Plan, change: &impl Fn(&Scalar) -> Scalar) -> Option<Plan> {
+            let Some(input) = plan.input() else { return Some(plan.clone()) };
+            Some(Plan::new(plan.logical()?.with_scalars(change), vec![changed(input, change)?], plan.origin()))
+        }
+        let (from, ctes, sublinks, hidden) = (vec![Plan::one_row(self.id)], Vec::new(), Vec::new(), Vec::new());
+        let clauses = Self::of(&changed(&Self { from, ctes, sublinks, hidden, ..self.clone() }.into_plan()?, change)?)?;
+        let Self { from, ctes, sublinks, hidden, .. } = self.clone();
+        Some(Self { from, ctes, sublinks, hidden, ..clauses })
+    }
+
+    /// Every expression of the block itself.
+    pub fn scalars(&self) -> Vec<Scalar> {
+        let plan = self.clone().into_plan();
+        plan.iter().flat_map(Plan::own_subplans).filter_map(Plan::logical).flat_map(Logical::scalars).cloned().collect()
+    }
+
+    /// Drops the subqueries that no expression names any more.
+    pub fn drop_unused_sublinks(&mut self) {
+        if !self.sublinks.is_empty() {
+            let used = BTreeSet::from_iter(self.scalars().iter().flat_map(Scalar::sublinks));
+            self.sublinks.retain(|sublink| used.contains(&sublink.number));
+        }
+    }
+
+    pub fn is_set_operation(&self) -> bool {
+        self.items().any(|item| matches!(item.input().and_then(Plan::logical), Some(Logical::Union(_))))
+    }
+
+    /// Whether it aggregates without GROUP BY, and so returns one row at most.
+    pub fn aggregates_to_one_row(&self) -> bool {
+        self.aggregate.as_ref().is_some_and(|it| it.keys.is_empty() && it.grouping_sets.is_none())
+            && !self.returns_sets()
+    }
+
+    /// Whether it aggregates or removes duplicates, and WHERE leaves one value of each key, so that at most one row comes.
+    pub fn has_one_group(&self) -> bool {
+        let pinned = |condition| {
+            Scalar::equalities(condition).filter(|(_, it, value)| {
+                it.transitive && value.reads_no_column() && !value.facts().any(Facts::VOLATILE)
+            })
+        };
+        let is_pinned = |key: &Key| {
+            key.standard && self.filter.iter().flat_map(pinned).any(|(it, ..)| it == self.expanded(&key.value))
+        };
+        let groups = self.aggregate.iter().filter(|it| it.grouping_sets.is_none()).map(|it| &it.keys);
+        let mut lists = groups.chain(self.distinct.iter().map(|distinct| &distinct.keys));
+        !self.returns_sets() && lists.any(|keys| keys.iter().all(is_pinned))
+    }
+
+    /// Whether the clauses after GROUP BY read nothing but its keys and aggregates. SQL also allows the columns of a table
+    /// whose primary key is among the keys.
+    pub fn reads_only_groups(&self) -> bool {
+        fn is_grouped(value: &Scalar, keys: &[Key]) -> bool {
+            keys.iter().any(|key| key.value == *value)
+                || value.as_column().is_none_or(|it| it.source == Source::COMPUTED)
+                    && value.arguments().iter().all(|it| is_grouped(it, keys))
+        }
+        let Some(aggregate) = &self.aggregate else { return true };
+        let (from, filter, hidden) = (vec![Plan::one_row(self.id)], Vec::new(), Vec::new());
+        let above = Self { from, filter, hidden, aggregate: None, ..self.clone() }.scalars();
+        above
+            .into_iter()
+            .chain(self.output.columns.iter().copied().map(Scalar::Column))
+            .all(|it| is_grouped(&it, &aggregate.keys))
+    }
+
+    /// Whether a target is a set-returning function.
+    pub fn returns_sets(&self) -> bool {
+        self.projections.iter().any(|projection| projection.value.facts().any(Facts::RETURNS_SET))
+    }
+
+    /// A column that has the value. An expression gets a projection, unless it has one.
+    pub fn column_for(&mut self, value: Scalar) -> Column {
+        let known = self.projections.iter().find(|projection| projection.value == value).map(|it| it.column);
+        value.as_column().or(known).unwrap_or_else(|| self.project(value))
+    }
+
     /// The FROM items, from left to right.
     pub fn items(&self) -> impl Iterator<Item = &Plan> {
         self.from.iter().flat_map(Plan::items)
@@ -235,6 +315,34 @@ impl Join {
 }
 
 impl Plan {
+    /// This block as a FROM item of the block `parent`.
+    pub fn as_item(&self, parent: BlockId, source: Source, alias: Option<&'static str>) -> Self {
+        Self::new(
+            Logical::Subquery(Subquery { source, alias, ..Subquery::default() }),
+            vec![self.clone()],
+            parent.into(),
+        )
+    }
+
+    /// What a SELECT without FROM reads.
+    pub fn one_row(block: BlockId) -> Self {
+        let (label, identity, arguments) = ("OneRow", Handle::default(), Vec::new());
+        let row = Opaque { label, source: Source::OUTPUT, width: 0, identity, arguments, facts: Facts::NONE };
+        Self::new(Logical::Opaque(row), Vec::new(), block.into())
+    }
+
+    /// A new CTE of this block, and a reader of it for the block `parent`. Taking a plan out of the Memo moves the
+    /// producer to the top of the statement, where it runs once.
+    pub fn stored(&self, parent: BlockId, source: Source) -> (Self, Self) {
+        let (cte, width) = (CteId::Made(self.origin().block), self.width());
+        let producer = CteProducer { cte, kind: CteKind::Stored, width, references: 1, pruned: Vec::new() };
+        let reader = CteConsumer { source, cte, width, facts: Facts::NONE };
+        (
+            Self::new(Logical::CteProducer(producer), vec![self.clone()], parent.into()),
+            Self::new(Logical::CteConsumer(reader), Vec::new(), parent.into()),
+        )
+    }
+
     /// The number of result columns of a block or a set operation.
     pub fn width(&self) -> usize {
         match self.logical() {

@@ -82,6 +82,13 @@ pub struct Relation {
     pub unique_keys: Vec<Vec<i32>>,
 }
 
+impl Relation {
+    /// Whether the column with this attribute number is the first key of a btree.
+    pub fn starts_index(&self, position: i32) -> bool {
+        self.indexes.iter().any(|keys| keys.first().is_some_and(|key| key.position == position))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IndexKey {
     /// An attribute number, or 0 for an expression.
@@ -229,6 +236,17 @@ pub struct Limit {
     pub with_ties: bool,
 }
 
+impl Limit {
+    pub fn is_one_row(&self) -> bool {
+        !self.with_ties && self.count.as_ref().and_then(Scalar::as_integer) == Some(1)
+    }
+
+    /// Whether it is certain to return the first row of its input.
+    pub fn takes_first_row(&self) -> bool {
+        self.offset.is_none() && self.count.as_ref().and_then(Scalar::as_integer).is_some_and(|count| count > 0)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnionKind {
     Union,
@@ -273,6 +291,8 @@ pub enum KeyCache {
     AsRead,
     /// To their end, since Memoize drops an entry whose reader stops early, as EXISTS and a unique join do.
     Drained,
+    /// The block returns at most one row, which completes the entry.
+    OneRow,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -299,7 +319,7 @@ pub enum CteId {
     Written(BlockId),
     /// A new CTE, which holds the subquery that the blocks of this group repeat.
     Repeated(GroupId),
-    /// A new CTE with one reader, whose body is this new block.
+    /// A new CTE, whose body is this block.
     Made(BlockId),
 }
 
@@ -356,7 +376,14 @@ pub struct Opaque {
     pub facts: Facts,
 }
 
+/// The label of a recursive CTE's reference to itself.
+pub const WORK_TABLE: &str = "WorkTable";
+
 impl Logical {
+    pub fn is_work_table(&self) -> bool {
+        matches!(self, Self::Opaque(opaque) if opaque.label == WORK_TABLE)
+    }
+
     /// The name that the operator gives to the columns of a FROM item.
     pub fn source(&self) -> Option<Source> {
         match self {

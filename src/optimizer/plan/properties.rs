@@ -161,6 +161,7 @@ impl Properties {
                 self.keys = Vec::from_iter(key_columns(&aggregate.keys));
             }
             Logical::Distinct(distinct) => self.keys.extend(key_columns(&distinct.keys)),
+            Logical::Limit(limit) | Logical::TopN(_, limit) if limit.is_one_row() => self.keys = vec![Columns::new()],
             Logical::Window(windows) => windows.iter().for_each(|window| self.add_ranks(window)),
             _ => {}
         }

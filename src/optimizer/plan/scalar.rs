@@ -108,6 +108,8 @@ pub struct Compare {
     pub standard: bool,
     /// Equal operands are identical, so one can stand for the other in any expression.
     pub interchangeable: bool,
+    /// Two values that equal a third equal each other, as two timestamps that equal a timestamptz need not.
+    pub transitive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -141,6 +143,8 @@ pub enum Meaning {
     Minus,
     /// `CASE WHEN first THEN second ... ELSE last END`.
     Choice,
+    /// A COALESCE that starts with the first argument.
+    Coalesce,
     Not,
     IsTrue,
     IsFalse,
@@ -208,6 +212,11 @@ impl Scalar {
         }
     }
 
+    /// The AND of the conditions. `None` if there are none.
+    pub fn all_of(mut conditions: Vec<Scalar>) -> Option<Self> {
+        if conditions.len() > 1 { Some(Self::And(conditions)) } else { conditions.pop() }
+    }
+
     pub fn meaning(&self) -> Meaning {
         if let Self::Call(call) = self { call.meaning } else { Meaning::Other }
     }
@@ -264,6 +273,13 @@ impl Scalar {
             || self.arguments().iter().any(Self::can_raise_on_row)
     }
 
+    /// Whether a part that reads a column, of this block or an enclosing one, can raise an error.
+    pub fn can_raise_on_any_row(&self) -> bool {
+        let reads_row = || !self.reads_no_column() || !self.outer_columns().is_empty();
+        matches!(self, Self::Call(call) if call.facts.any(Facts::CAN_RAISE) && reads_row())
+            || self.arguments().iter().any(Self::can_raise_on_any_row)
+    }
+
     pub fn size(&self) -> usize {
         1 + self.arguments().iter().map(Self::size).sum::<usize>()
     }
@@ -297,6 +313,12 @@ impl Scalar {
             return replace(*column);
         }
         Some(self.with_arguments(self.arguments().iter().map(|part| part.substitute(replace)).collect::<Option<_>>()?))
+    }
+
+    /// The expression with each outermost part replaced for which `replace` has a value.
+    pub fn with_parts(&self, replace: &impl Fn(&Scalar) -> Option<Scalar>) -> Scalar {
+        let inside = || self.with_arguments(self.arguments().iter().map(|part| part.with_parts(replace)).collect());
+        replace(self).unwrap_or_else(inside)
     }
 
     /// The expression with each column renamed.

@@ -33,6 +33,14 @@ const CACHED_FETCH_COST: f64 = 0.2;
 /// A share that stands for the first row only. It is not zero, which would mean that the step never starts.
 const FIRST_ROW: f64 = 1e-9;
 
+/// The costs of looking a key up in a Memoize, and of adding one. The second is set against that of an index probe, which is
+/// about 8 and takes five to ten times as long.
+const CACHE_LOOKUP_COST: f64 = 0.02;
+const CACHE_ENTRY_COST: f64 = 1.5;
+/// The share of calls that are taken to miss a cache whose keys have no statistics. With it, a subquery gets a cache only if
+/// it costs many times as much as the entry.
+const UNKNOWN_MISSES: f64 = 0.75;
+
 /// A set of assumptions under which a plan is priced.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outlook {
@@ -61,6 +69,8 @@ pub struct Evaluation {
 struct Fetch {
     share: f64,
     is_repeated: bool,
+    /// How often the nearest loop above runs it.
+    runs: f64,
 }
 
 impl Fetch {
@@ -76,9 +86,9 @@ impl Evaluation {
 
     pub fn statement(&mut self, outline: &Outline, share: f64) -> f64 {
         for subplan in &outline.other_subplans {
-            self.cost(subplan, Fetch { share: 1.0, is_repeated: true });
+            self.cost(subplan, Fetch { share: 1.0, is_repeated: true, runs: 1.0 });
         }
-        self.cost(&outline.top, Fetch { share, is_repeated: false })
+        self.cost(&outline.top, Fetch { share, is_repeated: false, runs: 1.0 })
     }
 
     fn rows(&self, step: &Step) -> f64 {
@@ -129,6 +139,10 @@ impl Evaluation {
                 let most = if outlook == Outlook::Brief { NEARLY } else { 1.0 };
                 self.cost(input, fetch.of_share(((offset + fetch.share * count) / self.rows(input)).min(most)))
             }
+            (Kind::Cache { keys, capacity }, [input]) => {
+                let misses = share_of_misses(keys, capacity, fetch.runs.max(1.0));
+                CACHE_LOOKUP_COST + misses * (CACHE_ENTRY_COST + self.cost(input, Fetch { runs: 1.0, ..fetch }))
+            }
             (Kind::Append { in_turn, prunes }, _) if in_turn || prunes => self.append(step, estimate, fetch),
             (Kind::Ranking { keeps, stops: true, .. }, [input]) => {
                 self.over_inputs(step, estimate, fetch.of_share(fetch.share * (keeps / self.rows(input)).min(1.0)))
@@ -164,7 +178,7 @@ impl Evaluation {
         for (index, input) in step.inputs.iter().enumerate() {
             let is_repeated = fetch.is_repeated || step.kind == Kind::RecursiveUnion && index == 1;
             let merged = if self.outlook == Outlook::Brief { shortest_merge(step, index) } else { 1.0 };
-            cost += self.cost(input, Fetch { share: share * reach.min(merged), is_repeated });
+            cost += self.cost(input, Fetch { share: share * reach.min(merged), is_repeated, ..fetch });
             rows_read += self.rows(input).min(input.estimate.rows) * merged;
         }
         let total = (estimate.total - totals).max(0.0);
@@ -229,7 +243,7 @@ impl Evaluation {
             self.cost(inner, fetch.of_share(outer_rows.min(inner_share)))
                 + inner_share * loops * (all_loops - inner.estimate.total).max(0.0)
         } else {
-            let once = self.cost(inner, Fetch { share: inner_share, is_repeated: true });
+            let once = self.cost(inner, Fetch { share: inner_share, is_repeated: true, runs: outer_rows });
             let correction = if inner.estimate.total > 0.0 { once / inner.estimate.total } else { 1.0 };
             correction * (loops * all_loops).max(inner.estimate.startup.min(all_loops))
         };
@@ -269,20 +283,27 @@ impl Evaluation {
             SubplanRole::PerRow => {
                 let tested = caller.inputs.first().map_or(caller.rows.most, |input| input.rows.most);
                 self.note_loop(1.0, tested, rows_scanned(plan));
-                let once = self.cost(plan, Fetch { is_repeated: true, ..needed });
                 let calls = fetch.share * caller.estimate.rows;
                 let unforeseen = calls * (self.loop_factor(caller, plan) - 1.0).max(0.0);
-                let correction = match subplan.in_filter {
+                let (made, charged) = match subplan.in_filter {
                     Some(FilterCalls { charged, likely, is_blind }) => {
                         let made = if is_blind && self.outlook == Outlook::Sparse { 1.0 } else { likely };
-                        fetch.share * (made * once - charged * charge(subplan))
+                        (fetch.share * made, fetch.share * charged)
                     }
-                    None => calls * self.present(caller) * (once - charge(subplan)),
+                    None => (calls * self.present(caller), calls * self.present(caller)),
                 };
-                correction + unforeseen * once
+                let runs = made + unforeseen;
+                runs * self.cost(plan, Fetch { is_repeated: true, runs, ..needed }) - charged * charge(subplan)
             }
         }
     }
+}
+
+/// The share of so many calls, with random keys, that a cache cannot answer.
+fn share_of_misses(keys: Option<f64>, capacity: f64, calls: f64) -> f64 {
+    let Some(keys) = keys else { return UNKNOWN_MISSES.max(1.0 / calls) };
+    let asked = (keys * -(-calls / keys).exp_m1()).max(1.0);
+    1.0 - (1.0 - asked / calls) * (capacity / asked).min(1.0)
 }
 
 /// What the planner charges for one run of a subplan.

@@ -81,6 +81,13 @@ pub enum Kind {
     Grouping,
     /// A Materialize or a Hash, which a rescan of the node above need not fill again.
     Store,
+    /// A Memoize of ours on top of a subquery. The planner charges it as if no key repeated.
+    Cache {
+        /// How many combinations of values its keys have, if statistics tell.
+        keys: Option<f64>,
+        /// How many of them fit into memory.
+        capacity: f64,
+    },
     NestedLoop {
         is_parameterized: bool,
         matches: Matches,
@@ -176,6 +183,14 @@ impl Estimate {
     /// The cost of this share of the rows.
     pub fn of_share(self, share: f64) -> f64 {
         self.startup + share * (self.total - self.startup)
+    }
+}
+
+impl Rows {
+    /// With at least so many likely, where the planner has estimated one.
+    pub fn raised_to(self, least: f64) -> Self {
+        let least = least.min(self.most);
+        Self { likely: self.likely.max(least), shortfall: self.shortfall.max(least), ..self }
     }
 }
 

@@ -7,10 +7,13 @@ mod context;
 pub mod cte;
 mod first_rows;
 pub mod implement;
+mod join_keys;
 mod joins;
+mod once;
 pub mod path_rules;
 mod pattern;
 pub mod spellings;
+mod stacking;
 pub mod topn;
 mod trigger;
 
@@ -32,7 +35,9 @@ pub const RULES: &[Rule] = &[
     joins::normalize_inner_joins::RULE,
     cte::inline_cte_reader::RULE,
     cte::share_repeated_subquery::RULE,
-    topn::join_keys_into_window::RULE,
+    join_keys::INTO_WINDOW,
+    join_keys::INTO_GROUPING,
+    join_keys::into_cte::RULE,
     spellings::max_joined_back::RULE,
     spellings::no_newer_row::RULE,
     spellings::index_walks::MIN_MAX,
@@ -41,7 +46,12 @@ pub const RULES: &[Rule] = &[
     spellings::first_of_array_agg::RULE,
     spellings::distinct_first_value::RULE,
     spellings::pivot_of_ranks::RULE,
+    once::merge_twin_subqueries::RULE,
     spellings::lateral_limit::RULE,
+    once::read_once::GROUPED,
+    once::read_once::STORED,
+    once::cache_subquery::RULE,
+    once::merge_sibling_aggregates::RULE,
     topn::filter_through_window::RULE,
     topn::limit_through_window::DIRECTLY,
     topn::limit_through_window::THROUGH_PROJECT,
@@ -59,7 +69,7 @@ pub const RULES: &[Rule] = &[
 
 /// Other names that `winnow.disabled_rules` and `winnow.status` know rules by, each with the rule's own name.
 const ALIASES: &[(&str, &str)] =
-    &[("inlined_scan", cte::inline_cte_reader::RULE.name), ("keyed_loop", topn::join_keys_into_window::RULE.name)];
+    &[("inlined_scan", cte::inline_cte_reader::RULE.name), ("keyed_loop", join_keys::INTO_WINDOW.name)];
 
 /// Every name that a user may give, with the name of the rule that it means.
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -108,10 +118,15 @@ pub enum Phase {
     Implement,
 }
 
-/// The search runs once before the push-down step, and once after it, for offers that start from a `PartitionTopN`.
+/// The search runs once for each round, in this order, on what the round before has chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Round {
     BeforeCuts,
+    /// For the subqueries that still run for each outer row, once twins have merged.
+    ForEachRow,
+    /// For the aggregates that still read the same rows, those that other rules have made included.
+    Siblings,
+    /// After the push-down step, for offers that start from a `PartitionTopN`.
     AfterCuts,
 }
 

@@ -16,6 +16,8 @@ pub const MEMOIZE_CTE_AGGREGATE: PathRule = PathRule { name: "memoize_cte_aggreg
 pub const CTE_COLUMN_STATISTICS: PathRule = PathRule { name: "cte_column_statistics", family: Family::Cte };
 /// Raises the row estimate of a stored CTE whose join on several columns is taken for about one row.
 pub const CTE_ROW_ESTIMATE: PathRule = PathRule { name: "cte_row_estimate", family: Family::Cte };
+/// Plans for several rows where nothing proves a stored CTE's estimate of one.
+pub const CTE_GUESSED_AT_ONE_ROW: PathRule = PathRule { name: "cte_guessed_at_one_row", family: Family::Cte };
 /// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut, and passes on the numbers of
 /// distinct values of a table that is cut.
 pub const CUT_ROW_ESTIMATE: PathRule = PathRule { name: "cut_row_estimate", family: Family::TopN };
@@ -28,6 +30,7 @@ pub const PATH_RULES: &[PathRule] = &[
     MEMOIZE_CTE_AGGREGATE,
     CTE_COLUMN_STATISTICS,
     CTE_ROW_ESTIMATE,
+    CTE_GUESSED_AT_ONE_ROW,
     CUT_ROW_ESTIMATE,
     HASH_JOIN_FOR_LOOP,
     INLINE_SQL_FUNCTION,

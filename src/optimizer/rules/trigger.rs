@@ -35,6 +35,12 @@ pub enum Feature {
     FixedCte,
     /// A plain SELECT in WITH that is read more than once, or once if `winnow.inline_cte_referenced_threshold` is 0.
     RereadCte,
+    /// A subquery with GROUP BY or DISTINCT.
+    GroupedSubquery,
+    /// A subquery whose FROM or WHERE reads an outer row, other than an EXISTS or IN that PostgreSQL can join.
+    CorrelatedSubquery,
+    /// Two blocks that aggregate the same tables.
+    SiblingAggregates,
     /// Two uncorrelated subqueries with the same tables, constants and aggregates.
     LookalikeSubqueries,
 }

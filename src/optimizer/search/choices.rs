@@ -11,7 +11,7 @@ use crate::optimizer::memo::{Memo, Replay, Selection};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{CteConsumer, CteId, GroupId, Logical, Plan};
 use crate::optimizer::report::{Change, Rewritten, Subject};
-use crate::optimizer::rules::{self, Context, Phase, Proposal, Round, Rule, Twins};
+use crate::optimizer::rules::{self, Context, Phase, Proposal, RULES, Round, Rule, Twins};
 
 /// A subplan that the pattern of some rule matches.
 struct Site {
@@ -29,10 +29,12 @@ struct Choice {
     is_forced: bool,
 }
 
-/// Offers that are first tried together: all readers of one CTE, or all copies of one subquery.
+/// Offers that are first tried together: all readers of one CTE, all copies of one subquery, or all that one rule offers
+/// for correlated subqueries.
+#[derive(Default)]
 pub struct Bundle {
     pub members: Selection,
-    pub subject: Subject,
+    pub subjects: BTreeSet<Subject>,
 }
 
 pub struct Choices<'a> {
@@ -50,7 +52,7 @@ impl<'a> Choices<'a> {
         let rules: Vec<_> = rules::of_phase(Phase::Offer(round), session).collect();
         let (memo, all, explored) = Default::default();
         let mut choices = Self { plan, ctes: Ctes::of(plan), memo, sites: find_sites(plan, &rules), all, explored };
-        let twins = choices.find_twins(session);
+        let twins = if round == Round::BeforeCuts { choices.find_twins(session) } else { HashMap::new() };
         for site in 0..choices.sites.len() {
             rules.iter().for_each(|rule| choices.add_offers(rule, site, &twins, session));
         }
@@ -85,7 +87,7 @@ impl<'a> Choices<'a> {
         let place = Place { demand, readers: &[], enclosing };
         let offers = rule.offers(&matched, &Context::new(session, &self.ctes, Some(&place)).with_twins(twins), session);
         // How often a volatile condition runs depends on the plan below it. The rows of a cut are the same in any plan.
-        if demand.volatile == Some(Volatile::Condition) && rule.phase() == Phase::Offer(Round::BeforeCuts) {
+        if demand.volatile == Some(Volatile::Condition) && rule.phase() != Phase::Offer(Round::AfterCuts) {
             return;
         }
         for (proposal, after) in offers {
@@ -126,12 +128,33 @@ impl<'a> Choices<'a> {
                 // Copies that are spelled differently differ in size, and must still sort together.
                 Subject::Repeated(first) => (0, usize::MAX - *sizes.entry(first).or_insert(before.size())),
                 Subject::Cte(body) => (1, usize::MAX - self.ctes.position(CteId::Written(body)).unwrap_or(0)),
+                // Each of a dozen subqueries may save too little alone.
+                _ if rule.phase() == Phase::Offer(Round::ForEachRow) => {
+                    (2, RULES.iter().position(|it| it.name == rule.name).unwrap_or(0))
+                }
                 _ => (2, index),
             };
-            let bundle = bundles.entry((turn, offer.shares, rule.name));
-            bundle.or_insert(Bundle { members: Selection::new(), subject }).members.insert(index);
+            let bundle = bundles.entry((turn, offer.shares, rule.name, self.all[index].variant)).or_default();
+            bundle.members.insert(index);
+            bundle.subjects.insert(subject);
         }
         bundles.into_values().collect()
+    }
+
+    /// `best` with the bundle added. Where an offer of `best` has left a member nothing to rewrite, the member takes its
+    /// place, so that the two are compared.
+    pub fn with_bundle(&self, best: &Selection, bundle: &Bundle, session: &mut Session) -> Selection {
+        let about = |index: usize| match self.memo.offers()[index].change.subject {
+            Subject::Rewrite(_, block) => Some((self.all[index].site, block)),
+            _ => None,
+        };
+        let are_rivals = |one: usize, other: usize| about(one).is_some() && about(one) == about(other);
+        let mut selection = best | &bundle.members;
+        if best.iter().any(|&old| bundle.members.iter().any(|&new| are_rivals(old, new))) {
+            let left_out = &bundle.members - &self.extract(&selection, session).1;
+            selection.retain(|&old| !best.contains(&old) || !left_out.iter().any(|&new| are_rivals(old, new)));
+        }
+        selection
     }
 
     /// Whether the offer may do better apart from the rest of its bundle. A twin does only if it has its own

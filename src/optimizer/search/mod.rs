@@ -91,13 +91,17 @@ impl<'a, 'b> Search<'a, 'b> {
 
     fn run(mut self, bundles: &[Bundle]) -> Rewritten {
         for bundle in bundles {
-            let reason = match (self.attempt(&self.best.selection | &bundle.members), bundle.subject) {
-                (false, _) => Decline::NotTried,
-                (true, Subject::Cte(_)) => Decline::SharingIsCheaper,
-                (true, Subject::Repeated(_)) => Decline::CopiesAreCheaper,
-                (true, _) => Decline::NotCheaper,
-            };
-            self.session.report.decline(Some(bundle.subject), reason);
+            let selection = self.choices.with_bundle(&self.best.selection, bundle, self.session);
+            let is_priced = self.attempt(selection);
+            for &subject in &bundle.subjects {
+                let reason = match subject {
+                    _ if !is_priced => Decline::NotTried,
+                    Subject::Cte(_) => Decline::SharingIsCheaper,
+                    Subject::Repeated(_) => Decline::CopiesAreCheaper,
+                    _ => Decline::NotCheaper,
+                };
+                self.session.report.decline(Some(subject), reason);
+            }
         }
         for Bundle { members, .. } in bundles.iter().filter(|bundle| bundle.members.len() > 1) {
             for &index in members.iter().filter(|&&index| self.choices.is_worth_trying_alone(index)) {

@@ -33,8 +33,9 @@ fn phase_of(rule: &str) -> Phase {
 fn run(rule: &str, query: &Query) -> Run {
     match phase_of(rule) {
         Phase::Settle => query.settle(),
-        Phase::Explore | Phase::Offer(Round::BeforeCuts) => query.choose(eager),
+        Phase::Explore => query.choose(eager),
         Phase::Offer(Round::AfterCuts) => query.choose_after_cuts(eager),
+        Phase::Offer(round) => query.search(&query.plan, round, eager),
         Phase::PushDown | Phase::Implement => query.push_down(),
     }
 }

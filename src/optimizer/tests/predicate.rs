@@ -12,8 +12,13 @@ use crate::optimizer::plan::{Call, Column, Compare, Comparison, Handle, Meaning,
 /// Boolean columns. `None` is NULL.
 type Row = [Option<bool>; 4];
 
-const EQUALS: Meaning =
-    Meaning::Compare(Compare { test: Comparison::Equal, numbers: false, standard: true, interchangeable: true });
+const EQUALS: Meaning = Meaning::Compare(Compare {
+    test: Comparison::Equal,
+    numbers: false,
+    standard: true,
+    interchangeable: true,
+    transitive: true,
+});
 
 fn all_rows() -> impl Iterator<Item = Row> {
     (0..81).map(|number| [1, 3, 9, 27].map(|unit| [None, Some(false), Some(true)][number / unit % 3]))

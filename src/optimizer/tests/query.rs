@@ -111,7 +111,7 @@ impl Query {
         self.search(&self.pushed_down().cuts_alone().unwrap(), Round::AfterCuts, price)
     }
 
-    fn search(&self, plan: &Plan, round: Round, price: impl Fn(&[String]) -> Option<f64>) -> Run {
+    pub fn search(&self, plan: &Plan, round: Round, price: impl Fn(&[String]) -> Option<f64>) -> Run {
         let mut oracle = Oracle(|changes: &[Change]| price(&self.labels.effects_of_changes(changes)), self.effort);
         self.run(|session| search::choose(plan, round, &mut oracle, session))
     }

@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
 use super::expr_facts::Function;
+use crate::optimizer::plan::EmptyValue;
 
 /// `Anum_pg_aggregate_aggsortop`, which `pg_sys` lacks.
 const SORT_OPERATOR_COLUMN: i16 = 16;
@@ -31,4 +32,13 @@ pub fn skips_nulls(aggregate: &Function) -> bool {
 /// Whether it is the `array_agg` that makes one element of each row. That of arrays adds a dimension.
 pub fn is_array_agg(aggregate: Oid) -> bool {
     aggregate == Oid::from(pg_sys::F_ARRAY_AGG_ANYNONARRAY)
+}
+
+/// Known for the built-in aggregates, apart from the hypothetical-set ones, which rank their own argument first.
+pub fn over_no_rows(aggregate: &Function) -> Option<EmptyValue> {
+    match aggregate.built_in_name() {
+        "count" | "regr_count" => Some(EmptyValue::Zero),
+        "" | "rank" | "dense_rank" | "percent_rank" | "cume_dist" => None,
+        _ => Some(EmptyValue::Null),
+    }
 }

@@ -9,6 +9,7 @@ use super::types::{ValueType, is_deterministic};
 use crate::optimizer::plan::IndexKey;
 use crate::pg::ffi::compat::columns::{column_reference, has_valid_not_null, lists_virtual_column};
 use crate::pg::ffi::errors::protect;
+use crate::pg::ffi::lsyscache::read_cached;
 use crate::pg::ffi::node::{Node, cells, rust_string};
 use crate::pg::ffi::raw::{find_all_inheritors, has_subclass};
 
@@ -184,4 +185,11 @@ pub fn quoted_column_name(table: Oid, column: i32) -> Option<String> {
     let column = i16::try_from(column).ok().filter(|&column| column > 0)?;
     // SAFETY: the table is locked, and the look-up raises an error for a column that it lacks.
     unsafe { rust_string(pg_sys::quote_identifier(pg_sys::get_attname(table, column, false))) }
+}
+
+/// The number of key columns, if the index is unique.
+pub fn unique_key_count(index: Oid) -> Option<usize> {
+    let keys = |index: &pg_sys::FormData_pg_index| index.indisunique.then_some(index.indnkeyatts as usize);
+    // SAFETY: this cache holds rows of pg_index.
+    unsafe { read_cached(pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::INDEXRELID as i32, index.into()), keys) }?
 }

@@ -41,3 +41,16 @@ pub fn get_op_hash_functions(operator: Oid) -> Option<(Oid, Oid)> {
     // SAFETY: both outputs are local variables.
     unsafe { pg_sys::get_op_hash_functions(operator, &raw mut left, &raw mut right) }.then_some((left, right))
 }
+
+/// Reads the fixed fields of a catalog row.
+///
+/// # Safety
+/// `row` is null, or a row from the system cache with these fields, which this releases.
+pub unsafe fn read_cached<T, R>(row: pg_sys::HeapTuple, read: impl FnOnce(&T) -> R) -> Option<R> {
+    // SAFETY: the row is not null here, starts with a `T`, and is not read after its release.
+    (!row.is_null()).then(|| unsafe {
+        let result = read(&*pg_sys::heap_tuple_get_struct::<T>(row));
+        pg_sys::ReleaseSysCache(row);
+        result
+    })
+}

@@ -51,7 +51,7 @@ unsafe extern "C-unwind" fn upper_paths(
         {
             boundary(|| {
                 shared_cte::memoize_aggregate(root, output);
-                memoize::cache_passed_keys(root, output);
+                memoize::cache_marked_block(root, output);
                 trace::note_pruning(|| root.rels().any(hazards::may_prune_wrongly));
             });
         }

@@ -21,7 +21,6 @@ use crate::optimizer::search::{self, CostOracle};
 use crate::optimizer::{DEEPEST_PLAN, PushedDown, Session, Settings, push_down, settle_ctes};
 use crate::pg::ffi::errors::{check_recursion, depth_limit};
 use crate::pg::ffi::node::Node;
-use crate::pg::report::counters::planning_effort;
 use crate::pg::report::setback::Setback;
 use crate::pg::report::trace::Trace;
 use crate::pg::rewrite::blocks::QueryBlocks;
@@ -156,15 +155,22 @@ pub fn optimize<'a>(
         }
     }
 
-    let (step, searched) = pipeline.search(&lifted, &lifted.plan, Round::BeforeCuts, None)?;
+    let (step, mut searched) = pipeline.search(&lifted, &lifted.plan, Round::BeforeCuts, None)?;
     steps.push(step);
-    let (mut finished, mut plan) = searched;
-    if finished.pushed.has_cut() {
-        let (lifted, cut) = (finished.step.lifted.clone(), finished.pushed.cuts_alone().ok_or_else(not_in_blocks)?);
-        let (step, searched) = pipeline.search(&lifted, &cut, Round::AfterCuts, Some((finished, plan)))?;
+    for round in [Round::ForEachRow, Round::Siblings, Round::AfterCuts] {
+        let Finished { step: Step { lifted, .. }, pushed } = &searched.finished;
+        let is_triggered =
+            || Features::of(&lifted.blocks, settings).trigger(|rule| rule.phase() == Phase::Offer(round));
+        let plan = match round {
+            Round::AfterCuts if pushed.has_cut() => pushed.cuts_alone().ok_or_else(not_in_blocks)?,
+            Round::ForEachRow | Round::Siblings if is_triggered() => lifted.plan.clone(),
+            _ => continue,
+        };
+        let step;
+        (step, searched) = pipeline.search(&lifted.clone(), &plan, round, Some(searched))?;
         steps.push(step);
-        (finished, plan) = searched;
     }
+    let Searched { finished, plan, .. } = searched;
     Ok(Optimized { steps, finished, pipeline, plan })
 }
 
@@ -172,8 +178,13 @@ fn not_in_blocks() -> Setback {
     Setback::Broken("push-down made a plan that cannot be lowered".to_owned())
 }
 
-/// A form of the query after push-down, and its plan if a trial has made it.
-type Searched = (Finished, Option<PricedPlan>);
+/// A form of the query after push-down.
+struct Searched {
+    finished: Finished,
+    /// Its plan, if a trial has made it.
+    plan: Option<PricedPlan>,
+    has_taken_offer: bool,
+}
 
 impl Pipeline<'_> {
     fn lift(&self, blocks: QueryBlocks) -> Result<Rc<Lifted>, Setback> {
@@ -249,7 +260,9 @@ impl Pipeline<'_> {
         unchanged: Option<Searched>,
     ) -> Result<(Step, Searched), Setback> {
         let (as_written, tried, effort, broken) = Default::default();
-        let mut oracle = Oracle { pipeline: self, lifted, unchanged, as_written, tried, effort, broken };
+        let has_taken_offer = unchanged.as_ref().is_some_and(|earlier| earlier.has_taken_offer);
+        let mut oracle =
+            Oracle { pipeline: self, lifted, unchanged, has_taken_offer, as_written, tried, effort, broken };
         let (mut result, report) = self.run(lifted, |session| search::choose(plan, round, &mut oracle, session))?;
         let searched = oracle.conclude(&result)?;
         if result.changes.is_empty() {
@@ -279,8 +292,10 @@ impl Pipeline<'_> {
 struct Oracle<'a> {
     pipeline: &'a Pipeline<'a>,
     lifted: &'a Rc<Lifted>,
-    /// What an earlier round has made of the query, until this round prices that again.
+    /// What an earlier round has made of the query, until this round asks for its price.
     unchanged: Option<Searched>,
+    /// Whether an earlier round has.
+    has_taken_offer: bool,
     /// The price and the cost of the query without any of the offers.
     as_written: Option<(Price, f64)>,
     /// The trials that could still win.
@@ -295,24 +310,26 @@ impl Oracle<'_> {
     fn conclude(mut self, chosen: &Rewritten) -> Result<Searched, Setback> {
         self.broken.take().map_or(Ok(()), Err)?;
         let winner = self.tried.drain(..).find(|(tried, ..)| tried.is(&chosen.plan));
-        match (winner, self.unchanged.filter(|_| chosen.changes.is_empty())) {
-            (Some((_, searched)), _) => Ok(searched),
-            (None, Some(unchanged)) => Ok(unchanged),
-            (None, None) => Ok((self.pipeline.finish(self.lifted, chosen)?, None)),
+        winner.map_or_else(|| self.finish(chosen), |(_, searched)| Ok(searched))
+    }
+
+    fn finish(&mut self, rewritten: &Rewritten) -> Result<Searched, Setback> {
+        if let Some(unchanged) = self.unchanged.take_if(|_| rewritten.changes.is_empty()) {
+            return Ok(unchanged);
         }
+        let has_taken_offer = self.has_taken_offer || !rewritten.changes.is_empty();
+        Ok(Searched { finished: self.pipeline.finish(self.lifted, rewritten)?, plan: None, has_taken_offer })
     }
 
     fn try_plan(&mut self, rewritten: &Rewritten) -> Result<f64, Setback> {
-        // Each round measures the effort of planning for itself.
-        let is_first_round = self.unchanged.take().is_none();
-        let (finished, incumbent) = (self.pipeline.finish(self.lifted, rewritten)?, self.pipeline.incumbent);
-        let is_unchanged = is_first_round && rewritten.changes.is_empty() && !finished.has_effect();
-        let (plan, price, effort) = if let Some(incumbent) = incumbent.filter(|_| is_unchanged) {
-            (None, incumbent.price.clone(), incumbent.effort)
+        let (mut searched, incumbent) = (self.finish(rewritten)?, self.pipeline.incumbent);
+        let is_unchanged = !searched.has_taken_offer && !searched.finished.has_effect();
+        let (price, effort) = if let Some(incumbent) = incumbent.filter(|_| is_unchanged) {
+            (incumbent.price.clone(), incumbent.effort)
         } else {
-            let effort_before = planning_effort();
-            let (plan, price) = self.pipeline.plan_and_price(&finished)?;
-            (Some((plan, price.clone())), price, planning_effort() - effort_before + OWN_EFFORT)
+            let planned = searched.plan.take().map_or_else(|| self.pipeline.plan_and_price(&searched.finished), Ok)?;
+            let (plan, price) = searched.plan.insert(planned);
+            (price.clone(), plan.effort + OWN_EFFORT)
         };
         let price = price.times(rewritten.changes.iter().map(|change| change.handicap).fold(1.0, f64::max));
         let as_written = self.as_written.as_ref().map_or(&price, |(price, _)| price);
@@ -326,7 +343,7 @@ impl Oracle<'_> {
             cost = cost.max(*least);
         }
         if self.as_written.as_ref().is_none_or(|&(_, first)| cost < first) {
-            self.tried.push((rewritten.plan.clone(), (finished, plan)));
+            self.tried.push((rewritten.plan.clone(), searched));
         }
         if self.as_written.is_none() {
             (self.as_written, self.effort) = (Some((price, cost)), effort);

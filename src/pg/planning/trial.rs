@@ -10,6 +10,7 @@ use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::memory::{in_context, new_context};
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::subtransaction;
+use crate::pg::report::counters::planning_effort;
 use crate::pg::report::setback::Setback;
 use crate::pg::report::trace::{self, Trace};
 use crate::pg::settings;
@@ -23,6 +24,8 @@ const LOCK_ERRORS: &[&str] = &["55P03", "40P01"];
 pub struct TrialPlan {
     statement: Node<PlannedStmt>,
     pub trace: Trace,
+    /// What it took to plan, in the units of a plan's cost.
+    pub effort: f64,
     memory: MemoryContext,
     locks: ResourceOwner,
     /// Whether a function that the planner called has written rows. Its locks must then last until the transaction
@@ -36,11 +39,13 @@ impl TrialPlan {
         if !subtransaction::is_possible() {
             return Err(Setback::Unsupported("a choice to make during a parallel operation"));
         }
-        let memory = new_context(c"pg_winnow trial plan");
+        let (memory, effort_before) = (new_context(c"pg_winnow trial plan"), planning_effort());
         let (planned, trace) =
             trace::traced(request.is_traced, || in_context(memory, || plan_without_waiting(request, make()?)));
         match planned {
-            Ok((statement, locks, has_written)) => Ok(Self { statement, trace, memory, locks, has_written }),
+            Ok((statement, locks, has_written)) => {
+                Ok(Self { statement, trace, effort: planning_effort() - effort_before, memory, locks, has_written })
+            }
             Err(setback) => {
                 // SAFETY: a setback owns its text, and nothing else outside the context points into it.
                 unsafe { pg_sys::MemoryContextDelete(memory) };

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{CmdType, CommonTableExpr, Query, RTEKind, RangeTblEntry};
+use pgrx::pg_sys::SubLinkType::{ALL_SUBLINK, ANY_SUBLINK, EXISTS_SUBLINK};
+use pgrx::pg_sys::{CmdType, CommonTableExpr, Query, RTEKind, RangeTblEntry, SubLink};
 
 use crate::optimizer::plan::BlockId;
 use crate::pg::ffi::errors::{check_interrupts, depth_limit};
@@ -22,6 +23,8 @@ pub struct QueryBlock {
     pub cte: Option<Node<CommonTableExpr>>,
     /// For a CTE's body, how many readers it has.
     pub references: usize,
+    /// Whether it is the subquery of an EXISTS, IN, ANY or ALL.
+    pub is_test: bool,
     /// Equal for blocks that could be equal, whatever the order of their FROM items.
     pub signature: u64,
 }
@@ -64,7 +67,7 @@ impl QueryBlocks {
         if self.all.len() >= MOST_BLOCKS || depth > depth_limit(DEEPEST_BLOCK) || self.ids.insert(query, id).is_some() {
             return None;
         }
-        self.all.push(QueryBlock { query, parent, depth, cte, references: 0, signature: 0 });
+        self.all.push(QueryBlock { query, parent, depth, cte, references: 0, is_test: false, signature: 0 });
         for cte in query.ctes().into_iter().filter(is_live) {
             self.add(cte.query()?, Some(id), Some(cte))?;
         }
@@ -79,8 +82,10 @@ impl QueryBlocks {
         }
         if query.hasSubLinks {
             for (node, _) in descendants(expressions_of(query)) {
-                if let Some(sublink) = node.cast::<Query>() {
-                    self.add(sublink, Some(id), None)?;
+                if let Some(sublink) = node.cast::<SubLink>() {
+                    let index = self.all.len();
+                    self.add(sublink.query()?, Some(id), None)?;
+                    self.all[index].is_test = matches!(sublink.subLinkType, EXISTS_SUBLINK | ANY_SUBLINK | ALL_SUBLINK);
                 }
             }
         }

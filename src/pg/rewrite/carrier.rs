@@ -8,7 +8,7 @@
 //! - for a CTE's reader, in `enrname` of its range table entry, which only named tuplestores use. That field also
 //!   marks a subquery that holds the first rows of a table.
 //!
-//! A block that has been given join keys is marked by a negative `stmt_location`, which PostgreSQL reads as "unknown".
+//! A block whose rows are to be cached is marked by a negative `stmt_location`, which PostgreSQL reads as "unknown".
 
 use pgrx::pg_sys::{self, Query, RangeTblEntry, SortGroupClause, WindowClause};
 
@@ -75,6 +75,7 @@ fn location_for(cache: KeyCache) -> i32 {
     match cache {
         KeyCache::AsRead => -2,
         KeyCache::Drained => -3,
+        KeyCache::OneRow => -4,
     }
 }
 
@@ -83,7 +84,9 @@ pub fn attach_key_cache(query: Node<Query>, cache: KeyCache) {
 }
 
 pub fn find_key_cache(query: Node<Query>) -> Option<KeyCache> {
-    [KeyCache::AsRead, KeyCache::Drained].into_iter().find(|&cache| query.stmt_location == location_for(cache))
+    [KeyCache::AsRead, KeyCache::Drained, KeyCache::OneRow]
+        .into_iter()
+        .find(|&cache| query.stmt_location == location_for(cache))
 }
 
 pub fn attach_shared_read(reader: Node<RangeTblEntry>, decision: &SharedReadDecision) {

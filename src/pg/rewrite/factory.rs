@@ -12,15 +12,17 @@ use pgrx::pg_sys::{
     ScalarArrayOpExpr, SortGroupClause, SubscriptingRef, Var, WindowClause, WindowFunc,
 };
 
-use super::lift::{Lifted, OpenCall, lifted_key};
+use super::lift::{Lifted, OpenCall, lifted_key, sublink_call};
 use super::templates::{Templates, boolean};
 use crate::optimizer::factory::{Factory, NewExpression};
+use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    Block, BlockId, Column, Comparison, Handle, Key, Logical, Meaning, Plan, Scalar, Source, SublinkKind,
+    Block, BlockId, Column, Comparison, Handle, Key, Logical, Meaning, Plan, Scalar, Source, Sublink, SublinkKind,
 };
 use crate::pg::catalog::rank_functions;
 use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::compat::columns::column_reference;
+use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::{Node, list_of, or_null};
 use crate::pg::ffi::walk::{children, copy_replacing};
 
@@ -62,7 +64,13 @@ impl<'a> QueryFactory<'a> {
             return self.type_of(&definitions.find(|definition| definition.column == column)?.value, input);
         }
         let item = input.own_subplans().find(|item| item.source() == Some(column.source))?;
-        match item.input().filter(|body| matches!(body.logical(), Some(Logical::Output(_)))) {
+        // A UNION ALL that a rule has made has the types of its first branch.
+        let is_made = || self.lifted.plan_of(item.origin().block).is_none();
+        let body = item.input().and_then(|body| match body.logical()? {
+            Logical::Union(_) if is_made() => body.input(),
+            operator => matches!(operator, Logical::Output(_)).then_some(body),
+        });
+        match body {
             Some(body) => self.type_of_result(body, column.index()?),
             None => self.type_of_lifted(item.origin().block, column),
         }
@@ -75,6 +83,20 @@ impl<'a> QueryFactory<'a> {
         }
         let clauses = std::iter::successors(block.input(), |plan| plan.input());
         self.type_of_column(*output.columns.get(index)?, { clauses }.find(|it| it.input_index() == 0)?)
+    }
+
+    fn membership(&self, value: &Scalar, sublink: &Sublink, input: &Plan) -> Option<Scalar> {
+        let (mut operands, of_type) = (Operands::new(self, input), self.type_of_result(&sublink.plan, 0)?);
+        let result = Node::make(|result: &mut Param| {
+            (result.paramkind, result.paramid, result.location) = (ParamKind::PARAM_SUBLINK, 1, -1);
+            (result.paramtype, result.paramtypmod, result.paramcollid) =
+                (of_type.oid, of_type.modifier, of_type.collation);
+        });
+        let test = comparison(operands.node(value)?, Comparison::Equal, result.erase())?;
+        let test = OpenCall::of(test, self.templates, true);
+        let arguments = test.operands.iter().map(|&operand| operands.lift(operand)).collect::<Option<_>>()?;
+        let test = Scalar::Call(Rc::new(test.close(arguments)));
+        Some(sublink_call(self.templates, SublinkKind::Any, sublink, Facts::NONE, vec![test]))
     }
 
     fn type_of_lifted(&self, block: BlockId, column: Column) -> Option<ValueType> {
@@ -95,8 +117,12 @@ impl Factory for QueryFactory<'_> {
             NewExpression::NullLike(value) => null_of(self.type_of(value, input)?)?,
             NewExpression::Compare(left, test, right) => comparison(node(left)?, test, node(right)?)?,
             NewExpression::CompareAny(left, test, array) => comparison_with_any(node(left)?, test, node(array)?)?,
+            NewExpression::InBigint(value) => in_bigint(node(value)?.cast()?)?,
             NewExpression::IsNull(value) => null_test(node(value)?, NullTestType::IS_NULL),
             NewExpression::IsNotNull(value) => null_test(node(value)?, NullTestType::IS_NOT_NULL),
+            NewExpression::IsTrue(condition) => is_true(node(condition)?),
+            NewExpression::OnlyIf { condition, value } => only_if(node(condition)?, node(value)?)?,
+            NewExpression::In(value, sublink) => return self.membership(value, sublink, input),
             NewExpression::Coalesce(first, second) => coalesce([node(first)?, node(second)?])?,
             NewExpression::CountRows => count_rows(),
             NewExpression::Filtered { aggregate, condition } => filtered(node(aggregate)?.cast()?, node(condition)?),
@@ -201,12 +227,28 @@ fn at_most_all_rows(count: Node) -> Option<Node> {
 
 /// A NULL count is no limit, and a NULL offset is zero.
 fn rows_to_limit(count: Node, offset: Node) -> Option<Node> {
-    let operands = list_of([at_most_all_rows(count)?, at_most_all_rows(coalesce([offset, bigint(0)?])?)?]);
-    let sum = Node::make(|sum: &mut pg_sys::FuncExpr| {
-        (sum.funcid, sum.funcresulttype) = (pg_sys::F_INT8PL.into(), pg_sys::INT8OID);
-        (sum.args, sum.location) = (operands, -1);
+    let operands = [at_most_all_rows(count)?, at_most_all_rows(coalesce([offset, bigint(0)?])?)?];
+    Some(bigint_call(pg_sys::F_INT8PL, operands))
+}
+
+fn bigint_call(function: u32, arguments: impl IntoIterator<Item = Node>) -> Node {
+    let arguments = list_of(arguments);
+    let call = Node::make(|call: &mut pg_sys::FuncExpr| {
+        (call.funcid, call.funcresulttype, call.args, call.location) =
+            (function.into(), pg_sys::INT8OID, arguments, -1);
     });
-    Some(sum.erase())
+    call.erase()
+}
+
+fn in_bigint(arithmetic: Node<OpExpr>) -> Option<Node> {
+    let function = match lsyscache::get_opcode(arithmetic.opno).to_u32() {
+        pg_sys::F_INT4PL => pg_sys::F_INT84PL,
+        pg_sys::F_INT4MI => pg_sys::F_INT84MI,
+        pg_sys::F_INT4MUL => pg_sys::F_INT84MUL,
+        _ => return None,
+    };
+    let [left, right] = arithmetic.arguments()[..] else { return None };
+    Some(bigint_call(function, [bigint_call(pg_sys::F_INT8_INT4, [left]), right]))
 }
 
 /// A NULL of the type. As SQL, `NULL::domain` would meet the domain's constraints, so that is `(NULL::domain[])[1]`.
@@ -263,6 +305,25 @@ fn null_test(value: Node, kind: NullTestType::Type) -> Node {
     Node::make(|test: &mut NullTest| (test.arg, test.nulltesttype, test.location) = (value.as_ptr(), kind, -1)).erase()
 }
 
+fn is_true(condition: Node) -> Node {
+    let test = Node::make(|test: &mut pg_sys::BooleanTest| {
+        (test.arg, test.booltesttype, test.location) = (condition.as_ptr(), pg_sys::BoolTestType::IS_TRUE, -1);
+    });
+    test.erase()
+}
+
+fn only_if(condition: Node, value: Node) -> Option<Node> {
+    let (of_type, otherwise) = (ValueType::of(value), null_of(ValueType::of(value))?);
+    let branch = Node::make(|branch: &mut pg_sys::CaseWhen| {
+        (branch.expr, branch.result, branch.location) = (condition.as_ptr(), value.as_ptr(), -1);
+    });
+    let case = Node::make(|case: &mut pg_sys::CaseExpr| {
+        (case.casetype, case.casecollid, case.location) = (of_type.oid, of_type.collation, -1);
+        (case.args, case.defresult) = (list_of([branch]), otherwise.as_ptr());
+    });
+    Some(case.erase())
+}
+
 fn coalesce(operands: [Node; 2]) -> Option<Node> {
     let [first, second] = operands.map(ValueType::of);
     ((first.oid, first.collation) == (second.oid, second.collation)).then_some(())?;
@@ -283,7 +344,7 @@ fn count_rows() -> Node {
 }
 
 fn filtered(aggregate: Node<Aggref>, condition: Node) -> Node {
-    let both = boolean(BoolExprType::AND_EXPR, aggregate.filter().into_iter().chain([condition]).collect());
+    let both = boolean(BoolExprType::AND_EXPR, [condition].into_iter().chain(aggregate.filter()).collect());
     aggregate.edit(|aggregate| aggregate.aggfilter = or_null(both));
     aggregate.erase()
 }

@@ -50,6 +50,9 @@ fn flags_suggest(query: Node<Query>, feature: Feature) -> bool {
         | Feature::TableReadTwice
         | Feature::FixedCte
         | Feature::RereadCte
+        | Feature::GroupedSubquery
+        | Feature::CorrelatedSubquery
+        | Feature::SiblingAggregates
         | Feature::LookalikeSubqueries => false,
     }
 }
@@ -77,11 +80,18 @@ pub struct Features<'a> {
     /// Those of the aggregates and window functions.
     of_calls: OnceCell<Vec<Feature>>,
     has_lookalikes: OnceCell<bool>,
+    has_correlation: OnceCell<bool>,
 }
 
 impl<'a> Features<'a> {
     pub fn of(blocks: &'a QueryBlocks, settings: &'a Settings) -> Self {
-        Self { blocks, settings, of_calls: OnceCell::new(), has_lookalikes: OnceCell::new() }
+        Self {
+            blocks,
+            settings,
+            of_calls: OnceCell::new(),
+            has_lookalikes: OnceCell::new(),
+            has_correlation: OnceCell::new(),
+        }
     }
 
     pub fn is_worth_lifting(&self) -> bool {
@@ -145,6 +155,13 @@ impl<'a> Features<'a> {
             Feature::FixedCte => blocks.any(|block| is_no_plain_select(block) || is_materialized(block)),
             Feature::RereadCte => blocks
                 .any(|block| block.references > self.settings.inline_threshold.min(1) && !is_no_plain_select(block)),
+            Feature::GroupedSubquery => {
+                blocks.skip(1).any(|block| !block.query.groupClause.is_null() || !block.query.distinctClause.is_null())
+            }
+            Feature::CorrelatedSubquery => *self.has_correlation.get_or_init(|| blocks.skip(1).any(runs_for_each_row)),
+            Feature::SiblingAggregates => has_duplicate(
+                blocks.filter(|block| block.query.hasAggs).map(|block| inputs_hash(self.blocks, block)).collect(),
+            ),
             Feature::LookalikeSubqueries => *self.has_lookalikes.get_or_init(|| has_lookalikes(self.blocks)),
             _ => blocks.any(|block| flags_suggest(block.query, feature)),
         }
@@ -154,6 +171,23 @@ impl<'a> Features<'a> {
 /// Whether the block is a CTE that no rule changes, and whose columns get no statistics.
 fn is_no_plain_select(block: &QueryBlock) -> bool {
     block.cte.is_some_and(|cte| cte.cterecursive || block.query.commandType != pg_sys::CmdType::CMD_SELECT)
+}
+
+fn runs_for_each_row(block: &QueryBlock) -> bool {
+    let is_outer = |(node, _): (Node, usize)| node.cast::<Var>().is_some_and(|column| column.varlevelsup > 0);
+    (!block.is_test || block.query.hasAggs) && descendants(block.query.join_tree().map(Node::erase)).any(is_outer)
+}
+
+/// Equal for blocks whose FROM items could be the same.
+fn inputs_hash(blocks: &QueryBlocks, block: &QueryBlock) -> u64 {
+    let hash = |entry: Node<RangeTblEntry>| match entry.rtekind {
+        RTEKind::RTE_RELATION if entry.inFromCl => mix(entry.relid.to_u32().into(), 1),
+        RTEKind::RTE_SUBQUERY => {
+            entry.query().and_then(|it| blocks.id_of(it)).map_or(0, |id| blocks.block(id).signature)
+        }
+        _ => 0,
+    };
+    block.query.entries().map(hash).fold(0, u64::wrapping_add)
 }
 
 /// The features that take a walk over the aggregates and window functions of a block.

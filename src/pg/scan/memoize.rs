@@ -9,16 +9,21 @@ use std::ptr;
 use pgrx::pg_sys::{self, List, Oid, Param, Path, PlannerInfo, PlannerParamItem, Query, RelOptInfo};
 
 use crate::optimizer::plan::KeyCache;
+use crate::pg::catalog::types::ValueType;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::walk::parameters_in;
 use crate::pg::rewrite::carrier;
 
-/// Caches a block that `join_keys_into_window` has given keys, so that the rows of a key that repeats are ranked once.
-pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> Option<()> {
+/// Caches a block that a rule has marked, so that a key that repeats is computed once.
+pub fn cache_marked_block(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> Option<()> {
     let query = root.query()?;
     let cache = carrier::find_key_cache(query)?;
+    // The InitPlans that find `min` and `max` in an index would hang on the Memoize, and empty it on each call.
+    let is_useless =
+        |path: Node<Path>| matches!(path.type_, pg_sys::NodeTag::T_MinMaxAggPath | pg_sys::NodeTag::T_MemoizePath);
+    (!output.paths().into_iter().any(is_useless)).then_some(())?;
     // A correlated CTE may give other rows when it runs again. The parameters that make it do so must not be cache
     // keys, so that a change in one empties the cache. They come from the queries outside the CTE's owner.
     let mut outer_queries: Vec<_> = root.enclosing_queries().collect();
@@ -31,17 +36,31 @@ pub fn cache_passed_keys(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> O
     let targets = query.targets().into_iter().map(Node::erase);
     let mut keys: Vec<_> = targets.chain([query.join_tree()?.erase()]).flat_map(parameters_in).collect();
     keys.retain(|key| passed.contains(&key.paramid));
+    // The parent passes values to this block alone, whose own subqueries may be the ones that read them.
+    // SAFETY: as above.
+    keys.extend(
+        root.enclosing_query().into_iter().flat_map(|it| unsafe { members(it.plan_params) }).filter_map(parameter_for),
+    );
 
     // Memoize keeps an entry only if it was read to its end. A Sort does that for a reader which stops early.
-    let orders = [root.sort_pathkeys, root.distinct_pathkeys, root.window_pathkeys];
+    let orders = [root.sort_pathkeys, root.distinct_pathkeys, root.window_pathkeys, root.group_pathkeys];
     let order = orders.into_iter().find(|order| cache == KeyCache::Drained && !order.is_null());
-    memoize(root, output, keys, false, |cached| match order {
+    memoize(root, output, keys, cache == KeyCache::OneRow, |cached| match order {
         // SAFETY: the final target has the keys of each of those orders.
         Some(order) => unsafe {
             Some(path_from_ptr(pg_sys::create_sort_path(root.as_ptr(), output.as_ptr(), cached.as_ptr(), order, -1.0)))
         },
         None => Some(cached),
     })
+}
+
+fn parameter_for(passed: Node<PlannerParamItem>) -> Option<Node<Param>> {
+    // SAFETY: the field is the Var, PlaceHolderVar or aggregate whose value is passed.
+    let ValueType { oid, modifier, collation } = ValueType::of(unsafe { Node::from_ptr(passed.item) }?);
+    Some(Node::make(|key: &mut Param| {
+        (key.paramkind, key.paramid, key.location) = (pg_sys::ParamKind::PARAM_EXEC, passed.paramId, -1);
+        (key.paramtype, key.paramtypmod, key.paramcollid) = (oid, modifier, collation);
+    }))
 }
 
 /// Whether one of the query's CTEs reads a column of an enclosing query.

@@ -9,8 +9,7 @@
 
 use crate::optimizer::Settings;
 use crate::optimizer::analysis::cte_catalog::Cte;
-use crate::optimizer::factory::NewExpression;
-use crate::optimizer::plan::{Block, CteConsumer, CteKind, Limit, Logical, Plan, Scalar, Subquery};
+use crate::optimizer::plan::{Block, CteConsumer, CteKind, Logical, Plan, Scalar, Subquery};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::{Action, CTE_REUSE_IS_OFF, Context, Family, Match, Outcome, Rule, Trigger, operator};
 
@@ -84,7 +83,6 @@ pub fn copy_for(matched: &Match, cte: &Cte, context: &Context) -> Outcome {
 
 /// `SELECT * FROM (body) WHERE conditions OFFSET 0`, through which PostgreSQL pushes no other condition.
 fn fenced(body: &Plan, conditions: &[Scalar], context: &Context) -> Option<Plan> {
-    let offset = context.factory.expression(NewExpression::Bigint(0), body)?;
-    let limit = Some(Limit { count: None, offset: Some(offset), with_ties: false });
+    let limit = Some(context.factory.fence(body)?);
     Block { limit, ..Block::filtering(context.factory.new_block(), body, conditions)? }.into_plan()
 }

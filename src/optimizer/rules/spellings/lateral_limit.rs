@@ -16,9 +16,7 @@ use crate::optimizer::analysis::rank_bound;
 use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{
-    Block, CteConsumer, CteId, CteKind, CteProducer, Key, Limit, Logical, Plan, Scalar, Source,
-};
+use crate::optimizer::plan::{Block, Key, Limit, Plan, Scalar, Source};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::thinning::{self, Needs, keeps_rows_apart};
 use crate::optimizer::rules::first_rows::{Cut, Table, ranked};
@@ -33,7 +31,7 @@ pub const RULE: Rule = Rule {
     trigger: Trigger::any_of(&[&[Feature::CorrelatedLimit]]).reading(CatalogDetail::all()),
     pattern: operator!(Output),
     action: Action::Offer {
-        round: Round::BeforeCuts,
+        round: Round::ForEachRow,
         summary: "find the first rows of {subject} for all keys at once",
         propose,
     },
@@ -96,11 +94,7 @@ fn looked_up(table: &Table, needs: &Needs, filter: &[Scalar], context: &Context)
     SHARED_CTE_SCAN.allowed(context.settings)?;
     let table = table.also_reading(&correlated);
     let body = table.first_rows(&cut, context.factory)?.into_plan().ok_or(Decline::NotApplicable)?;
-    // Taking the plan out of the Memo moves the WITH clause to the top of the statement, where it runs once.
-    let (cte, width, id) = (CteId::Made(body.origin().block), body.width(), context.factory.new_block());
-    let producer = CteProducer { cte, kind: CteKind::Stored, width, references: 1, pruned: Vec::new() };
-    let ctes = vec![Plan::new(Logical::CteProducer(producer), vec![body], id.into())];
-    let reader = Logical::CteConsumer(CteConsumer { source: Source::INNER, cte, width, facts: Facts::NONE });
-    let reader = table.widened(Plan::new(reader, Vec::new(), id.into()), &correlated, context.factory);
+    let (producer, reader) = body.stored(context.factory.new_block(), Source::INNER);
+    let (ctes, reader) = (vec![producer], table.widened(reader, &correlated, context.factory));
     reader.and_then(|reader| Block { ctes, ..reader }.into_plan()).ok_or(Decline::NotApplicable)
 }

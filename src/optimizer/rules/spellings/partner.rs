@@ -91,8 +91,7 @@ impl<'a> Partner<'a> {
 fn shared_key(condition: &Scalar, table: &Table, filters: &[Scalar]) -> Option<Column> {
     condition.equalities().find_map(|(key, compare, value)| {
         let own = Scalar::Column(table.column(key.as_column().filter(|key| key.source == PARTNER)?.position));
-        // Across other types, two values can equal a third and not each other, as timestamps can a timestamptz.
-        let is_transitive = (compare.interchangeable || compare.numbers) && !value.reads(PARTNER);
+        let is_transitive = compare.transitive && !value.reads(PARTNER);
         let mut equalities = filters.iter().flat_map(Scalar::equalities);
         let is_shared = *value == own || is_transitive && equalities.any(|(it, _, other)| (it, other) == (&own, value));
         own.as_column().filter(|_| is_shared)

@@ -2,7 +2,6 @@
 
 pub mod distinct_on_as_topn;
 pub mod filter_through_window;
-pub mod join_keys_into_window;
 pub mod limit_through_window;
 pub mod topn_below_join;
 pub mod topn_through_window;

@@ -27,7 +27,7 @@ impl Factory for Labels {
             NewExpression::NullLike(_) => ("NULL".to_owned(), vec![]),
             // A literal with a point is no integer.
             NewExpression::Compare(_, _, Scalar::Call(it)) if self.text(it.template).contains('.') => return None,
-            NewExpression::CompareAny(..) => return None,
+            NewExpression::CompareAny(..) | NewExpression::InBigint(_) => return None,
             NewExpression::Compare(left, test, right) => (format!("{{}} {} {{}}", symbol(test)), vec![left, right]),
             NewExpression::Rank(function, _) => (format!("{}()", function.name()), vec![]),
             NewExpression::SublinkTest { test, value } => {

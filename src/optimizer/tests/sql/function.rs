@@ -9,10 +9,10 @@ use super::Lifter;
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
-    AggregateCall, Definition, GroupReach, Meaning, OperandOrder, Reach, Scalar, Window, WindowFunction,
+    AggregateCall, Definition, EmptyValue, GroupReach, Meaning, OperandOrder, Reach, Scalar, Window, WindowFunction,
 };
 
-const AGGREGATES: &[&str] = &["count", "sum", "min", "max", "array_agg"];
+const AGGREGATES: &[&str] = &["count", "sum", "min", "max", "array_agg", "own_aggregate"];
 
 pub(super) fn facts_of(function: &str) -> Facts {
     match function {
@@ -23,7 +23,9 @@ pub(super) fn facts_of(function: &str) -> Facts {
         "generate_series" => Facts::RETURNS_SET | Facts::CAN_RAISE,
         "array_agg" | "ntile" => Facts::UNREPEATABLE | Facts::CAN_RAISE,
         "row_number" | "lag" | "lead" | "first_value" => Facts::UNREPEATABLE,
-        "harmless" | "coalesce" | "rank" | "dense_rank" | "count" | "sum" | "min" | "max" => Facts::NONE,
+        "harmless" | "coalesce" | "rank" | "dense_rank" | "count" | "sum" | "min" | "max" | "own_aggregate" => {
+            Facts::NONE
+        }
         _ => panic!("no function {function}"),
     }
 }
@@ -73,7 +75,20 @@ impl Lifter {
             Some(named) => panic!("{named}"),
             None => {
                 let (has_filter, skips_nulls) = (function.filter.is_some(), name != "array_agg");
-                let call = AggregateCall { name, definition, reach: group_reach, has_filter, skips_nulls };
+                let is_sorted = !list.clauses.is_empty() || list.duplicate_treatment.is_some();
+                let over_no_rows = match name.as_str() {
+                    "count" => Some(EmptyValue::Zero),
+                    name => (name != "own_aggregate").then_some(EmptyValue::Null),
+                };
+                let call = AggregateCall {
+                    name,
+                    definition,
+                    reach: group_reach,
+                    has_filter,
+                    skips_nulls,
+                    is_sorted,
+                    over_no_rows,
+                };
                 self.scope().aggregates.push(call);
             }
         }

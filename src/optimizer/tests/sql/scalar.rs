@@ -130,7 +130,7 @@ impl Lifter {
 
     fn compare(&self, test: Comparison, operands: &[Scalar]) -> Compare {
         let interchangeable = !operands.iter().any(|operand| self.is_called(operand, "n"));
-        Compare { test, numbers: true, standard: true, interchangeable }
+        Compare { test, numbers: true, standard: true, interchangeable, transitive: true }
     }
 
     fn binary(&mut self, operator: &BinaryOperator, mut operands: Vec<Scalar>) -> Scalar {

@@ -183,6 +183,10 @@ fn cannot_raise(call: &Invocation, types: &[ValueType]) -> bool {
                 && is_far_from_overflow(value)
                 && (types.len() == 1 || integer(1).is_some())
         }
+        // No sum or product of two 32-bit integers leaves the range of 64 bits.
+        (["int84pl" | "int84mi" | "int84mul"], &[left, _]) => {
+            Invocation::of(left).is_some_and(|cast| cast.function.oid.to_u32() == pg_sys::F_INT8_INT4)
+        }
         // Only zero and -1 are divisors that can fail, and only a negative length fails a substring.
         (["int4div" | "int4mod" | "int8div" | "int8mod" | "int84div"], _) => integer(1).is_some_and(|n| n > 0),
         (["substr" | "substring"], [_, _, _]) => types.iter().all(is_text) && integer(2).is_some_and(|n| n >= 0),

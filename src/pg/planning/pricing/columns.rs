@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, AttrNumber, NodeTag, Oid, Plan, PlannedStmt, RTEKind, SysCacheIdentifier, Var};
 
 use crate::pg::catalog::types::unlabelled;
+use crate::pg::ffi::lsyscache::read_cached;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::{children, range_entry, subplan};
 
@@ -17,19 +18,6 @@ pub struct TableSize {
     toast_table: Oid,
 }
 
-/// Reads the fixed fields of a catalog row.
-///
-/// # Safety
-/// `row` is null, or a row from the system cache with these fields, which this releases.
-unsafe fn read_cached<T, R>(row: pg_sys::HeapTuple, read: impl FnOnce(&T) -> R) -> Option<R> {
-    // SAFETY: the row is not null here, starts with a `T`, and is not read after its release.
-    (!row.is_null()).then(|| unsafe {
-        let result = read(&*pg_sys::heap_tuple_get_struct::<T>(row));
-        pg_sys::ReleaseSysCache(row);
-        result
-    })
-}
-
 pub fn size_of_table(table: Oid) -> TableSize {
     let size = |class: &pg_sys::FormData_pg_class| TableSize {
         rows: class.reltuples.into(),
@@ -39,13 +27,6 @@ pub fn size_of_table(table: Oid) -> TableSize {
     // SAFETY: this cache holds rows of pg_class.
     unsafe { read_cached(pg_sys::SearchSysCache1(SysCacheIdentifier::RELOID as i32, table.into()), size) }
         .unwrap_or_default()
-}
-
-/// The number of key columns, if the index is unique.
-pub fn unique_keys(index: Oid) -> Option<usize> {
-    let keys = |index: &pg_sys::FormData_pg_index| index.indisunique.then_some(index.indnkeyatts as usize);
-    // SAFETY: this cache holds rows of pg_index.
-    unsafe { read_cached(pg_sys::SearchSysCache1(SysCacheIdentifier::INDEXRELID as i32, index.into()), keys) }?
 }
 
 /// One of a node's result columns, from 1.

@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, Plan, PlannedStmt, WindowAgg, WindowFunc};
 
 use super::columns::{self, TableColumn};
+use super::skew::ParameterSources;
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::pricing::outline::{Kind, Matches, Step};
 use crate::pg::catalog::expr_facts::integer_constant;
@@ -17,6 +18,9 @@ use crate::pg::scan::shared_cte::COLLAPSED_ROWS;
 const GUESSED_BOUND: f64 = 10.0;
 /// The guess for the rows in a partition whose keys have no statistics.
 const GUESSED_PARTITION_ROWS: f64 = 10.0;
+/// What Memoize adds to each key and to each row, as `ExecEstimateCacheEntryOverheadBytes` counts it, with a short key.
+const CACHE_ENTRY_BYTES: f64 = 72.0;
+const CACHED_ROW_BYTES: f64 = 32.0;
 
 /// The kind of any node but a scan.
 pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[Step]) -> Kind {
@@ -65,6 +69,16 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
         NodeTag::T_SubqueryScan if is_above_ranking => Kind::RankFilter,
         _ => Kind::Other,
     }
+}
+
+/// Describes a Memoize that we have put on a subquery. The planner sizes those that it has costed itself. `keys` are the
+/// sources of its keys, as far as they are known.
+pub fn our_cache(plan: Node<Plan>, keys: &ParameterSources) -> Option<Kind> {
+    let cache = plan.cast::<pg_sys::Memoize>().filter(|cache| cache.est_entries == 0)?;
+    let values = keys.values().map(|(column, _)| column.distinct_values()).product::<Option<f64>>();
+    let entry_bytes = CACHE_ENTRY_BYTES + plan.plan_rows * (CACHED_ROW_BYTES + f64::from(plan.plan_width));
+    let capacity = guc::hash_memory_limit() as f64 / entry_bytes;
+    Some(Kind::Cache { keys: values.filter(|_| keys.len() == cache.numKeys as usize), capacity })
 }
 
 /// Describes the topmost WindowAgg, if it has a run condition.

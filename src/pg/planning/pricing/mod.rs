@@ -22,6 +22,7 @@ use crate::pg::ffi::plan_tree::{all_nodes, children, scanned_table, subplan, sub
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::report::setback::Setback;
 use crate::pg::scan::partition_topn::is_partition_topn;
+use crate::pg::scan::shared_cte::{GUESSED_ROWS, is_guessed_at_one_row};
 
 /// The limit on the recursion over a plan, at the default `max_stack_depth`.
 const DEEPEST_PRICED_PLAN: usize = 400;
@@ -70,7 +71,16 @@ pub fn price(statement: Node<PlannedStmt>, options: c_int) -> Result<Price, Setb
 
 /// Whether no node costs as much as `limit`, even if it runs to its end. It is far quicker than [`price`].
 pub fn is_cheaper_throughout(statement: Node<PlannedStmt>, limit: f64) -> bool {
-    all_nodes(statement).all(|plan| plan.total_cost < limit)
+    all_nodes(statement).all(|plan| plan.total_cost * loops_in_doubt(statement, plan) < limit)
+}
+
+/// By what factor a loop may run more often than estimated, if it starts over for each row of a CTE that is guessed at one.
+fn loops_in_doubt(statement: Node<PlannedStmt>, plan: Node<Plan>) -> f64 {
+    let plain_loop = plan.cast::<pg_sys::NestLoop>().filter(|join| join.nestParams.is_null());
+    let mut outer_sides = std::iter::successors(plain_loop.and(plan.input()), |side| side.input());
+    let reader = outer_sides.find_map(|side| side.cast::<pg_sys::CteScan>());
+    let producer = reader.and_then(|reader| subplan(statement, reader.ctePlanId as usize));
+    if producer.is_some_and(is_guessed_at_one_row) { GUESSED_ROWS } else { 1.0 }
 }
 
 #[derive(Clone, Copy)]
@@ -119,8 +129,9 @@ impl Outliner {
         for child in children(plan).into_iter().filter(|_| scan.is_none()) {
             inputs.push(self.step(child, below)?);
         }
+        let cache = kinds::our_cache(plan, &cached);
         self.sources.extend(cached);
-        let kind = scan.unwrap_or_else(|| kinds::above_inputs(self.statement, plan, &inputs));
+        let kind = scan.or(cache).unwrap_or_else(|| kinds::above_inputs(self.statement, plan, &inputs));
         let estimate = Estimate { startup: plan.startup_cost, total: plan.total_cost, rows: plan.plan_rows };
         let mut step = Step::new(kind, estimate, inputs);
         let found = expressions::examine(self.statement, plan, &step, place.processes);
@@ -147,7 +158,8 @@ impl Outliner {
         let mut step = self.step(plan, Place { depth: place.depth + 1, ..Place::TOP })?;
         let is_cte = call.subLinkType == SubLinkType::CTE_SUBLINK;
         if is_cte {
-            self.ctes.insert(id, if kinds::is_collapsed_join(plan) { step.rows_if_keys_match() } else { step.rows });
+            let rows = if kinds::is_collapsed_join(plan) { step.rows_if_keys_match() } else { step.rows };
+            self.ctes.insert(id, if is_guessed_at_one_row(plan) { rows.raised_to(GUESSED_ROWS) } else { rows });
             let (pages, spills) = stored_pages(plan);
             step.surcharge += pages * if spills { 1.0 } else { IN_MEMORY_SHARE };
         }

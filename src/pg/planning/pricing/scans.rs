@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use pgrx::pg_sys::{self, NodeTag, OpExpr, Plan, PlannedStmt, Var};
+use pgrx::pg_sys::{self, NodeTag, Plan, PlannedStmt, Var};
 
 use super::columns;
 use crate::optimizer::pricing::outline::{Access, Kind, Rows, Selection, UNKNOWN_ROWS};
 use crate::pg::catalog::expr_facts::is_blind;
+use crate::pg::ffi::guc;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::scanned_table;
 use crate::pg::ffi::walk::{descendants, parameters_in};
-use crate::pg::ffi::{guc, lsyscache};
-use crate::pg::scan::shared_cte::is_shared_cte_scan;
+use crate::pg::scan::shared_cte::{finds_one_row, is_shared_cte_scan};
 
 /// The most rows that ten pages hold. The planner assumes at least ten pages for a table that was never analyzed, so a
 /// larger estimate comes from the true size of its file.
@@ -85,14 +85,4 @@ fn access(scan: Node<Plan>) -> Access {
     let is_described =
         !scan.conditions().into_iter().any(is_blind) && tested.iter().all(|it| Some(it) == tested.first());
     if is_described { Access::Whole } else { Access::Guessed }
-}
-
-/// Whether the scan has an equality for each key of a unique index.
-fn finds_one_row(scan: Node<Plan>) -> bool {
-    let only = || scan.cast::<pg_sys::IndexOnlyScan>().map(|scan| scan.indexid);
-    let index = scan.cast::<pg_sys::IndexScan>().map(|scan| scan.indexid).or_else(only);
-    let tests = scan.index_conditions().into_iter().filter_map(Node::cast);
-    let equalities =
-        tests.filter(|test: &Node<OpExpr>| lsyscache::get_oprrest(test.opno).to_u32() == pg_sys::F_EQSEL).count();
-    index.filter(|_| scan.plan_rows <= 1.0).and_then(columns::unique_keys).is_some_and(|keys| equalities >= keys)
 }

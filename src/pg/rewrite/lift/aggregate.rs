@@ -3,7 +3,7 @@
 use pgrx::pg_sys::{Aggref, Oid, SortGroupClause, TargetEntry};
 
 use crate::optimizer::plan::{AggregateCall, Definition, GroupReach, OperandOrder};
-use crate::pg::catalog::aggregates::{is_array_agg, skips_nulls, sort_operator};
+use crate::pg::catalog::aggregates::{is_array_agg, over_no_rows, skips_nulls, sort_operator};
 use crate::pg::catalog::expr_facts::Function;
 use crate::pg::catalog::types::{ValueType, unlabelled};
 use crate::pg::ffi::node::Node;
@@ -18,12 +18,15 @@ pub(super) fn aggregate_call(node: Node, definition: Definition) -> AggregateCal
         reach: reach(call).unwrap_or(GroupReach::EveryRow),
         has_filter: call.is_plain() && call.filter().is_some(),
         skips_nulls: call.is_plain() && skips_nulls(&function),
+        is_sorted: !call.aggorder.is_null() || !call.aggdistinct.is_null(),
+        over_no_rows: over_no_rows(&function),
     }
 }
 
 pub(super) fn grouping_call(definition: Definition) -> AggregateCall {
-    let name = "GROUPING".to_owned();
-    AggregateCall { name, definition, reach: GroupReach::EveryRow, has_filter: false, skips_nulls: false }
+    let (name, reach) = ("GROUPING".to_owned(), GroupReach::EveryRow);
+    let (has_filter, skips_nulls, is_sorted, over_no_rows) = Default::default();
+    AggregateCall { name, definition, reach, has_filter, skips_nulls, is_sorted, over_no_rows }
 }
 
 fn reach(call: Node<Aggref>) -> Option<GroupReach> {

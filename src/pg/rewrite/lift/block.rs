@@ -4,7 +4,6 @@ use pgrx::pg_sys::{self, CTEMaterialize, CmdType, CommonTableExpr, Query, RTEKin
 
 use super::aggregate::grouping_call;
 use super::call::described;
-use super::from::WORK_TABLE;
 use super::{DEEPEST_EXPRESSION, Label, Lifter, MOST_EXPRESSION_NODES, Scope};
 use crate::optimizer::DEEPEST_PLAN;
 use crate::optimizer::plan::facts::Facts;
@@ -81,8 +80,7 @@ impl Lifter<'_> {
         let query = cte.query()?;
         let (body, id) = (self.block(query)?, self.blocks.id_of(query)?);
         let explicitly = cte.ctematerialized == CTEMaterialize::CTEMaterializeNever;
-        let reads_work_table =
-            || body.operators().any(|operator| matches!(operator, Logical::Opaque(o) if o.label == WORK_TABLE));
+        let reads_work_table = || body.operators().any(Logical::is_work_table);
         // This mirrors `SS_process_ctes` in subselect.c, which inlines a CTE whose only volatile call is a default
         // argument.
         let has_side_effects = body.operators().any(|it| matches!(it, Logical::Opaque(o) if o.facts.any(Facts::VOLATILE)))

@@ -65,7 +65,11 @@ impl<'a> OpenCall<'a> {
         let invocation = Invocation::of(node);
         let meaning = match is_simple {
             true => meaning_of(node, invocation.as_ref()),
-            false => literal(node).map(Meaning::Literal).or_else(|| first_elements(node)).or(sublink_column(node)),
+            false => literal(node)
+                .map(Meaning::Literal)
+                .or_else(|| first_elements(node))
+                .or(sublink_column(node))
+                .or_else(|| coalesce(node)),
         };
         let meaning = meaning.unwrap_or(Meaning::Other);
         let is_image_sensitive =
@@ -140,6 +144,11 @@ fn first_elements(node: Node) -> Option<Meaning> {
     integer_constant(last).map(Meaning::FirstElements)
 }
 
+fn coalesce(node: Node) -> Option<Meaning> {
+    let first = node.is::<pg_sys::CoalesceExpr>().then(|| children(node))?.into_iter().next()?;
+    reads_rows(first).then_some(Meaning::Coalesce)
+}
+
 fn sublink_column(node: Node) -> Option<Meaning> {
     let column = node.cast::<Param>().filter(|it| it.paramkind == pg_sys::ParamKind::PARAM_SUBLINK)?;
     Some(Meaning::SublinkColumn(column.paramid as usize))
@@ -211,9 +220,11 @@ fn compare(operator: Oid, [left, right]: [Node; 2], right_type: ValueType, colla
         collation == own.collation
             && (labelled.oid == own_oid || own_oid == pg_sys::VARCHAROID && labelled.oid == pg_sys::TEXTOID)
     };
+    let numbers = [left_type, right_type, inner_left.base()].into_iter().all(ValueType::is_number);
     Some(Compare {
         test,
-        numbers: [left_type, right_type, inner_left.base()].into_iter().all(ValueType::is_number),
+        numbers,
+        transitive: numbers || left_type.oid == right_type.oid,
         standard: compares_as(left_type, inner_left) && compares_as(ValueType::of(right), inner_right),
         interchangeable: has_one_type && compares_as(left_type, inner_left) && inner_left.is_equalimage(),
     })

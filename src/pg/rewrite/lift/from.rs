@@ -12,7 +12,7 @@ use super::{Entry, Lifter};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     BlockId, CteConsumer, CteId, Join, JoinKind, Logical, Opaque, Plan, Relation, Scalar, Scan, Source, Subquery,
-    Union, UnionKind,
+    Union, UnionKind, WORK_TABLE,
 };
 use crate::optimizer::rules::CatalogDetail;
 use crate::pg::catalog::expr_facts::Invocation;
@@ -27,8 +27,6 @@ use crate::pg::ffi::walk::{conjuncts, descendants};
 use crate::pg::report::setback::Setback;
 use crate::pg::rewrite::blocks::mix;
 use crate::pg::rewrite::carrier;
-
-pub(super) const WORK_TABLE: &str = "WorkTable";
 
 impl Lifter<'_> {
     /// Names each range table entry after what it reads, and how many before it read the same.
@@ -57,10 +55,7 @@ impl Lifter<'_> {
         if !members.is_empty() {
             return members.into_iter().map(|member| self.join_tree(member)).collect();
         }
-        let (label, identity) = ("OneRow", self.templates.description("one row".to_owned()));
-        let row =
-            Opaque { label, source: Source::OUTPUT, width: 0, identity, arguments: Vec::new(), facts: Facts::NONE };
-        Some(vec![Plan::new(Logical::Opaque(row), Vec::new(), self.origin(0))])
+        Some(vec![Plan::one_row(self.origin(0).block)])
     }
 
     fn join_tree(&mut self, node: Node) -> Option<Plan> {
@@ -146,19 +141,15 @@ impl Lifter<'_> {
             pg_sys::RELKIND_RELATION | pg_sys::RELKIND_PARTITIONED_TABLE | pg_sys::RELKIND_MATVIEW
         );
         let mut is_unrepeatable = !is_local_table || node.inh && has_foreign_descendant(node.relid);
-        let mut relation =
-            self.relation(node, if is_local_table { self.catalog_detail } else { CatalogDetail::empty() });
+        let (table, detail) =
+            ((node.relid, node.inh), if is_local_table { self.catalog_detail } else { CatalogDetail::empty() });
+        let mut relation = self.relations.get(&table).cloned().unwrap_or_else(|| Rc::new(self.relation(node, detail)));
+        self.relations.insert(table, relation.clone());
         if let Some(sample) = node.sample() {
             policies.extend(self.arguments(vec![sample])?);
-            (relation.id, is_unrepeatable) = (self.templates.unique("sample"), true);
+            (Rc::make_mut(&mut relation).id, is_unrepeatable) = (self.templates.unique("sample"), true);
         }
-        Some(Scan {
-            source,
-            relation: Rc::new(relation),
-            rights,
-            policies,
-            facts: Facts::UNREPEATABLE.when(is_unrepeatable),
-        })
+        Some(Scan { source, relation, rights, policies, facts: Facts::UNREPEATABLE.when(is_unrepeatable) })
     }
 
     fn relation(&self, table: Node<RangeTblEntry>, detail: CatalogDetail) -> Relation {

@@ -9,16 +9,20 @@ mod scalar;
 mod window;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use pgrx::pg_sys::{Query, RangeTblEntry};
+use pgrx::pg_sys::{Oid, Query, RangeTblEntry};
 
 pub use self::block::lifted_key;
 pub use self::call::OpenCall;
 pub use self::names::QueryNames;
+pub use self::scalar::sublink_call;
 use super::blocks::QueryBlocks;
 use super::templates::Templates;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{AggregateCall, BlockId, Column, Origin, Plan, Scalar, Source, Sublink, WindowFunction};
+use crate::optimizer::plan::{
+    AggregateCall, BlockId, Column, Origin, Plan, Relation, Scalar, Source, Sublink, WindowFunction,
+};
 use crate::optimizer::rules::CatalogDetail;
 use crate::pg::ffi::node::Node;
 use crate::pg::report::setback::Setback;
@@ -64,6 +68,7 @@ pub fn lift(blocks: QueryBlocks, templates: &Templates, catalog_detail: CatalogD
         templates,
         scopes: Vec::new(),
         reader_facts: HashMap::new(),
+        relations: HashMap::new(),
         parts: HashMap::new(),
         computed: HashMap::new(),
         nodes: 0,
@@ -91,6 +96,8 @@ struct Lifter<'a> {
     scopes: Vec<Scope>,
     /// By CTE body: the facts that its readers take on.
     reader_facts: HashMap<BlockId, Facts>,
+    /// By table, and whether its children are read too. A statement may name one table dozens of times.
+    relations: HashMap<(Oid, bool), Rc<Relation>>,
     parts: HashMap<BlockId, (Plan, Vec<Source>)>,
     computed: HashMap<(BlockId, Column), Label>,
     nodes: usize,

@@ -18,6 +18,7 @@ use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::{Node, rust_string};
 use crate::pg::ffi::walk::{children, descendants};
 use crate::pg::report::setback::Setback;
+use crate::pg::rewrite::templates::Templates;
 
 /// The facts of a value that the plan only describes, such as a whole row.
 const UNKNOWN_VALUE: Facts = Facts::IMMOVABLE.union(Facts::CAN_RAISE).union(Facts::IMAGE_SENSITIVE);
@@ -161,7 +162,7 @@ impl Lifter<'_> {
         let mut arguments = self.scalars(sublink.test())?;
         self.scope()?.is_in_sublink_test = was_in_test;
         let test_can_raise = arguments.iter().any(|test| test.facts().any(Facts::CAN_RAISE));
-        let (plan, read, mut facts) = self.inner_block(sublink.query()?)?;
+        let (plan, read, facts) = self.inner_block(sublink.query()?)?;
         arguments.extend(read);
         let read = Some(Use::Read);
         let (kind, usage, own_facts) = match sublink.subLinkType {
@@ -175,13 +176,10 @@ impl Lifter<'_> {
             SubLinkType::EXPR_SUBLINK => (SublinkKind::Scalar, read, Facts::CAN_RAISE),
             _ => (SublinkKind::Scalar, read, Facts::CAN_RAISE | Facts::IMMOVABLE),
         };
-        let stay_inside = Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE | Facts::IMMOVABLE;
-        facts |= Facts::SUBLINK | own_facts | plan.facts().difference(stay_inside);
-        let (template, scope) = (self.templates.description("sublink".to_owned()), self.scope()?);
-        let number = scope.sublinks.len() + 1;
-        scope.sublinks.push(Sublink { number, usage, plan });
-        let meaning = Meaning::Sublink(kind, number);
-        let lifted = Scalar::Call(Rc::new(Call { template, meaning, facts, strict: false, arguments }));
+        let (templates, scope) = (self.templates, self.scope()?);
+        let subquery = Sublink { number: scope.sublinks.len() + 1, usage, plan };
+        let lifted = sublink_call(templates, kind, &subquery, facts | own_facts, arguments);
+        scope.sublinks.push(subquery);
         scope.lifted_sublinks.insert(sublink.erase(), lifted.clone());
         Some(lifted)
     }
@@ -191,4 +189,18 @@ impl Lifter<'_> {
         let arguments = self.scalars(call.operands.iter().copied())?;
         Some(call.close(arguments))
     }
+}
+
+/// The expression that names a sublink. It has `facts`, and those of the subquery that matter outside it.
+pub fn sublink_call(
+    templates: &Templates,
+    kind: SublinkKind,
+    of: &Sublink,
+    facts: Facts,
+    arguments: Vec<Scalar>,
+) -> Scalar {
+    let stay_inside = Facts::RETURNS_SET | Facts::IMAGE_SENSITIVE | Facts::IMMOVABLE;
+    let facts = facts | Facts::SUBLINK | of.plan.facts().difference(stay_inside);
+    let (template, meaning) = (templates.description("sublink".to_owned()), Meaning::Sublink(kind, of.number));
+    Scalar::Call(Rc::new(Call { template, meaning, facts, strict: false, arguments }))
 }

@@ -4,7 +4,6 @@ use pgrx::pg_sys::{self, CmdType, List, Query, SortGroupClause, TargetEntry, Var
 
 use super::Lowerer;
 use super::block::Revision;
-use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, Column, Key, Scalar, Window};
 use crate::pg::ffi::compat::parse::note_sort_direction;
 use crate::pg::ffi::node::{Node, c_string, list_of, or_null};
@@ -77,7 +76,12 @@ impl TargetList<'_, '_> {
                 // SAFETY: the Var has just been made for a column of this entry.
                 unsafe { pg_sys::get_rte_attribute_name(entry.as_ptr(), var.varattno) }
             }
-            _ => c_string(self.block.window_function(column).map_or("?column?", |(.., function)| &function.name)),
+            _ => {
+                let mut aggregates = self.block.aggregate.iter().flat_map(|aggregate| &aggregate.calls);
+                let aggregate = aggregates.find(|call| call.definition.column == column).map(|call| &call.name);
+                let function = self.block.window_function(column).map(|(.., function)| &function.name);
+                c_string(aggregate.or(function).map_or("?column?", String::as_str))
+            }
         };
         target.edit(|target| target.resname = name);
         Some(())
@@ -142,7 +146,7 @@ impl TargetList<'_, '_> {
             (query.hasWindowFuncs, query.hasAggs) = (!windows.is_empty(), has_aggregates);
             (query.windowClause, query.groupingSets) = (list_of(windows), std::ptr::null_mut());
             query.hasDistinctOn = block.distinct.as_ref().is_some_and(|distinct| distinct.first_by.is_some());
-            query.hasTargetSRFs = block.projections.iter().any(|it| it.value.facts().any(Facts::RETURNS_SET));
+            query.hasTargetSRFs = block.returns_sets();
         });
         Some(())
     }

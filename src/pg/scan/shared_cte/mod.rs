@@ -15,6 +15,7 @@ pub use self::plan::cardinality::COLLAPSED_ROWS;
 pub(super) use self::plan::cardinality::stored_rows;
 pub use self::plan::joins::add_join_paths;
 pub use self::plan::memoize::memoize_aggregate;
+pub use self::plan::one_row::{GUESSED_ROWS, finds_one_row, is_guessed_at_one_row};
 pub use self::plan::paths::add_paths;
 pub(super) use self::plan::reader::{cte_title, producer_of, selectivity};
 use super::Methods;

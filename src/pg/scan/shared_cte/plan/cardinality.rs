@@ -6,10 +6,11 @@
 
 use pgrx::pg_sys::{self, EquivalenceClass, Plan, PlannerInfo, RangeTblEntry, RelOptInfo, RestrictInfo};
 
+use super::one_row::{GUESSED_ROWS, is_guessed_at_one_row};
 use super::reader::{cte_title, producer_of, selectivity};
 use crate::optimizer::decision::SharedReadDecision;
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::path_rules::CTE_ROW_ESTIMATE;
+use crate::optimizer::rules::path_rules::{CTE_GUESSED_AT_ONE_ROW, CTE_ROW_ESTIMATE};
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::raw::set_cte_size_estimates;
@@ -20,11 +21,14 @@ use crate::pg::report::trace::path_rule;
 /// override more estimates that are right.
 pub const COLLAPSED_ROWS: f64 = 10.0;
 
-/// The number of rows in the CTE that `entry` reads: the planner's estimate, unless that has collapsed.
+/// The number of rows in the CTE that `entry` reads: the planner's estimate, unless that has collapsed or is a guess.
 pub fn stored_rows(entry: Node<RangeTblEntry>, producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {
     let raised =
         || Some(corrected_rows(producer, plan)).filter(|&rows| rows > plan.plan_rows).ok_or(Decline::NotApplicable);
-    path_rule(&CTE_ROW_ESTIMATE, || cte_title(entry), raised).unwrap_or(plan.plan_rows)
+    let rows = path_rule(&CTE_ROW_ESTIMATE, || cte_title(entry), raised).unwrap_or(plan.plan_rows);
+    let doubted =
+        || (rows < GUESSED_ROWS && is_guessed_at_one_row(plan)).then_some(GUESSED_ROWS).ok_or(Decline::NotApplicable);
+    path_rule(&CTE_GUESSED_AT_ONE_ROW, || cte_title(entry), doubted).unwrap_or(rows)
 }
 
 fn corrected_rows(producer: Node<PlannerInfo>, plan: Node<Plan>) -> f64 {

@@ -5,5 +5,6 @@ pub mod conditions;
 pub mod create_plan;
 pub mod joins;
 pub mod memoize;
+pub mod one_row;
 pub mod paths;
 pub mod reader;

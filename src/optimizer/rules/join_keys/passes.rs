@@ -1,41 +1,17 @@
-//! `join_keys_into_window`
-//!
-//! ```sql
-//! FROM few f JOIN (SELECT *, rank() OVER (PARTITION BY g ...) FROM t) r ON r.g = f.id   -- becomes
-//! FROM few f JOIN LATERAL (SELECT *, rank() OVER (PARTITION BY g ...) FROM t WHERE g = f.id) r ON r.g = f.id
-//! ```
-//!
-//! A condition on the partition keys takes or drops whole partitions, so the ranks stay as they are, and an index on
-//! those keys finds the few that join. IN and EXISTS tests on the keys move down likewise. The search decides by cost.
-//!
-//! This file finds the conditions that may pass, and [`rewrite`] builds the block with them passed.
+//! Finds the conditions of a block that may pass into a subquery, below its windows or its grouping.
 
-mod partition_key;
-mod rewrite;
-
-use self::partition_key::PartitionKey;
+use super::partition_key::{PartitionKey, Target};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     Block, Column, Compare, Comparison, Filter, FilterKind, Join, JoinKind, Logical, Meaning, Plan, Scalar, Source,
     SublinkKind, Use,
 };
-use crate::optimizer::report::{Decline, Subject};
-use crate::optimizer::rules::{
-    Action, CatalogDetail, Context, Family, Feature, Match, Proposal, Round, Rule, Trigger, operator,
-};
-
-pub const RULE: Rule = Rule {
-    name: "join_keys_into_window",
-    family: Family::TopN,
-    trigger: Trigger::any_of(&[&[Feature::Rank, Feature::SeveralItems]]).reading(CatalogDetail::INDEXES),
-    pattern: operator!(Output),
-    action: Action::Offer { round: Round::BeforeCuts, summary: "pass join keys into {subject}", propose },
-};
+use crate::optimizer::report::Decline;
 
 const UNSAFE_TO_COPY: Facts = Facts::VOLATILE.union(Facts::CAN_RAISE).union(Facts::IMAGE_SENSITIVE);
 
 #[derive(Clone, Copy, PartialEq, Hash)]
-enum PassKind {
+pub(super) enum PassKind {
     /// Equalities with other FROM items. They are copied, and the subquery becomes LATERAL.
     Lateral,
     /// Equalities with an outer query's row. They are copied.
@@ -46,40 +22,32 @@ enum PassKind {
     IntoSublink,
 }
 
-/// Conditions of one WHERE or ON clause that may go below the windows of one subquery.
-struct KeyPass<'a> {
-    kind: PassKind,
-    clause: &'a Plan,
+/// Conditions of one WHERE or ON clause that may go into one subquery.
+pub(super) struct KeyPass<'a> {
+    pub kind: PassKind,
+    pub clause: &'a Plan,
     /// Indexes into the clause's conditions.
-    conditions: Vec<usize>,
+    pub conditions: Vec<usize>,
     /// The FROM item, or the sublink's block.
-    subquery: &'a Plan,
-    /// Each column of the subquery that the conditions read. All lead to one ranked block.
-    keys: Vec<(Column, PartitionKey<'a>)>,
+    pub subquery: &'a Plan,
+    /// Each column of the subquery that the conditions read. All lead to one block.
+    pub keys: Vec<(Column, PartitionKey<'a>)>,
 }
 
 /// A subquery that a clause tests, and whether the test may pass into it.
-type Candidate<'a> = (&'a Plan, PassKind, Result<KeyPass<'a>, Decline>);
+pub(super) type Candidate<'a> = (&'a Plan, PassKind, Result<KeyPass<'a>, Decline>);
 
-fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
-    let block = matched.plan();
-    let mut proposals = Vec::new();
+/// The candidates in each WHERE and ON clause of the block.
+pub(super) fn in_block(block: &Plan, target: Target) -> Vec<(&Plan, Candidate<'_>)> {
+    let mut candidates = Vec::new();
     for clause in block.own_subplans().filter(|plan| is_where_or_on(plan)) {
-        let into_items = into_from_items(clause);
+        let into_items = into_from_items(clause, target);
         // An IN test that can move into a FROM subquery leaves this clause, so it passes no keys into its own sublink.
         let may_move = |index| into_items.iter().flat_map(|(.., pass)| pass).any(|it| it.conditions.contains(&index));
-        let into_sublinks = into_sublinks(clause, may_move);
-        for (subquery, kind, pass) in into_items.into_iter().chain(into_sublinks) {
-            let outcome = pass.and_then(|pass| match has_volatile_condition(block) {
-                true => Err(Decline::Volatile),
-                false => pass.applied_to(block, context.factory),
-            });
-            let body = subquery.input().unwrap_or(subquery).origin().block;
-            let proposal = Proposal::new(Subject::Rewrite(RULE.name, body), outcome);
-            proposals.push(proposal.for_variant((clause.origin(), body, kind)));
-        }
+        let into_sublinks = into_sublinks(clause, target, may_move);
+        candidates.extend(into_items.into_iter().chain(into_sublinks).map(|candidate| (clause, candidate)));
     }
-    proposals
+    candidates
 }
 
 fn is_where_or_on(plan: &Plan) -> bool {
@@ -87,61 +55,55 @@ fn is_where_or_on(plan: &Plan) -> bool {
         && plan.logical().is_some_and(|clause| !clause.conditions().is_empty())
 }
 
-/// How often a volatile condition runs depends on the order of the block's joins.
-fn has_volatile_condition(block: &Plan) -> bool {
-    block.own_subplans().filter_map(Plan::logical).any(|it| it.tests_rows() && it.facts().any(Facts::VOLATILE))
-}
-
-fn conditions_of(clause: &Plan) -> &[Scalar] {
+pub(super) fn conditions_of(clause: &Plan) -> &[Scalar] {
     clause.logical().map_or(&[], Logical::conditions)
 }
 
 /// The join tree that a WHERE or ON clause is about.
-fn join_tree_of(clause: &Plan) -> &Plan {
+pub(super) fn join_tree_of(clause: &Plan) -> &Plan {
     match (clause.logical(), clause.input()) {
         (Some(Logical::Filter(_) | Logical::Apply(_)), Some(input)) => join_tree_of(input),
         _ => clause,
     }
 }
 
-fn ranks_rows(plan: &Plan) -> bool {
-    plan.operators().any(|operator| match operator {
-        Logical::Window(windows) => windows.iter().any(|window| window.ranks().next().is_some()),
-        Logical::Distinct(distinct) => distinct.first_by.is_some(),
-        _ => false,
-    })
-}
-
-fn into_from_items(clause: &Plan) -> Vec<Candidate<'_>> {
+fn into_from_items(clause: &Plan, target: Target) -> Vec<Candidate<'_>> {
     let mut candidates = Vec::new();
     for item in join_tree_of(clause).items() {
         let Some(Logical::Subquery(subquery)) = item.logical() else { continue };
         for kind in [PassKind::Lateral, PassKind::Correlated, PassKind::SemiJoin] {
+            // PostgreSQL pushes an outer query's value below a grouping by itself, and `cache_subquery` does the rest.
+            if (kind, target) == (PassKind::Correlated, Target::Grouping) {
+                continue;
+            }
             let tests_item = |condition: &Scalar| !condition.reads_only(&|column| column.source != subquery.source);
             let is_of_kind = |condition: &Scalar| kind_of(condition, subquery.source) == Some(kind);
-            if conditions_of(clause).iter().any(|it| is_of_kind(it) && tests_item(it)) && ranks_rows(item) {
+            if conditions_of(clause).iter().any(|it| is_of_kind(it) && tests_item(it)) && target.is_in(item) {
                 let may_change = subquery.may_become_lateral.then_some(()).ok_or(Decline::CannotBeLateral);
-                candidates.push((item, kind, may_change.and_then(|()| into_item(clause, item, kind))));
+                candidates.push((item, kind, may_change.and_then(|()| into_item(clause, item, kind, target))));
             }
         }
     }
     candidates
 }
 
-fn into_item<'a>(clause: &'a Plan, subquery: &'a Plan, kind: PassKind) -> Result<KeyPass<'a>, Decline> {
+fn into_item<'a>(clause: &'a Plan, subquery: &'a Plan, kind: PassKind, target: Target) -> Result<KeyPass<'a>, Decline> {
     if subquery.facts().any(Facts::VOLATILE) {
         return Err(Decline::Volatile);
     }
     let (source, joined_first) = (subquery.source().ok_or(Decline::NotApplicable)?, joined_first(clause, subquery)?);
     let is_available = |column: Column| column.source == source || !joined_first.contains(&column.source);
     let mut pass = KeyPass { kind, clause, conditions: Vec::new(), subquery, keys: Vec::new() };
-    let mut reason = Decline::NoPartitionKey;
+    let mut reason = target.no_key();
     for (index, condition) in conditions_of(clause).iter().enumerate() {
         if kind_of(condition, source) != Some(kind) || !condition.reads_only(&is_available) {
             continue;
         }
         let columns = condition.columns().into_iter().filter(|column| column.source == source);
-        match columns.map(|column| Ok((column, PartitionKey::of(subquery, column)?))).collect::<Result<Vec<_>, _>>() {
+        match columns
+            .map(|column| Ok((column, PartitionKey::of(target, subquery, column)?)))
+            .collect::<Result<Vec<_>, _>>()
+        {
             Ok(keys) => {
                 pass.conditions.push(index);
                 pass.keys.extend(keys);
@@ -156,7 +118,7 @@ fn into_item<'a>(clause: &'a Plan, subquery: &'a Plan, kind: PassKind) -> Result
         return Err(Decline::CouldRaise);
     }
     pass.keep_keys_of(ranked, source);
-    if pass.conditions.is_empty() { Err(Decline::NoPartitionKey) } else { Ok(pass) }
+    if pass.conditions.is_empty() { Err(target.no_key()) } else { Ok(pass) }
 }
 
 impl KeyPass<'_> {
@@ -202,7 +164,7 @@ fn raises_if_reordered(nullable: &Plan) -> bool {
 /// Whether reading the subquery can raise an error. That includes the clause's conditions on partition keys, which
 /// PostgreSQL pushes into it.
 fn reading_can_raise(clause: &Plan, subquery: &Plan, source: Source) -> bool {
-    let is_key = |column: Column| column.source == source && PartitionKey::of(subquery, column).is_ok();
+    let is_key = |column: Column| column.source == source && PartitionKey::of(Target::Window, subquery, column).is_ok();
     subquery.facts().any(Facts::CAN_RAISE)
         || conditions_of(clause).iter().any(|it| it.facts().any(Facts::CAN_RAISE) && it.reads_only(&is_key))
 }
@@ -229,7 +191,7 @@ fn kind_of(condition: &Scalar, source: Source) -> Option<PassKind> {
 }
 
 /// For `WHERE value IN (SELECT key FROM ranked)`, where a NULL drops the row as false does.
-fn into_sublinks<'a>(clause: &'a Plan, may_move: impl Fn(usize) -> bool) -> Vec<Candidate<'a>> {
+fn into_sublinks<'a>(clause: &'a Plan, target: Target, may_move: impl Fn(usize) -> bool) -> Vec<Candidate<'a>> {
     let Some(apply) = clause.input().filter(|_| matches!(clause.logical(), Some(Logical::Filter(_)))) else {
         return Vec::new();
     };
@@ -241,18 +203,23 @@ fn into_sublinks<'a>(clause: &'a Plan, may_move: impl Fn(usize) -> bool) -> Vec<
         let (subquery, usage) = Block::sublink_of(apply, number)?;
         let is_equality = matches!(test.meaning(), Meaning::Compare(Compare { test: Comparison::Equal, .. }));
         let is_plain = !test.facts().any(UNSAFE_TO_COPY | Facts::SUBLINK) && !test.reads_no_column();
-        (usage == Some(Use::Tested) && is_equality && is_plain && !may_move(index) && ranks_rows(subquery))
-            .then(|| (subquery, PassKind::IntoSublink, into_sublink(clause, index, subquery)))
+        (usage == Some(Use::Tested) && is_equality && is_plain && !may_move(index) && target.is_in(subquery))
+            .then(|| (subquery, PassKind::IntoSublink, into_sublink(clause, index, subquery, target)))
     };
     conditions_of(clause).iter().enumerate().filter_map(candidate).collect()
 }
 
-fn into_sublink<'a>(clause: &'a Plan, index: usize, subquery: &'a Plan) -> Result<KeyPass<'a>, Decline> {
+fn into_sublink<'a>(
+    clause: &'a Plan,
+    index: usize,
+    subquery: &'a Plan,
+    target: Target,
+) -> Result<KeyPass<'a>, Decline> {
     let column = Source::OUTPUT.column(1);
-    match PartitionKey::of(subquery, column)? {
+    match PartitionKey::of(target, subquery, column)? {
         _ if subquery.facts().any(Facts::VOLATILE) => Err(Decline::Volatile),
         // The test's facts do not cover the subquery's side, which it may compare in another way than the window does.
-        key if !key.is_equalimage => Err(Decline::NoPartitionKey),
+        key if !key.is_equalimage => Err(target.no_key()),
         key if !key.indexed => Err(Decline::NoIndex),
         key => {
             let (conditions, keys) = (vec![index], vec![(column, key)]);

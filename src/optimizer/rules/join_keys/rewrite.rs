@@ -1,6 +1,6 @@
 //! Builds the block in which a [`KeyPass`] has been made.
 
-use super::{KeyPass, PassKind, conditions_of, join_tree_of};
+use super::passes::{KeyPass, PassKind, conditions_of, join_tree_of};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, BlockId, Column, Join, JoinKind, KeyCache, Logical, Plan, Scalar, Sublink};
@@ -54,7 +54,11 @@ impl KeyPass<'_> {
         let may_be_unique =
             ranked.distinct.is_some() || ranked.aggregate.as_ref().is_some_and(|it| !it.keys.is_empty());
         let is_read_to_end = self.kind == PassKind::Lateral && !may_be_unique;
-        ranked.output.cache = Some(if is_read_to_end { KeyCache::AsRead } else { KeyCache::Drained });
+        ranked.output.cache = Some(match is_read_to_end {
+            true => KeyCache::AsRead,
+            false if ranked.has_one_group() => KeyCache::OneRow,
+            false => KeyCache::Drained,
+        });
         Some(())
     }
 
