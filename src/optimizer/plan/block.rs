@@ -212,9 +212,10 @@ impl Block {
         let is_pinned = |key: &Key| {
             key.standard && self.filter.iter().flat_map(pinned).any(|(it, ..)| it == self.expanded(&key.value))
         };
-        let groups = self.aggregate.iter().filter(|it| it.grouping_sets.is_none()).map(|it| &it.keys);
+        let groups = self.aggregate.iter().map(|aggregate| &aggregate.keys);
         let mut lists = groups.chain(self.distinct.iter().map(|distinct| &distinct.keys));
-        !self.returns_sets() && lists.any(|keys| keys.iter().all(is_pinned))
+        let has_grouping_sets = self.aggregate.as_ref().is_some_and(|it| it.grouping_sets.is_some());
+        !has_grouping_sets && !self.returns_sets() && lists.any(|keys| keys.iter().all(is_pinned))
     }
 
     /// Whether the clauses after GROUP BY read nothing but its keys and aggregates. SQL also allows the columns of a table

@@ -11,14 +11,14 @@ use crate::optimizer::memo::{Memo, Replay, Selection};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{CteConsumer, CteId, GroupId, Logical, Plan};
 use crate::optimizer::report::{Change, Rewritten, Subject};
-use crate::optimizer::rules::{self, Context, Phase, Proposal, RULES, Round, Rule, Twins};
+use crate::optimizer::rules::{self, Context, Family, Phase, Proposal, RULES, Round, Rule, Twins};
 
 /// A subplan that the pattern of some rule matches.
 struct Site {
     plan: Plan,
     demand: Demand,
     enclosing: Vec<Plan>,
-    /// It is a subquery or a sublink, and so neither the statement nor the body of a CTE.
+    /// It is an uncorrelated subquery or sublink, and so neither the statement nor the body of a CTE.
     is_subquery: bool,
 }
 
@@ -132,6 +132,8 @@ impl<'a> Choices<'a> {
                 _ if rule.phase() == Phase::Offer(Round::ForEachRow) => {
                     (2, RULES.iter().position(|it| it.name == rule.name).unwrap_or(0))
                 }
+                // These rebuild the blocks inside their place, and would leave no chance to an offer there that gains more.
+                _ if rule.family == Family::Cte => (3, index),
                 _ => (2, index),
             };
             let bundle = bundles.entry((turn, offer.shares, rule.name, self.all[index].variant)).or_default();
@@ -235,8 +237,8 @@ fn find_sites(root: &Plan, rules: &[&Rule]) -> Vec<Site> {
             no_subqueries.extend(plan.input().map(Plan::address));
         }
         if rules.iter().any(|rule| rule.pattern.matches(plan)) {
-            let is_subquery =
-                matches!(plan.logical(), Some(Logical::Output(_))) && !no_subqueries.contains(&plan.address());
+            let is_subquery = matches!(plan.logical(), Some(Logical::Output(output)) if output.self_contained)
+                && !no_subqueries.contains(&plan.address());
             let (demand, enclosing) = (place.demand.clone(), place.enclosing.to_vec());
             sites.push(Site { plan: plan.clone(), demand, enclosing, is_subquery });
         }

@@ -5,6 +5,7 @@ use crate::optimizer::decision::{Bound, TopNDecision};
 use crate::optimizer::plan::print::Printer;
 use crate::optimizer::plan::{Block, BlockId, Column, Key, Logical, Plan, Scalar, Source};
 use crate::optimizer::report::{Change, Subject};
+use crate::optimizer::rules::spellings::is_spelling;
 use crate::optimizer::{PushedDown, producer_changes};
 
 impl Labels {
@@ -19,7 +20,8 @@ impl Labels {
             }
             (Subject::Rewrite("join_keys_into_window", subquery), _) => self.key_pass(change, subquery),
             (Subject::Rewrite("topn_below_join", block), _) => self.table_cut(change, block),
-            (Subject::Rewrite(..), _) => self.new_cuts(change),
+            (Subject::Rewrite(rule, _), _) if is_spelling(rule) => self.new_cuts(change),
+            (Subject::Rewrite(rule, block), _) => format!("{rule} in {}", self.block(block)),
             _ => change.rule.name.to_owned(),
         };
         let mut effects = Vec::new();

@@ -18,6 +18,11 @@ fn joined_to(body: &str) -> String {
 cases! {
     join_keys_into_window {
         inner_join: fires(joined_to(RANKED), PASSED);
+        left_join_that_where_makes_inner: becomes(
+            format!("SELECT r.v FROM ({RANKED}) r LEFT JOIN u ON r.g = u.k WHERE u.id = 7"),
+            &format!("SELECT r.v FROM u JOIN LATERAL ({RANKED} WHERE g = u.k) r ON r.g = u.k WHERE u.id = 7"),
+        );
+        left_join_that_where_leaves_outer: declines(from("ranked LEFT JOIN u ON r.g = u.k WHERE u.id IS NULL"), PreservedSide);
         a_later_item_moves_ahead_of_the_subquery: becomes(
             format!("SELECT r.v FROM ({RANKED}) r JOIN u ON r.g = u.k"),
             &format!("SELECT r.v FROM u JOIN LATERAL ({RANKED} WHERE g = u.k) r ON r.g = u.k"),

@@ -5,7 +5,9 @@ mod effects;
 mod query;
 mod sql;
 
+mod correlated;
 mod early_cuts;
+mod grouped_keys;
 mod groups;
 mod inlining;
 mod invariants;
@@ -21,6 +23,8 @@ mod repeats;
 mod search;
 mod self_joins;
 mod settings;
+mod siblings;
+mod twins;
 mod window_spellings;
 mod windows;
 
@@ -29,7 +33,9 @@ use super::rules::RULES;
 #[test]
 fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
     let cases = [
+        correlated::CASES,
         early_cuts::CASES,
+        grouped_keys::CASES,
         groups::CASES,
         inlining::CASES,
         join_keys::CASES,
@@ -37,6 +43,8 @@ fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
         producers::CASES,
         repeats::CASES,
         self_joins::CASES,
+        siblings::CASES,
+        twins::CASES,
         window_spellings::CASES,
         windows::CASES,
     ]

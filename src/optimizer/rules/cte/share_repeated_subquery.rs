@@ -11,7 +11,7 @@
 use super::prune_producer_columns::will_prune;
 use crate::optimizer::analysis::cte_catalog::Body;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, CteConsumer, CteId, CteKind, CteProducer, Logical, Output, Plan, Source};
+use crate::optimizer::plan::{Block, CteConsumer, CteId, CteKind, CteProducer, Logical, Plan, Source};
 use crate::optimizer::report::{Decline, Subject};
 use crate::optimizer::rules::implement::SHARED_CTE_SCAN;
 use crate::optimizer::rules::{
@@ -39,9 +39,6 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
 /// out of the Memo leaves one of those, at the top of the statement.
 fn shared(matched: &Match, twins: &Twins, context: &Context) -> Outcome {
     let block = matched.plan();
-    if !matched.operator::<Output>()?.self_contained {
-        return Err(Decline::NotApplicable);
-    }
     twins.may_share.get_or_init(|| may_share(block, twins, context)).clone()?;
     let cte = CteId::Repeated(block.group().ok_or(Decline::NotApplicable)?);
     let (id, source, width) = (context.factory.new_block(), Source::INNER, block.width());

@@ -4,7 +4,7 @@
 //! A row of the block whose key is not listed fails one of the copied conditions, and never reaches the result. But
 //! PostgreSQL may look its key up before it tests that condition, and then finds no row where there is one.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
@@ -36,11 +36,10 @@ pub fn for_join(block: &Block, item: Source, value: &Scalar, enclosing: &[Plan],
 /// The key set of an expression over one of the block's tables.
 pub fn values_of(block: &Block, value: &Scalar, factory: &dyn Factory) -> Outcome {
     let source = value.columns().first().ok_or(Decline::NoKeySource)?.source;
-    let tables: BTreeMap<_, _> =
-        block.items().filter(|it| is_plain_table(it)).filter_map(|it| Some((it.source()?, it))).collect();
+    let tables = BTreeSet::from_iter(block.items().filter(|it| is_plain_table(it)).filter_map(Plan::source));
     // A null-extended row must give a NULL, which asks for nothing.
     let is_outer = is_nullable(block, source);
-    if !tables.contains_key(&source)
+    if !tables.contains(&source)
         || !value.reads_just(source)
         || !is_copyable(value)
         || is_outer && !value.propagates_nulls()
@@ -48,7 +47,7 @@ pub fn values_of(block: &Block, value: &Scalar, factory: &dyn Factory) -> Outcom
         return Err(Decline::NoKeySource);
     }
     let usable: BTreeSet<_> =
-        tables.keys().copied().filter(|&it| it == source || !is_outer && !is_nullable(block, it)).collect();
+        tables.into_iter().filter(|&it| it == source || !is_outer && !is_nullable(block, it)).collect();
     let mut conditions = filters_of(block, source);
     for condition in usable.iter().flat_map(|&table| filters_of(block, table)) {
         conditions.extend((!conditions.contains(&condition)).then_some(condition));
@@ -57,7 +56,7 @@ pub fn values_of(block: &Block, value: &Scalar, factory: &dyn Factory) -> Outcom
         .retain(|it| is_copyable(it) && !it.reads_no_column() && it.reads_only(&|it| usable.contains(&it.source)));
     let needed = tables_that_narrow(source, &conditions);
     conditions.retain(|condition| condition.reads_only(&|column| needed.contains(&column.source)));
-    let from = needed.iter().filter_map(|table| tables.get(table).copied().cloned()).collect();
+    let from = block.items().filter(|item| item.source().is_some_and(|it| needed.contains(&it))).cloned().collect();
     let mut keys = Block { id: factory.new_block(), from, filter: conditions, ..Block::default() };
     keys.output.columns = vec![keys.column_for(value.clone())];
     keys.into_plan().ok_or(Decline::NoKeySource)

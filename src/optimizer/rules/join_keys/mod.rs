@@ -57,8 +57,14 @@ fn into_window(matched: &Match, context: &Context) -> Vec<Proposal> {
 
 fn into_grouping(matched: &Match, context: &Context) -> Vec<Proposal> {
     let Some(plan) = &block_with(Target::Grouping, matched.plan(), context) else { return Vec::new() };
-    let mut proposals = Vec::from_iter(all_lookups(plan, context));
-    proposals.extend(lookups(INTO_GROUPING.name, Target::Grouping, plan, context));
+    let mut proposals = lookups(INTO_GROUPING.name, Target::Grouping, plan, context);
+    if let Some(all) = all_lookups(plan, context) {
+        // A single pass is never better without the LIMIT before it.
+        if proposals.iter().filter(|it| it.outcome.is_ok()).count() == 1 {
+            proposals.clear();
+        }
+        proposals.insert(0, all);
+    }
     let Some(block) = Block::of(plan) else { return proposals };
     for item in block.items().filter(|item| Target::Grouping.is_in(item)) {
         let Some(body) = item.input().map(|body| body.origin().block) else { continue };

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use super::is_planned_apart;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, KeyCache, Logical, Plan};
+use crate::optimizer::plan::{Block, CteId, KeyCache, Logical, Plan};
 use crate::optimizer::report::{Decline, Subject};
 use crate::optimizer::rules::{
     Action, CatalogDetail, Context, Family, Feature, Match, Outcome, Proposal, Round, Rule, Trigger, operator,
@@ -35,10 +35,9 @@ fn cached(plan: &Plan, context: &Context) -> Outcome {
     let parent = context.place()?.enclosing.last().ok_or(Decline::NotApplicable)?;
     let outer = plan.properties().outer.iter().filter(|&&(block, _)| block == parent.origin().block);
     let keys = BTreeSet::from_iter(outer.map(|&(_, column)| column));
-    let block = Block::of(plan).filter(|block| !keys.is_empty() && block.output.cache.is_none());
-    let mut block = block
-        .filter(|it| context.has_our_nodes && reads_table(it) && is_planned_apart(plan, parent))
-        .ok_or(Decline::NotApplicable)?;
+    let may_gain = context.has_our_nodes && !keys.is_empty() && reads_table(plan) && is_planned_apart(plan, parent);
+    let block = may_gain.then(|| Block::of(plan)).flatten();
+    let mut block = block.filter(|block| block.output.cache.is_none()).ok_or(Decline::NotApplicable)?;
     if plan.facts().any(Facts::VOLATILE) {
         return Err(Decline::Volatile);
     }
@@ -57,6 +56,10 @@ fn cached(plan: &Plan, context: &Context) -> Outcome {
 }
 
 /// A stored CTE is read by key already, and a subquery without a table has little to save.
-fn reads_table(block: &Block) -> bool {
-    block.items().flat_map(Plan::operators).any(|operator| matches!(operator, Logical::Scan(_)))
+fn reads_table(plan: &Plan) -> bool {
+    match plan.logical() {
+        Some(Logical::Scan(_)) => true,
+        Some(Logical::CteAnchor(CteId::Made(_))) => plan.input().is_some_and(reads_table),
+        _ => plan.children().iter().any(reads_table),
+    }
 }

@@ -6,19 +6,54 @@ use super::Labels;
 use super::scalar::meaning_of_constant;
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{BlockId, Call, Comparison, Handle, Key, Meaning, Plan, Scalar};
+use crate::optimizer::plan::{BlockId, Call, Compare, Comparison, Handle, Key, Meaning, Plan, Scalar, SublinkKind};
 
 /// Far above the id of any block that a test writes.
 pub const FIRST_NEW_BLOCK: u32 = 1 << 20;
 
 impl Factory for Labels {
-    fn expression(&self, wanted: NewExpression, _: &Plan) -> Option<Scalar> {
+    fn expression(&self, wanted: NewExpression, input: &Plan) -> Option<Scalar> {
         let symbol = |test| match test {
             Comparison::Less => "<",
             Comparison::LessOrEqual => "<=",
+            Comparison::Greater => ">",
             other => panic!("{other:?}"),
         };
+        let call = |text: &str, meaning, facts, arguments: Vec<Scalar>| {
+            Some(Scalar::Call(Rc::new(Call { template: self.handle(text), meaning, facts, strict: false, arguments })))
+        };
         let (text, arguments) = match wanted {
+            NewExpression::CountRows => ("count()".to_owned(), vec![]),
+            NewExpression::IsTrue(condition) => ("({}) IS TRUE".to_owned(), vec![condition]),
+            NewExpression::Coalesce(first, second) => ("coalesce({}, {})".to_owned(), vec![first, second]),
+            NewExpression::OnlyIf { condition, value } => {
+                let otherwise = self.expression(NewExpression::NullLike(value), input)?;
+                return call(
+                    "CASE",
+                    Meaning::Choice,
+                    Facts::SKIPS_ARGUMENTS,
+                    vec![condition.clone(), value.clone(), otherwise],
+                );
+            }
+            // No test gives an aggregate a second FILTER.
+            NewExpression::Filtered { aggregate: Scalar::Call(aggregate), condition } => {
+                let arguments = [&aggregate.arguments[..], std::slice::from_ref(condition)].concat();
+                let name = self.text(aggregate.template).split('(').next()?.to_owned();
+                let text = format!("{name}({})", vec!["{}"; arguments.len()].join(", "));
+                return call(&text, Meaning::Other, aggregate.facts, arguments);
+            }
+            NewExpression::In(value, sublink) => {
+                let theirs = call("its column", Meaning::SublinkColumn(1), Facts::NONE, vec![])?;
+                let test = Compare {
+                    test: Comparison::Equal,
+                    numbers: true,
+                    standard: true,
+                    interchangeable: true,
+                    transitive: true,
+                };
+                let test = call("{} = {}", Meaning::Compare(test), Facts::NONE, vec![value.clone(), theirs])?;
+                return call("sublink", Meaning::Sublink(SublinkKind::Any, sublink.number), Facts::SUBLINK, vec![test]);
+            }
             NewExpression::Bigint(value) => (value.to_string(), vec![]),
             NewExpression::False => ("false".to_owned(), vec![]),
             NewExpression::RowsToLimit(count, _) => ("harmless({})".to_owned(), vec![count]),

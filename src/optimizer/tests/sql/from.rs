@@ -42,7 +42,7 @@ impl Lifter {
                 JoinOperator::FullOuter(JoinConstraint::On(on)) => (JoinKind::Full, on),
                 _ => panic!("{join}"),
             };
-            let join = Join { kind, conditions: self.conjuncts(Some(on)) };
+            let join = Join { kind, conditions: self.conjuncts(Some(on).filter(|on| on.to_string() != "true")) };
             Plan::new(Logical::Join(join), vec![left, right], self.next_entry())
         })
     }
