@@ -59,6 +59,18 @@ shapes! {
     KeyThroughParent,
     OtherCollation,
     ErrorForUnaskedKey,
+    SiblingAggregates,
+    GroupedSiblings,
+    TwinSubqueries,
+    CorrelatedAggregate,
+    CorrelatedLookup,
+    CorrelatedUpdate,
+    TwoLevelsUp,
+    JoinedGroups,
+    JoinedStoredGroups,
+    KeyThatIsAlwaysFound,
+    ErrorInRowOfSibling,
+    ErrorInSparedSubquery,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -45,8 +45,15 @@ impl Check {
 
     fn applies_to(self, trial: &Trial) -> bool {
         match self {
-            // These differ from the default only in what they do with a CTE, which a rule may make of a lookup.
-            Self::In(Mode::Inlined | Mode::Stored) => trial.has_any(&[Shape::Cte, Shape::LimitedLookup]),
+            // These differ from the default only in what they do with a CTE, which a rule may make of the other shapes.
+            Self::In(Mode::Inlined | Mode::Stored) => trial.has_any(&[
+                Shape::Cte,
+                Shape::LimitedLookup,
+                Shape::SiblingAggregates,
+                Shape::GroupedSiblings,
+                Shape::CorrelatedAggregate,
+                Shape::CorrelatedLookup,
+            ]),
             Self::In(Mode::LowMemory) => trial.has_any(&[Shape::LargeInput]),
             Self::Rewrite => trial.arguments.is_none(),
             Self::In(_) | Self::Explain => true,

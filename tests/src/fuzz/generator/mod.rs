@@ -11,6 +11,7 @@ mod from;
 mod function;
 mod grouping;
 mod latest;
+mod once;
 mod predicate;
 mod query;
 mod raising;
@@ -23,6 +24,7 @@ mod window;
 
 use std::collections::BTreeSet;
 
+use self::once::Level;
 use super::choices::{Choices, Chooser};
 use super::schema::{Relation, Schema, SortKey, Value};
 use super::trial::{Shape, Trial};
@@ -95,13 +97,14 @@ const SETTINGS: [(&str, usize); 9] = [
 impl Generator<'_> {
     fn trial(&mut self) -> Trial {
         self.depth = 1 + self.weighted(&[4, 5, 2]);
-        let (statement, ordered) = match self.weighted(&[78, 13, 3, 6]) {
+        let (statement, ordered) = match self.weighted(&[78, 15, 3, 6, 22]) {
             1 => (self.modification(), false),
             kind => {
                 let relation = match kind {
                     0 => self.query(),
                     2 => self.locking_query(),
-                    _ => self.counted_query(),
+                    3 => self.counted_query(),
+                    _ => self.once(Level::Statement),
                 };
                 self.part("output", |this| this.output(relation))
             }

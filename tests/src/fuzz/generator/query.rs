@@ -1,5 +1,6 @@
 //! The choice of a query's kind, and the plain kinds.
 
+use super::once::Level;
 use super::{Generator, add_new, list, select, when};
 use crate::fuzz::schema::{Relation, Role, SortKey, Value};
 
@@ -10,7 +11,7 @@ impl Generator<'_> {
             let with = when(nests, if this.ctes.is_empty() { 16 } else { 2 });
             let view = when(nests && this.outer.is_empty(), 2);
             let (twins, nested) = (when(nests, 5), when(nests, 2));
-            match this.weighted(&[4, 4, 3, 3, 14, 3, with, twins, nested, nested, view, 1, 16, nested]) {
+            match this.weighted(&[4, 4, 3, 3, 14, 3, with, twins, nested, nested, view, 1, 16, nested, 6]) {
                 0 => {
                     let from = this.from();
                     this.projection(from, Vec::new())
@@ -34,7 +35,8 @@ impl Generator<'_> {
                 10 => this.view_named_twice(),
                 11 => this.raising_past_run_condition(),
                 12 => this.latest(),
-                _ => this.function_call(),
+                13 => this.function_call(),
+                _ => this.once(Level::Anywhere),
             }
         })
     }

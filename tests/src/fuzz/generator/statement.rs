@@ -14,10 +14,10 @@ struct Input {
 
 impl Generator<'_> {
     pub(super) fn modification(&mut self) -> String {
-        let kind = self.weighted(&[4, 2, 3, 2]);
+        let kind = self.weighted(&[4, 2, 3, 2, 2]);
         self.marks_rows = kind != 3;
         self.perhaps_with_ctes(|this| {
-            let sql = [Self::update, Self::delete, Self::merge, Self::insert][kind](this);
+            let sql = [Self::update, Self::delete, Self::merge, Self::insert, Self::correlated_update][kind](this);
             Relation { sql, columns: Vec::new(), rows: 0 }
         })
         .sql

@@ -101,7 +101,7 @@ impl Generator<'_> {
     }
 
     /// The table behind a subquery, a view or a security barrier view.
-    fn wrapped(&mut self, mut table: Relation) -> Relation {
+    pub(in crate::fuzz::generator) fn wrapped(&mut self, mut table: Relation) -> Relation {
         let kind = self.weighted(&[3, 2, 2]);
         let in_view = std::mem::replace(&mut self.in_view, true);
         let mut conditions = Vec::from_iter(self.chance(40).then(|| self.simple_predicate(&table.columns)));

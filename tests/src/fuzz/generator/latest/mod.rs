@@ -31,7 +31,7 @@ impl Generator<'_> {
     }
 
     /// `usual`, or now and then one of the near misses.
-    fn mostly<T: Clone>(&mut self, usual: T, near_misses: &[T]) -> T {
+    pub(super) fn mostly<T: Clone>(&mut self, usual: T, near_misses: &[T]) -> T {
         if self.chance(8) { self.pick(near_misses) } else { usual }
     }
 
@@ -62,7 +62,7 @@ impl Generator<'_> {
     }
 
     /// With this chance in a hundred, a FILTER clause.
-    fn aggregate_filter(&mut self, columns: &[Value], percent: usize) -> String {
+    pub(super) fn aggregate_filter(&mut self, columns: &[Value], percent: usize) -> String {
         if self.chance(percent) { format!(" FILTER (WHERE {})", self.simple_predicate(columns)) } else { String::new() }
     }
 
