@@ -16,6 +16,7 @@ fn colour(name: &str) -> &'static str {
         Some("skip") => "#009e73",
         Some("cte") => "#e69f00",
         Some("latest") => "#cc79a7",
+        Some("once") => "#d55e00",
         _ => "#8c8c8c",
     }
 }

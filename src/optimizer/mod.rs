@@ -4,7 +4,7 @@
 //! the next step, so that no rule reasons about a tree that PostgreSQL will not see.
 //!
 //! 1. [`settle_ctes`] inlines or stores CTEs by their reference counts.
-//! 2. [`search::choose`] picks by cost among the rewrites that rules offer.
+//! 2. [`search::choose`] picks by cost among the rewrites that rules offer, in up to three [rounds](rules::Round).
 //! 3. [`push_down`] moves bounds, filters and column needs down, and decides where our nodes may run.
 //! 4. [`search::choose`] picks among the rewrites that follow from a cut. If it takes any, step 3 runs again.
 #![forbid(unsafe_code)]

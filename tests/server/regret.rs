@@ -87,6 +87,7 @@ fn the_workload_keeps_its_fast_plans() {
             Some("topn") => (2.0, Some(Feature::HashTopN)),
             Some("skip") => (20.0, None),
             Some("cte" | "latest") => (2.0, None),
+            Some("once") => (1.5, None),
             _ => (0.9, None),
         };
         let gain = work(&stock) / work(&ours);

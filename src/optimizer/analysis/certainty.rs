@@ -60,14 +60,26 @@ fn reads_all_rows(block: &Block) -> bool {
 
 fn inner_blocks_read_in_full(block: &Block) -> Vec<Plan> {
     let (evaluated, has_one_input_row) = (Evaluated::by(block), has_one_input_row(block));
-    if !block.filter.is_empty() || !has_one_input_row && block.items().nth(1).is_some() {
+    if !block.filter.is_empty() {
         return Vec::new();
     }
     let is_read = |item: &&Plan| {
         item.source().is_some_and(|source| source.columns(item.width()).all(|it| evaluated.columns.contains(&it)))
     };
     let sublinks = block.sublinks.iter().filter(|it| has_one_input_row && evaluated.sublinks.contains(&it.number));
-    block.items().filter(is_read).filter_map(Plan::input).chain(sublinks.map(|it| &it.plan)).cloned().collect()
+    let items = match block.from.as_slice() {
+        _ if has_one_input_row => block.items().collect(),
+        [tree] => preserved_items(tree),
+        _ => Vec::new(),
+    };
+    items.into_iter().filter(is_read).filter_map(Plan::input).chain(sublinks.map(|it| &it.plan)).cloned().collect()
+}
+
+/// The items of which every row reaches the top of the join tree.
+fn preserved_items(tree: &Plan) -> Vec<&Plan> {
+    let Some(Logical::Join(join)) = tree.logical() else { return vec![tree] };
+    let sides = tree.children().iter().enumerate().filter(|&(side, _)| join.kind.null_extends(1 - side));
+    sides.flat_map(|(_, side)| preserved_items(side)).collect()
 }
 
 fn has_one_row(block: &Block) -> bool {

@@ -3,6 +3,7 @@
 pub mod certainty;
 pub mod cte_catalog;
 pub mod demand;
+pub mod early_errors;
 pub mod equivalence;
 pub mod lineage;
 pub mod predicate;

@@ -192,6 +192,11 @@ impl Block {
         }
     }
 
+    pub fn has_lateral_item(&self) -> bool {
+        !self.hidden.is_empty()
+            || self.items().any(|item| item.properties().outer.iter().any(|&(read, _)| read == self.id))
+    }
+
     pub fn is_set_operation(&self) -> bool {
         self.items().any(|item| matches!(item.input().and_then(Plan::logical), Some(Logical::Union(_))))
     }
@@ -204,13 +209,8 @@ impl Block {
 
     /// Whether it aggregates or removes duplicates, and WHERE leaves one value of each key, so that at most one row comes.
     pub fn has_one_group(&self) -> bool {
-        let pinned = |condition| {
-            Scalar::equalities(condition).filter(|(_, it, value)| {
-                it.transitive && value.reads_no_column() && !value.facts().any(Facts::VOLATILE)
-            })
-        };
         let is_pinned = |key: &Key| {
-            key.standard && self.filter.iter().flat_map(pinned).any(|(it, ..)| it == self.expanded(&key.value))
+            key.standard && self.filter.iter().flat_map(Scalar::pinned_values).any(|it| it == self.expanded(&key.value))
         };
         let groups = self.aggregate.iter().map(|aggregate| &aggregate.keys);
         let mut lists = groups.chain(self.distinct.iter().map(|distinct| &distinct.keys));
@@ -268,6 +268,21 @@ impl Block {
     pub fn expanded<'a>(&'a self, value: &'a Scalar) -> &'a Scalar {
         let projection = self.projections.iter().find(|projection| value.as_column() == Some(projection.column));
         projection.map_or(value, |projection| &projection.value)
+    }
+
+    /// The keys of ORDER BY, each with the expression that it sorts by.
+    pub fn expanded_order(&self) -> Vec<Key> {
+        self.order.iter().map(|key| Key { value: self.expanded(&key.value).clone(), ..key.clone() }).collect()
+    }
+
+    /// Sets ORDER BY, and projects the keys that are expressions.
+    pub fn sort_by(&mut self, keys: Vec<Key>) {
+        self.order = keys.into_iter().map(|key| key.of_column(self.column_for(key.value.clone()))).collect();
+    }
+
+    /// The facts of HAVING and of the projections, without those of the aggregates that they read.
+    pub fn facts_of_results(&self) -> Facts {
+        self.having.iter().chain(self.projections.iter().map(|it| &it.value)).map(Scalar::facts).collect()
     }
 
     /// The window function that computes `column`, with its window and that window's index.

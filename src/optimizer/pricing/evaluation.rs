@@ -151,7 +151,9 @@ impl Evaluation {
                 let cost = self.over_inputs(step, estimate, fetch);
                 match outlook {
                     Outlook::Sparse if selection.has_blind_keys => cost * self.present(step),
-                    Outlook::Cached if selection.rejects == 0.0 => cost.min(step.rows.likely * CACHED_FETCH_COST),
+                    Outlook::Cached if selection.rejects == 0.0 => {
+                        cost.min(step.rows.likely * CACHED_FETCH_COST + fetch.share * charge_for_calls(step))
+                    }
                     _ => cost,
                 }
             }
@@ -310,6 +312,12 @@ fn share_of_misses(keys: Option<f64>, capacity: f64, calls: f64) -> f64 {
 fn charge(subplan: &Subplan) -> f64 {
     let estimate = subplan.plan.estimate;
     estimate.of_share(if subplan.stops_at_first { 1.0 / estimate.rows.max(1.0) } else { 1.0 })
+}
+
+/// What the planner has charged the step for the subplans that run for each of its rows.
+fn charge_for_calls(step: &Step) -> f64 {
+    let calls = |subplan: &Subplan| subplan.in_filter.map_or(step.estimate.rows, |calls| calls.charged);
+    step.subplans.iter().filter(|it| it.role == SubplanRole::PerRow).map(|it| calls(it) * charge(it)).sum()
 }
 
 /// The step's estimate without what `SS_charge_for_initplans` added to it.

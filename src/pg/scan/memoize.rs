@@ -43,7 +43,7 @@ pub fn cache_marked_block(root: Node<PlannerInfo>, output: Node<RelOptInfo>) -> 
     );
 
     // Memoize keeps an entry only if it was read to its end. A Sort does that for a reader which stops early.
-    let orders = [root.sort_pathkeys, root.distinct_pathkeys, root.window_pathkeys, root.group_pathkeys];
+    let orders = [root.sort_pathkeys, root.distinct_pathkeys, root.window_pathkeys];
     let order = orders.into_iter().find(|order| cache == KeyCache::Drained && !order.is_null());
     memoize(root, output, keys, cache == KeyCache::OneRow, |cached| match order {
         // SAFETY: the final target has the keys of each of those orders.

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use super::key_set;
 use super::normalize::normalized;
 use super::partition_key::{PartitionKey, Target};
+use crate::optimizer::analysis::early_errors::derived_value_can_raise;
 use crate::optimizer::analysis::equivalence::have_same_rows;
 use crate::optimizer::analysis::walk::walk;
 use crate::optimizer::factory::{Factory, NewExpression};
@@ -48,7 +49,7 @@ struct Reader {
 
 fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     let Some(body) = matched.plan().input() else { return Vec::new() };
-    vec![Proposal::new(Subject::Rewrite(RULE.name, body.origin().block), restricted(matched, body, context))]
+    vec![key_set::proposal(Subject::Rewrite(RULE.name, body.origin().block), restricted(matched, body, context))]
 }
 
 fn restricted(matched: &Match, body: &Plan, context: &Context) -> Outcome {
@@ -106,7 +107,7 @@ fn keys_of_all(readers: &[Reader], position: i32, factory: &dyn Factory) -> Outc
     let follows = |reader: &Reader, (other, keys): (&Reader, &Option<Plan>)| {
         let key = Scalar::Column(Column { source: other.source, position });
         let is_safe = || {
-            !key_set::missing_row_can_raise(
+            !derived_value_can_raise(
                 &[&reader.enclosing[..], &Vec::from_iter(reader.block.clone().into_plan())].concat(),
             )
         };

@@ -6,12 +6,20 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use crate::optimizer::analysis::early_errors::derived_value_can_raise;
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, Column, Logical, Meaning, Plan, Scalar, Source, Sublink, Use};
-use crate::optimizer::report::Decline;
-use crate::optimizer::rules::Outcome;
+use crate::optimizer::report::{Decline, Subject};
 use crate::optimizer::rules::first_rows::clauses::{filters_of, is_nullable};
+use crate::optimizer::rules::{Outcome, Proposal};
+
+/// If the copied conditions turn out to keep most keys, a key set only adds a join, which is often not parallel.
+const HANDICAP: f64 = 1.5;
+
+pub fn proposal(subject: Subject, outcome: Outcome) -> Proposal {
+    Proposal { handicap: HANDICAP, ..Proposal::new(subject, outcome) }
+}
 
 fn is_copyable(value: &Scalar) -> bool {
     value.is_self_contained() && !value.facts().any(Facts::VOLATILE | Facts::IMMOVABLE | Facts::COSTLY)
@@ -30,19 +38,20 @@ pub fn joined_columns(block: &Block, item: Source) -> Vec<(Column, Scalar)> {
 pub fn for_join(block: &Block, item: Source, value: &Scalar, enclosing: &[Plan], factory: &dyn Factory) -> Outcome {
     let keys = values_of(block, value, factory)?;
     let blocks: Vec<_> = enclosing.iter().cloned().chain(block.clone().into_plan()).collect();
-    if is_nullable(block, item) && missing_row_can_raise(&blocks) { Err(Decline::CouldRaise) } else { Ok(keys) }
+    if is_nullable(block, item) && derived_value_can_raise(&blocks) { Err(Decline::CouldRaise) } else { Ok(keys) }
 }
 
 /// The key set of an expression over one of the block's tables.
 pub fn values_of(block: &Block, value: &Scalar, factory: &dyn Factory) -> Outcome {
     let source = value.columns().first().ok_or(Decline::NoKeySource)?.source;
     let tables = BTreeSet::from_iter(block.items().filter(|it| is_plain_table(it)).filter_map(Plan::source));
-    // A null-extended row must give a NULL, which asks for nothing.
+    // A NULL that an outer join or a grouping set puts in the table's place must give a NULL, which asks for nothing.
     let is_outer = is_nullable(block, source);
+    let has_grouping_sets = block.aggregate.as_ref().is_some_and(|it| it.grouping_sets.is_some());
     if !tables.contains(&source)
         || !value.reads_just(source)
         || !is_copyable(value)
-        || is_outer && !value.propagates_nulls()
+        || (is_outer || has_grouping_sets) && !value.propagates_nulls()
     {
         return Err(Decline::NoKeySource);
     }
@@ -105,22 +114,3 @@ pub fn restrict(block: &mut Block, key: &Scalar, keys: Plan, factory: &dyn Facto
 
 /// Lowering knows a lifted sublink by its number, also one that the block has lost since. No block has this many.
 const FIRST_NEW_SUBLINK: usize = 1 << 20;
-
-/// Whether one of these blocks, the statement first, could raise an error on what stands in for a row that is not found.
-/// The statement's own results, aggregates and window functions are computed only after every condition has passed.
-pub fn missing_row_can_raise(blocks: &[Plan]) -> bool {
-    fn raises_on(value: &Scalar, is_safe: &impl Fn(Column) -> bool) -> bool {
-        let may_be_missing = |argument: &Scalar| argument.facts().any(Facts::SUBLINK) || !argument.reads_only(is_safe);
-        matches!(value, Scalar::Call(call) if call.facts.any(Facts::CAN_RAISE) && call.arguments.iter().any(may_be_missing))
-            || value.arguments().iter().any(|argument| raises_on(argument, is_safe))
-    }
-    blocks.iter().enumerate().any(|(depth, plan)| {
-        let Some(tree) = Block::of(plan).and_then(|block| block.join_tree()) else { return true };
-        let tables = tree.non_nullable_items().into_iter().filter(|it| matches!(it.logical(), Some(Logical::Scan(_))));
-        let tables: Vec<_> = tables.filter_map(Plan::source).collect();
-        let is_early =
-            |operator: &&Logical| operator.tests_rows() || depth > 0 && matches!(operator, Logical::Project(_));
-        let mut early = plan.own_subplans().filter_map(Plan::logical).filter(is_early).flat_map(Logical::scalars);
-        early.any(|value| raises_on(value, &|column| tables.contains(&column.source)))
-    })
-}

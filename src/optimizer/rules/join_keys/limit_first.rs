@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use crate::optimizer::factory::Factory;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, Join, JoinKind, Key, Logical, Plan, Scalar};
+use crate::optimizer::plan::{Block, Join, JoinKind, Logical, Plan, Scalar};
 use crate::optimizer::rules::stacking::{as_result, reading_from};
 
 /// `None` unless the block's topmost joins can wait for its LIMIT.
@@ -19,11 +19,11 @@ pub fn with_limit_first(plan: &Plan, factory: &dyn Factory) -> Option<Plan> {
     let block = Block::of(plan).filter(|_| !plan.facts().any(Facts::VOLATILE | Facts::IMMOVABLE))?;
     let keeps_rows =
         block.aggregate.is_none() && block.distinct.is_none() && block.windows.is_empty() && !block.returns_sets();
-    let ([tree], true) = (block.from.as_slice(), keeps_rows && block.limit.is_some() && block.hidden.is_empty()) else {
+    let ([tree], true) = (block.from.as_slice(), keeps_rows && block.limit.is_some() && !block.has_lateral_item())
+    else {
         return None;
     };
-    let order: Vec<_> =
-        block.order.iter().map(|key| Key { value: block.expanded(&key.value).clone(), ..key.clone() }).collect();
+    let order = block.expanded_order();
     let deciding: Vec<_> = block.filter.iter().chain(order.iter().map(|key| &key.value)).collect();
     let (mut rows, mut joins) = (tree, Vec::new());
     while let Some((join, [left, right])) = waiting_join(rows, &deciding) {
@@ -40,7 +40,7 @@ pub fn with_limit_first(plan: &Plan, factory: &dyn Factory) -> Option<Plan> {
 
     let Block { filter, limit, sublinks, .. } = block.clone();
     let mut page = Block { filter, limit, sublinks, ..Block::select(id, rows.clone(), columns.iter().copied()) };
-    page.order = order.into_iter().map(|key| key.of_column(page.column_for(key.value.clone()))).collect();
+    page.sort_by(order);
     page.drop_unused_sublinks();
     page.sublinks.iter_mut().for_each(|it| it.plan = reading_from(&it.plan, block.id, id, &|same| Some(same.clone())));
 

@@ -69,7 +69,7 @@ fn into_grouping(matched: &Match, context: &Context) -> Vec<Proposal> {
     for item in block.items().filter(|item| Target::Grouping.is_in(item)) {
         let Some(body) = item.input().map(|body| body.origin().block) else { continue };
         let outcome = with_key_set(plan, &block, item, context);
-        proposals.push(Proposal::new(Subject::Rewrite(INTO_GROUPING.name, body), outcome).for_variant(body));
+        proposals.push(key_set::proposal(Subject::Rewrite(INTO_GROUPING.name, body), outcome).for_variant(body));
     }
     proposals
 }

@@ -98,7 +98,7 @@ impl KeyPass<'_> {
     fn with_subquery_last(&self, block: &Plan) -> Outcome {
         let mut outer = Block::of(block).ok_or(Decline::NotApplicable)?;
         // Another pass has made an item LATERAL, which may rely on the order as it is.
-        if outer.items().any(|item| item.properties().outer.iter().any(|&(read, _)| read == outer.id)) {
+        if outer.has_lateral_item() {
             return Err(Decline::CannotBeLateral);
         }
         if matches!(self.clause.logical(), Some(Logical::Join(_))) {

@@ -38,7 +38,11 @@ fn cached(plan: &Plan, context: &Context) -> Outcome {
     let may_gain = context.has_our_nodes && !keys.is_empty() && reads_table(plan) && is_planned_apart(plan, parent);
     let block = may_gain.then(|| Block::of(plan)).flatten();
     let mut block = block.filter(|block| block.output.cache.is_none()).ok_or(Decline::NotApplicable)?;
-    if plan.facts().any(Facts::VOLATILE) {
+    // A stable function may read a setting that a volatile one changes from row to row.
+    let mut values = context.place()?.enclosing.iter().take(1).flat_map(Plan::operators).flat_map(Logical::scalars);
+    if plan.facts().any(Facts::VOLATILE)
+        || plan.facts().any(Facts::COSTLY) && values.any(|it| it.facts().any(Facts::VOLATILE))
+    {
         return Err(Decline::Volatile);
     }
     if Block::of(parent).and_then(|it| it.join_tree()).is_some_and(|rows| rows.properties().is_unique_on(&keys)) {

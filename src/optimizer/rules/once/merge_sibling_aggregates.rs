@@ -12,6 +12,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::add_to_family;
 use super::one_pass::{self, Member, Share};
 use super::reading::Reading;
 use crate::optimizer::analysis::certainty::blocks_read_in_full;
@@ -37,6 +38,9 @@ pub const RULE: Rule = Rule {
     },
 };
 
+/// The planner takes a condition for cheap beside a page, and the pass tests each one twice.
+const HANDICAP: f64 = 1.2;
+
 /// It rewrites the whole statement, once for each family of siblings.
 fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     if !context.place().is_ok_and(|place| place.enclosing.is_empty()) {
@@ -56,7 +60,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
         members.sort_by_key(|member| !member.is_certain);
         if let [first, _, ..] = members.as_slice() {
             let proposal = Proposal::new(subject(first), merged(statement, &members, context));
-            proposals.push(proposal.for_variant(first.reading.block.id));
+            proposals.push(Proposal { handicap: HANDICAP, ..proposal }.for_variant(first.reading.block.id));
         }
     }
     proposals
@@ -74,20 +78,16 @@ fn families(statement: &Plan) -> Vec<Vec<Member>> {
     // One sorted aggregate would keep all the others from running in parallel.
     let is_sorted = |member: &Member| member.calls().iter().any(|call| call.is_sorted);
     for member in readings.filter_map(member).filter(|member| !is_read_from_index(member)) {
-        let fits = |first: &Member| is_sorted(first) == is_sorted(&member) && first.can_merge_with(&member);
-        match families.iter_mut().find(|family| family.first().is_some_and(fits)) {
-            Some(family) => family.push(member),
-            None => families.push(vec![member]),
-        }
+        add_to_family(&mut families, member, |one, other| {
+            is_sorted(one) == is_sorted(other) && one.can_merge_with(other)
+        });
     }
     families
 }
 
 /// Whether it only asks for the ends of indexes.
 fn is_read_from_index(member: &Member) -> bool {
-    let [Some(Logical::Scan(scan))] = member.reading.inputs.iter().map(Plan::logical).collect::<Vec<_>>()[..] else {
-        return false;
-    };
+    let Some(scan) = member.reading.only_table() else { return false };
     let starts_index = |value: &Scalar| value.as_column().is_some_and(|it| scan.relation.starts_index(it.position));
     member.reading.block.aggregates_to_one_row()
         && member

@@ -5,7 +5,6 @@ pub mod cache_subquery;
 pub mod merge_sibling_aggregates;
 pub mod merge_twin_subqueries;
 mod one_pass;
-mod page;
 pub mod read_once;
 mod reading;
 
@@ -25,5 +24,13 @@ fn is_planned_apart(plan: &Plan, parent: &Plan) -> bool {
         // EXISTS drops a LIMIT.
         Some(None) => has(|it| matches!(it, Logical::Aggregate(_))),
         _ => has(|it| matches!(it, Logical::Aggregate(_) | Logical::Limit(_) | Logical::TopN(..))),
+    }
+}
+
+/// Adds the member to the first family whose first member it belongs with, or to a new one.
+fn add_to_family<T>(families: &mut Vec<Vec<T>>, member: T, belong_together: impl Fn(&T, &T) -> bool) {
+    match families.iter_mut().find(|family| family.first().is_some_and(|first| belong_together(first, &member))) {
+        Some(family) => family.push(member),
+        None => families.push(vec![member]),
     }
 }

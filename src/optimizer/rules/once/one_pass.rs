@@ -68,20 +68,40 @@ impl Member {
     pub fn check_alone(&self) -> Result<(), Decline> {
         let evaluated = Evaluated::by(&self.reading.block).columns;
         let is_safe = |call: &AggregateCall| {
-            // Some releases of PostgreSQL 16 and 17 sort by the arguments before they test FILTER.
-            let is_sorted_by_raising = call.is_sorted && call.operands().iter().any(can_raise);
-            !can_raise(&call.definition.value)
-                || self.is_certain && evaluated.contains(&call.definition.column) && !is_sorted_by_raising
+            let is_computed = self.is_certain && evaluated.contains(&call.definition.column);
+            !can_raise(&call.definition.value) || is_computed && self.is_guarded_by_filter(call)
         };
         // PostgreSQL orders conditions by their cost, so of two that can raise, either may be guarding the other.
-        let raising = self.reading.conditions.iter().filter(|it| can_raise(it) && !is_structural(it));
-        let is_safe = self.calls().iter().all(is_safe) && raising.count() <= usize::from(self.is_certain);
+        let raising: Vec<_> = self.reading.conditions.iter().filter(|it| can_raise(it) && !is_structural(it)).collect();
+        let is_safe = self.calls().iter().all(is_safe)
+            && raising.len() <= usize::from(self.is_certain)
+            && raising.into_iter().all(is_one_test);
         match self.reading.plan.facts().any(Facts::VOLATILE) {
             true => Err(Decline::Volatile),
             false if is_safe => Ok(()),
             false => Err(Decline::EvaluatesMore),
         }
     }
+
+    /// Whether nothing of the aggregate can raise an error for a row or a group that FILTER keeps from it.
+    fn is_guarded_by_filter(&self, call: &AggregateCall) -> bool {
+        let keys: Vec<_> = self.aggregate.keys.iter().flat_map(|key| key.value.columns()).collect();
+        // Some releases of PostgreSQL 16 and 17 sort by the arguments before they test FILTER.
+        let sorts_raising = call.is_sorted && call.operands().iter().any(can_raise);
+        // Direct arguments and a final function are evaluated for every group.
+        let may_have_direct_key = call.is_sorted && !call.definition.value.reads_only(&|it| !keys.contains(&it));
+        !sorts_raising && !may_have_direct_key && (keys.is_empty() || call.over_no_rows.is_some())
+    }
+}
+
+/// Whether the planner leaves the condition in one piece. It takes NOT, OR and the body of a SQL function apart, and orders
+/// the parts by cost, which FILTER would not.
+fn is_one_test(condition: &Scalar) -> bool {
+    fn has_parts(value: &Scalar) -> bool {
+        matches!(value, Scalar::And(_) | Scalar::Or(_)) || value.arguments().iter().any(has_parts)
+    }
+    use Meaning::{Compare, CompareAll, CompareAny, IsNotNull, IsNull};
+    matches!(condition.meaning(), Compare(_) | CompareAny(_) | CompareAll | IsNull | IsNotNull) && !has_parts(condition)
 }
 
 fn can_raise(value: &Scalar) -> bool {
@@ -137,10 +157,12 @@ fn check_shared_parts<'a>(
     });
     let (is_any_certain, are_all_certain) =
         (members.iter().any(|it| it.is_certain), members.iter().all(|it| it.is_certain));
+    let keys_meet_no_new_row = are_all_certain && !own.iter().flatten().any(can_raise)
+        || members.iter().zip(own).any(|(member, own)| member.is_certain && own.is_empty());
     let is_safe = (!inputs_raise || are_all_certain && !rows_differ)
         && (!shared.clone().any(can_raise) || is_any_certain)
         && (!shared.clone().any(Scalar::can_raise_on_row) || !rows_differ)
-        && (!keys.iter().any(|key| can_raise(&key.value)) || are_all_certain && !own.iter().flatten().any(can_raise));
+        && (!keys.iter().any(|key| can_raise(&key.value)) || keys_meet_no_new_row);
     if is_safe { Ok(()) } else { Err(Decline::EvaluatesMore) }
 }
 

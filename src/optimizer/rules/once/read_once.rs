@@ -16,6 +16,7 @@
 
 use super::is_planned_apart;
 use super::reading::Reading;
+use crate::optimizer::analysis::early_errors::derived_value_can_raise;
 use crate::optimizer::analysis::lineage;
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
@@ -154,6 +155,10 @@ impl<'a> Subquery<'a> {
             return Err(Decline::EvaluatesMore);
         }
         let needs_empty_row = aggregate.keys.is_empty();
+        // In an ON clause, a condition on outer values alone no longer comes before a key that it guards.
+        if needs_empty_row && remaining.len() > 1 && remaining.iter().any(|it| it.facts().any(Facts::CAN_RAISE)) {
+            return Err(Decline::EvaluatesMore);
+        }
         for (key, ..) in &self.keys {
             let key = factory.key(key, false, plan).ok_or(Decline::KeyIsNoColumn)?;
             aggregate.keys.extend((!aggregate.keys.iter().any(|known| known.groups_like(&key))).then_some(key));
@@ -245,10 +250,7 @@ fn keys_asked_for(
     enclosing: &[Plan],
     factory: &dyn Factory,
 ) -> Option<(Scalar, Plan)> {
-    let mut results = own.having.iter().chain(own.projections.iter().map(|projection| &projection.value));
-    if own.aggregate.is_some() && results.any(|it| it.facts().any(Facts::CAN_RAISE))
-        || key_set::missing_row_can_raise(enclosing)
-    {
+    if own.aggregate.is_some() && own.facts_of_results().any(Facts::CAN_RAISE) || derived_value_can_raise(enclosing) {
         return None;
     }
     keys.iter().find_map(|(key, value, _)| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::optimizer::analysis::equivalence::have_same_rows;
 use crate::optimizer::analysis::lineage;
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, JoinKind, Logical, Output, Plan, Scalar};
+use crate::optimizer::plan::{Block, JoinKind, Logical, Output, Plan, Scalar, Scan};
 
 /// What a block reads: the inputs of its topmost inner joins, and the conditions of those joins and of WHERE.
 pub struct Reading {
@@ -28,6 +28,11 @@ impl Reading {
         let (inputs, conditions) =
             (inputs.into_iter().cloned().collect(), on.into_iter().chain(&block.filter).cloned().collect());
         Some(Self { plan: plan.clone(), block, inputs, conditions })
+    }
+
+    pub fn only_table(&self) -> Option<&Scan> {
+        let [input] = self.inputs.as_slice() else { return None };
+        if let Logical::Scan(scan) = input.logical()? { Some(scan) } else { None }
     }
 
     /// Whether the two have the same inputs, and the same conditions among those that `must_agree` picks. So must all that

@@ -16,7 +16,7 @@ use crate::optimizer::analysis::rank_bound;
 use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, Key, Limit, Plan, Scalar, Source};
+use crate::optimizer::plan::{Block, Limit, Plan, Scalar, Source};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::thinning::{self, Needs, keeps_rows_apart};
 use crate::optimizer::rules::first_rows::{Cut, Table, ranked};
@@ -43,11 +43,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
         let limit = block.limit.as_ref().filter(|_| is_ours && !matched.plan().properties().outer.is_empty());
         let limit = limit.ok_or(Decline::NotApplicable)?;
         let cut = Cut {
-            order: block
-                .order
-                .iter()
-                .map(|key| Key { value: block.expanded(&key.value).clone(), ..key.clone() })
-                .collect(),
+            order: block.expanded_order(),
             function: if limit.with_ties { RankFunction::Rank } else { RankFunction::RowNumber },
             bound: rows_read(limit, matched.plan(), context.factory)?,
             ..Cut::ONE_ROW

@@ -21,3 +21,11 @@ pub fn prunes_while_running(plan: Node<Plan>) -> bool {
     return append.is_some_and(|it| !it.part_prune_info.is_null())
         || merge.is_some_and(|it| !it.part_prune_info.is_null());
 }
+
+/// Whether the planner has put the aggregate's input in its order, as it can from 16 on.
+pub fn is_presorted(_call: Node<pg_sys::Aggref>) -> bool {
+    #[cfg(feature = "pg15")]
+    return false;
+    #[cfg(not(feature = "pg15"))]
+    return _call.aggpresorted;
+}

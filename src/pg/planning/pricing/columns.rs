@@ -65,14 +65,35 @@ impl TableColumn {
         None
     }
 
+    /// The first key of the scan's index.
+    pub fn leading(statement: Node<PlannedStmt>, scan: Node<pg_sys::IndexScan>) -> Option<Self> {
+        // SAFETY: this cache holds rows of pg_index, and an index has at least one key.
+        let number = unsafe {
+            let row = pg_sys::SearchSysCache1(SysCacheIdentifier::INDEXRELID as i32, scan.indexid.into());
+            read_cached(row, |index: &pg_sys::FormData_pg_index| *index.indkey.values.as_ptr())
+        }?;
+        let table = range_entry(statement, scan.scan.scanrelid)?.relid;
+        Some(Self { table, number, is_inherited: false, of_type: Oid::INVALID })
+    }
+
     pub fn table_rows(&self) -> f64 {
         size_of_table(self.table).rows
     }
 
     /// The frequencies of the most common values, in descending order.
     pub fn common_frequencies(&self) -> Vec<f64> {
+        self.numbers(pg_sys::STATISTIC_KIND_MCV)
+    }
+
+    /// How closely the order of the rows follows that of the values, from -1 to 1.
+    pub fn correlation(&self) -> Option<f64> {
+        self.numbers(pg_sys::STATISTIC_KIND_CORRELATION).pop()
+    }
+
+    /// The `stanumbers` of this kind.
+    fn numbers(&self, kind: u32) -> Vec<f64> {
         let (row, mut slot) = (self.statistics_row(), pg_sys::AttStatsSlot::default());
-        let (kind, parts) = (pg_sys::STATISTIC_KIND_MCV as i32, pg_sys::ATTSTATSSLOT_NUMBERS as i32);
+        let (kind, parts) = (kind as i32, pg_sys::ATTSTATSSLOT_NUMBERS as i32);
         // SAFETY: the row is one of pg_statistic. A slot that is found has that many numbers until it is freed.
         let read = |_: &pg_sys::FormData_pg_statistic| unsafe {
             pg_sys::get_attstatsslot(&raw mut slot, row, kind, pg_sys::InvalidOid, parts).then(|| {

@@ -34,6 +34,7 @@ fn function_cost(name: &str) -> (f64, f64) {
         _ if name.ends_with("like") => (1.0, 0.1),
         "lower" | "upper" | "initcap" => (10.0, 0.5),
         "date_trunc" | "date_part" | "extract" | "timezone" | "to_char" => (10.0, 0.0),
+        "timestamptz_pl_interval" | "timestamptz_mi_interval" => (15.0, 0.0),
         _ if name.starts_with("jsonb_") => (10.0, 0.0),
         _ if name.starts_with("json_") => (10.0, 0.5),
         _ => (0.0, 0.0),

@@ -1,5 +1,6 @@
 //! Prices a finished plan, by outlining it for [`crate::optimizer::pricing`].
 
+mod aggregates;
 mod columns;
 mod expressions;
 mod filter_calls;
@@ -137,10 +138,12 @@ impl Outliner {
         let found = expressions::examine(self.statement, plan, &step, place.processes);
         for call in found.subplans {
             self.sources.extend(skew::arguments_of(self.statement, plan, call));
-            let in_filter = filter_calls::of(self.statement, plan, kind, call);
+            let in_filter = filter_calls::of(self.statement, plan, kind, call)
+                .or_else(|| aggregates::calls_in_argument(plan, call));
             subplans.extend(self.subplan(call, None, place)?.map(|subplan| Subplan { in_filter, ..subplan }));
         }
-        step.surcharge = found.surcharge + self.scan_surcharge(plan, kind);
+        step.surcharge =
+            found.surcharge + self.scan_surcharge(plan, kind) + aggregates::surcharge(self.statement, plan);
         step.skew = skew::cost(self.statement, plan, &self.sources).unwrap_or(0.0);
         step.subplans = subplans;
         Ok(step)
