@@ -74,7 +74,7 @@ pub fn define() {
 fn define_switches() {
     boolean(c"winnow.enabled", c"Lets pg_winnow rewrite and plan queries.", &ENABLED);
     boolean(c"winnow.enable_partition_topn", c"Enables the top-N-per-group rules.", &ENABLE_PARTITION_TOPN);
-    boolean(c"winnow.enable_cte_reuse", c"Enables the rules for CTEs and repeated subqueries.", &ENABLE_CTE_REUSE);
+    boolean(c"winnow.enable_cte_reuse", c"Enables the rules for CTEs and other repeated work.", &ENABLE_CTE_REUSE);
     boolean(c"winnow.force", c"For tests: uses pg_winnow's nodes wherever legal, whatever the cost.", &FORCE);
     integer(
         c"winnow.inline_cte_referenced_threshold",

@@ -69,6 +69,7 @@ fn a_cte_joined_on_correlated_columns_is_not_taken_for_one_row() {
          ANALYZE sale, refund",
     )
     .connect(Mode::Forced);
+    session.run("SET winnow.disabled_rules = cte_guessed_at_one_row");
     let mut estimate = |clause: &str| {
         let query = format!(
             "WITH c AS MATERIALIZED (SELECT s.id FROM sale s JOIN refund r USING (ticket, item) {clause}) TABLE c"

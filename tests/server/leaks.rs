@@ -76,7 +76,8 @@ fn errors_leak_nothing() {
 #[test]
 fn rescans_leak_nothing() {
     let mut session = connect();
-    session.run("CREATE INDEX ON sorted ((id / 100), v, id)");
+    // A cache would grow up to its limit, and spare the nodes their rescans.
+    session.run("CREATE INDEX ON sorted ((id / 100), v, id); SET winnow.disabled_rules = cache_subquery");
     let count = repetitions(1_000_000);
     let rebuilt = NODES.map(|node| (node, query_using(node, "id <= 30 AND id <> o.i % 7")));
     let probed = (Feature::KeyedScan, "SELECT * FROM stored WHERE stored.id = o.i % 200".to_owned());

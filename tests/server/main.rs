@@ -15,6 +15,7 @@ mod loading;
 mod locks;
 mod memory;
 mod neighbours;
+mod once;
 mod planner_hooks;
 mod regret;
 mod rules;

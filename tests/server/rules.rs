@@ -29,6 +29,10 @@ fn each_path_rule_changes_the_plan_until_it_is_disabled() {
         ("memoize_cte_aggregate", format!("{STORED} SELECT (SELECT sum(b.v) FROM c b WHERE b.g = a.g) FROM c a")),
         ("cte_column_statistics", format!("{union} SELECT * FROM c WHERE g = 3")),
         ("cte_row_estimate", format!("{three_columns} SELECT * FROM c")),
+        (
+            "cte_guessed_at_one_row",
+            "WITH c AS MATERIALIZED (SELECT * FROM heap WHERE v + 0 = 1 AND g + 0 = 1) TABLE c".into(),
+        ),
         ("cut_row_estimate", top_two("heap").replace("rn <= 2", "rn IN (1, 2)")),
         (
             "hash_join_for_loop",
