@@ -97,6 +97,11 @@ SELECT s.id, a.id, b.id FROM shop s JOIN r a ON a.buyer = s.id AND a.rn = 1 LEFT
 WITH r AS (SELECT buyer, sum(qty) AS n FROM sale GROUP BY buyer)
 SELECT s.id, a.n, (SELECT max(n) FROM r) FROM shop s JOIN r a ON a.buyer = s.id;
 
+-- case siblings_that_are_buckets: the ends of their ranges stand for the OR, also for values between two integers
+-- fires: merge_sibling_aggregates
+SELECT (SELECT count(*) FROM sale WHERE amount <= 100), (SELECT sum(qty) FROM sale WHERE amount > 100 AND amount < 300), (SELECT count(*) FROM sale WHERE amount BETWEEN 50 AND 300);
+SELECT (SELECT count(*) FROM shop WHERE rate / 3 > 0 AND rate / 3 < 1), (SELECT count(*) FROM shop WHERE rate >= 1 AND rate < 2), (SELECT count(*) FROM shop WHERE rate > 1 AND rate <= 2);
+
 -- case correlated_in_update_is_grouped
 -- fires: group_subquery_once
 UPDATE shop s SET n = (SELECT count(*) FROM sale WHERE store = s.store) WHERE id <= 20 RETURNING id, n;

@@ -59,6 +59,37 @@ pub fn either(arms: Vec<Vec<Scalar>>) -> Vec<Scalar> {
     common
 }
 
+/// If the arms are ranges of one column that leave no gap between integers, as the buckets of a histogram are, the two
+/// conditions at their ends. They follow from the OR, and take a fraction of its time.
+pub fn joined_ranges(arms: &[Vec<Scalar>]) -> Option<Vec<Scalar>> {
+    let column = arms.first()?.first()?.comparisons().find_map(|(column, ..)| column.as_column())?;
+    let mut ranges: Vec<_> = arms.iter().map(|arm| range_of(arm, column)).collect::<Option<_>>()?;
+    ranges.sort();
+    let &[low, mut high] = ranges.first()?;
+    for &[next_low, next_high] in &ranges {
+        (next_low == low || next_low.0 <= high.0.saturating_add(2)).then_some(())?;
+        high = high.max(next_high);
+    }
+    Some([low, high].into_iter().filter_map(|(_, condition)| condition.cloned()).collect())
+}
+
+/// The two ends of a range, each with its condition. They are doubled, so that a strict one can lie between two integers.
+fn range_of(conditions: &[Scalar], column: Column) -> Option<[(i64, Option<&Scalar>); 2]> {
+    let (mut low, mut high) = ((i64::MIN, None), (i64::MAX, None));
+    for condition in conditions {
+        let (_, compare, value) = condition.comparisons().find(|(it, ..)| it.as_column() == Some(column))?;
+        let bound = 2 * i64::from(i32::try_from(value.as_integer()?).ok()?);
+        match compare.test {
+            Comparison::GreaterOrEqual => low = (bound, Some(condition)),
+            Comparison::Greater => low = (bound + 1, Some(condition)),
+            Comparison::LessOrEqual => high = (bound, Some(condition)),
+            Comparison::Less => high = (bound - 1, Some(condition)),
+            _ => return None,
+        }
+    }
+    Some([low, high])
+}
+
 /// The arms of an OR, without those that only add conditions to another arm.
 pub fn weakest(mut arms: Vec<Vec<Scalar>>) -> Vec<Vec<Scalar>> {
     arms.sort_by_key(Vec::len);

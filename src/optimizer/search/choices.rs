@@ -230,19 +230,23 @@ impl<'a> Choices<'a> {
 }
 
 fn find_sites(root: &Plan, rules: &[&Rule]) -> Vec<Site> {
-    let mut sites = Vec::new();
+    let (mut sites, is_site) = (Vec::new(), |plan: &Plan| rules.iter().any(|rule| rule.pattern.matches(plan)));
     let mut no_subqueries = BTreeSet::from([root.address()]);
     walk(root, &mut |plan, place| {
         if matches!(plan.logical(), Some(Logical::CteProducer(_))) {
             no_subqueries.extend(plan.input().map(Plan::address));
         }
-        if rules.iter().any(|rule| rule.pattern.matches(plan)) {
+        if is_site(plan) {
             let is_subquery = matches!(plan.logical(), Some(Logical::Output(output)) if output.self_contained)
                 && !no_subqueries.contains(&plan.address());
             let (demand, enclosing) = (place.demand.clone(), place.enclosing.to_vec());
             sites.push(Site { plan: plan.clone(), demand, enclosing, is_subquery });
         }
-        plan.clone()
+        // Working out demands takes time, so the walk ends at a block with nothing of interest inside.
+        let is_of_interest = |it: &Plan| matches!(it.logical(), Some(Logical::CteConsumer(_))) || is_site(it);
+        let ends =
+            matches!(plan.logical(), Some(Logical::Output(_))) && !plan.descendants().skip(1).any(is_of_interest);
+        if ends { Plan::one_row(plan.origin().block) } else { plan.clone() }
     });
     sites
 }

@@ -23,6 +23,17 @@ cases! {
                                         FROM t WHERE g = 1 AND (v = 2 OR v = 3))
              SELECT (SELECT a FROM pass), (SELECT b FROM pass)",
         );
+        buckets_without_a_gap: becomes(
+            tiles("count(*) FROM t WHERE v >= 11 AND v < 20", "sum(g) FROM t WHERE 0 < v AND v <= 10"),
+            "WITH pass AS MATERIALIZED (SELECT count(*) FILTER (WHERE v >= 11 AND v < 20) AS a, sum(g) FILTER (WHERE 0 < v AND v <= 10) AS b
+                                        FROM t WHERE 0 < v AND v < 20)
+             SELECT (SELECT a FROM pass), (SELECT b FROM pass)",
+        );
+        buckets_with_a_gap: becomes(
+            tiles("count(*) FROM t WHERE v < 10", "sum(g) FROM t WHERE v > 900"),
+            "WITH pass AS MATERIALIZED (SELECT count(*) FILTER (WHERE v < 10) AS a, sum(g) FILTER (WHERE v > 900) AS b FROM t WHERE v < 10 OR v > 900)
+             SELECT (SELECT a FROM pass), (SELECT b FROM pass)",
+        );
         a_union_with_having: becomes(
             "SELECT count(*) FROM t UNION ALL SELECT sum(v) FROM t WHERE v = 3 HAVING count(*) > 5",
             "WITH pass AS MATERIALIZED (SELECT count(*) AS a, sum(v) FILTER (WHERE v = 3) AS b, count(*) FILTER (WHERE v = 3) AS c FROM t)

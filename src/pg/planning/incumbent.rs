@@ -14,8 +14,8 @@ use crate::pg::rewrite::precheck::Features;
 use crate::pg::settings;
 
 /// The most that planning a statement a second time may take, as a share of its plan's cost. If our plan then loses,
-/// this is how much slower the statement has become.
-const SECOND_PLANNING_SHARE: f64 = 0.2;
+/// this is how much slower the statement has become. It may take twice that while the difference goes unnoticed.
+const SECOND_PLANNING_SHARE: f64 = 0.1;
 /// Lifting, lowering and pricing a small statement, in the units of a plan's cost.
 pub const OWN_EFFORT: f64 = 30.0;
 /// A stake that pays for the first trial of a small statement, whatever the default limits of the search.
@@ -42,7 +42,7 @@ impl Incumbent {
     /// Whether another plan could save more than it takes to make one.
     pub fn is_worth_challenging(&self, blocks: &QueryBlocks, settings: &Settings) -> Result<(), Loss> {
         let least = settings::MIN_PLAN_COST.get();
-        let affordable = |cost: f64| cost * SECOND_PLANNING_SHARE;
+        let affordable = |cost: f64| cost * SECOND_PLANNING_SHARE + UNNOTICED_COST.min(cost * SECOND_PLANNING_SHARE);
         if least == 0.0 {
             Ok(())
         } else if self.price.cached < least {

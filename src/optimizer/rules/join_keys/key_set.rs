@@ -9,7 +9,9 @@ use std::collections::{BTreeSet, VecDeque};
 use crate::optimizer::analysis::early_errors::derived_value_can_raise;
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{Block, Column, Logical, Meaning, Plan, Scalar, Source, Sublink, Use};
+use crate::optimizer::plan::{
+    Block, Column, Compare, Comparison, Logical, Meaning, Plan, Scalar, Source, Sublink, Use,
+};
 use crate::optimizer::report::{Decline, Subject};
 use crate::optimizer::rules::first_rows::clauses::{filters_of, is_nullable};
 use crate::optimizer::rules::{Outcome, Proposal};
@@ -32,6 +34,17 @@ pub fn joined_columns(block: &Block, item: Source) -> Vec<(Column, Scalar)> {
         (!value.reads(item) && !value.reads_no_column()).then(|| (column, value.clone()))
     };
     filters_of(block, item).iter().flat_map(Scalar::equalities).filter_map(joined).collect()
+}
+
+/// Whether the item is joined on one value, which a condition such as `id IN (1, 2)` limits.
+pub fn is_joined_to_list(block: &Block, item: Source) -> bool {
+    let [(_, Scalar::Column(column))] = joined_columns(block, item)[..] else { return false };
+    filters_of(block, column.source).iter().any(|condition| match (condition.meaning(), condition.arguments()) {
+        (Meaning::CompareAny(Compare { test: Comparison::Equal, .. }), [value, list]) => {
+            value.as_column() == Some(column) && list.reads_no_column() && is_copyable(condition)
+        }
+        _ => false,
+    })
 }
 
 /// The key set for a FROM item that is joined on `value`. `enclosing` are the blocks around `block`.

@@ -57,6 +57,19 @@ fn into_window(matched: &Match, context: &Context) -> Vec<Proposal> {
 
 fn into_grouping(matched: &Match, context: &Context) -> Vec<Proposal> {
     let Some(plan) = &block_with(Target::Grouping, matched.plan(), context) else { return Vec::new() };
+    let Some(block) = Block::of(plan) else { return Vec::new() };
+    let items: Vec<_> = block.items().filter(|item| Target::Grouping.is_in(item)).collect();
+    let key_set = |item: &&Plan| {
+        let (body, outcome) = (item.input()?.origin().block, with_key_set(plan, &block, item, context));
+        Some(key_set::proposal(Subject::Rewrite(INTO_GROUPING.name, body), outcome).for_variant(body))
+    };
+    let key_sets: Vec<_> = items.iter().filter_map(key_set).collect();
+    // One scan for a list of keys is no slower than a lookup for each, so that trial is saved.
+    if let ([item], [Proposal { outcome: Ok(_), .. }]) = (items.as_slice(), key_sets.as_slice())
+        && item.source().is_some_and(|source| key_set::is_joined_to_list(&block, source))
+    {
+        return key_sets;
+    }
     let mut proposals = lookups(INTO_GROUPING.name, Target::Grouping, plan, context);
     if let Some(all) = all_lookups(plan, context) {
         // A single pass is never better without the LIMIT before it.
@@ -65,13 +78,7 @@ fn into_grouping(matched: &Match, context: &Context) -> Vec<Proposal> {
         }
         proposals.insert(0, all);
     }
-    let Some(block) = Block::of(plan) else { return proposals };
-    for item in block.items().filter(|item| Target::Grouping.is_in(item)) {
-        let Some(body) = item.input().map(|body| body.origin().block) else { continue };
-        let outcome = with_key_set(plan, &block, item, context);
-        proposals.push(key_set::proposal(Subject::Rewrite(INTO_GROUPING.name, body), outcome).for_variant(body));
-    }
-    proposals
+    proposals.into_iter().chain(key_sets).collect()
 }
 
 /// The block, ready for passing keys, if one of its subqueries has the target in it.

@@ -13,7 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::reading::Reading;
 use crate::optimizer::analysis::certainty::Evaluated;
-use crate::optimizer::analysis::predicate::either;
+use crate::optimizer::analysis::predicate::{either, joined_ranges};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
@@ -131,13 +131,22 @@ pub fn merge(members: &[Member], factory: &dyn Factory) -> Result<(Block, Vec<Sh
     let mut pass = first.reading.rows(&is_shared).ok_or(Decline::NotApplicable)?;
     check_shared_parts(members, first.reading.conditions.iter().filter(|it| is_shared(it)), &own)?;
 
-    pass.filter
-        .extend(either(own.iter().map(|own| own.iter().filter(|it| !can_raise(it)).cloned().collect()).collect()));
+    let keys_can_raise = first.aggregate.keys.iter().any(|key| can_raise(&key.value));
+    pass.filter.extend(wanted_by_any(&own, keys_can_raise));
     pass.aggregate = Some(Aggregate { calls: Vec::new(), ..first.aggregate.clone() });
     let share = |(member, own): (&Member, Vec<Scalar>)| add_member(&mut pass, member, own, factory);
     let shares = members.iter().zip(own).map(share).collect::<Option<_>>().ok_or(Decline::NotApplicable)?;
     pass.drop_unused_sublinks();
     if pass.definitions().count() > MOST_AGGREGATES { Err(Decline::TooLarge) } else { Ok((pass, shares)) }
+}
+
+/// Conditions that keep every row which some member needs. Unless they must be `exact`, they may keep more.
+fn wanted_by_any(own: &[Vec<Scalar>], exact: bool) -> Vec<Scalar> {
+    let arms: Vec<Vec<_>> = own.iter().map(|own| own.iter().filter(|it| !can_raise(it)).cloned().collect()).collect();
+    if exact {
+        return Vec::from_iter(arms.into_iter().map(Scalar::all_of).collect::<Option<_>>().map(Scalar::Or));
+    }
+    joined_ranges(&arms).unwrap_or_else(|| either(arms))
 }
 
 /// The inputs, the shared conditions and the keys meet the rows of all members, and before any FILTER.
