@@ -131,6 +131,14 @@ fn a_cte_guessed_at_one_row_drives_no_plain_loop() {
 }
 
 #[test]
+fn explain_names_a_subquery_that_two_rules_rewrite() {
+    let mut session = Database::new(SHOP).connect(Mode::Default);
+    session.run("SET winnow.search_min_cost = 0");
+    let query = "SELECT (SELECT max(price + (SELECT kind FROM owner WHERE id = i.owner)) FROM item i WHERE buyer = o.kind) FROM owner o";
+    assert!(explain(&mut session, query).contains("for all keys at once, run a subquery of the main query once"));
+}
+
+#[test]
 fn each_rule_says_why_it_declines() {
     let mut session = connect(SHOP);
     for (query, subject, reason) in [

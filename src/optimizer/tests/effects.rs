@@ -120,7 +120,8 @@ impl Labels {
             if filter.is_empty() { kept } else { format!("{kept} where [{filter}]") }
         };
         let cuts = Vec::from_iter(new().filter(reads_table).map(describe));
-        let bound = || self.list(BlockId(0), new().next().unwrap().filter[0].arguments().last(), "");
+        let bound =
+            || self.list(BlockId(0), new().find_map(|it| it.filter.first().cloned()).unwrap().arguments().last(), "");
         if cuts.is_empty() { format!("keep {}", bound()) } else { cuts.join(" + ") }
     }
 

@@ -44,6 +44,13 @@ cases! {
     }
 
     distinct_first_value {
+        a_result_that_raises_on_null_waits_for_the_bound: becomes(
+            "SELECT DISTINCT g, raises(coalesce(first_value(id) OVER (PARTITION BY g ORDER BY v), 0)) AS f FROM t",
+            "SELECT DISTINCT g, f FROM (
+               SELECT g, raises(coalesce(f, 0)) AS f FROM (
+                 SELECT first_value(id) OVER (PARTITION BY g ORDER BY v) AS f, row_number() OVER (PARTITION BY g ORDER BY v) AS r, g FROM t) ranked
+               WHERE r <= 1) best",
+        );
         one_row_of_each_partition: becomes(
             distinct("g") + " ORDER BY f LIMIT 5",
             "SELECT DISTINCT g, f FROM (

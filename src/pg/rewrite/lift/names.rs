@@ -62,7 +62,7 @@ impl QueryNames<'_> {
 
     /// What a block is called where it is used.
     pub fn block(&self, id: BlockId) -> String {
-        let block = self.lifted.blocks.block(id);
+        let Some(block) = self.lifted.blocks.all.get(id.0 as usize) else { return "a new subquery".to_owned() };
         let Some(parent) = block.parent else { return "the main query".to_owned() };
         let entry = self
             .lifted
