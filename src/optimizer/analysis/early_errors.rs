@@ -1,7 +1,8 @@
 //! Finds expressions that could raise an error for a row which a condition is yet to reject.
 //!
-//! PostgreSQL tests conditions, and computes the results of a subquery that it has pulled up, as early as it likes. A rewrite
-//! that changes what a subquery gives for such a row, or lets it give more rows, is safe only if none of those can raise.
+//! PostgreSQL tests conditions, and computes the results of a subquery that it has pulled up, as early as it likes. A
+//! rewrite that changes what a subquery gives for such a row, or lets it give more rows, is safe only if none of those
+//! can raise.
 
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Block, Column, CteKind, Logical, Plan, Scalar};

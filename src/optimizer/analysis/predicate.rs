@@ -73,7 +73,8 @@ pub fn joined_ranges(arms: &[Vec<Scalar>]) -> Option<Vec<Scalar>> {
     Some([low, high].into_iter().filter_map(|(_, condition)| condition.cloned()).collect())
 }
 
-/// The two ends of a range, each with its condition. They are doubled, so that a strict one can lie between two integers.
+/// The two ends of a range, each with its condition. They are doubled, so that a strict one can lie between two
+/// integers.
 fn range_of(conditions: &[Scalar], column: Column) -> Option<[(i64, Option<&Scalar>); 2]> {
     let (mut low, mut high) = ((i64::MIN, None), (i64::MAX, None));
     for condition in conditions {

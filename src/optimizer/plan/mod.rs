@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod block;
+mod clauses;
 pub mod facts;
 mod operator;
 pub mod print;

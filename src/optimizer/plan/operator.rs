@@ -63,8 +63,8 @@ pub struct Scan {
     pub facts: Facts,
 }
 
-/// A table, with or without its children. The lists hold attribute numbers. Those after `dropped` are filled only as far as the
-/// [triggers](crate::optimizer::rules::Trigger) of the rules ask.
+/// A table, with or without its children. The lists hold attribute numbers. Those after `dropped` are filled only as
+/// far as the [triggers](crate::optimizer::rules::Trigger) of the rules ask.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Relation {
     pub id: Handle,

@@ -252,7 +252,8 @@ impl Scalar {
         self.comparisons().filter(|(_, compare, _)| compare.test == Comparison::Equal)
     }
 
-    /// The operands of which the condition leaves one value, by equating them with something that reads no row of the block.
+    /// The operands of which the condition leaves one value, by equating them with something that reads no row of the
+    /// block.
     pub fn pinned_values(&self) -> impl Iterator<Item = &Scalar> {
         let is_fixed = |value: &Scalar| value.reads_no_column() && !value.facts().any(Facts::VOLATILE);
         self.equalities()

@@ -33,12 +33,12 @@ const CACHED_FETCH_COST: f64 = 0.2;
 /// A share that stands for the first row only. It is not zero, which would mean that the step never starts.
 const FIRST_ROW: f64 = 1e-9;
 
-/// The costs of looking a key up in a Memoize, and of adding one. The second is set against that of an index probe, which is
-/// about 8 and takes five to ten times as long.
+/// The costs of looking a key up in a Memoize, and of adding one. The second is set against that of an index probe,
+/// which is about 8 and takes five to ten times as long.
 const CACHE_LOOKUP_COST: f64 = 0.02;
 const CACHE_ENTRY_COST: f64 = 1.5;
-/// The share of calls that are taken to miss a cache whose keys have no statistics. With it, a subquery gets a cache only if
-/// it costs many times as much as the entry.
+/// The share of calls that are taken to miss a cache whose keys have no statistics. With it, a subquery gets a cache
+/// only if it costs many times as much as the entry.
 const UNKNOWN_MISSES: f64 = 0.75;
 
 /// A set of assumptions under which a plan is priced.

@@ -115,7 +115,8 @@ impl Price {
         // fear of a twofold loss.
         let factor = (incumbent.expected / self.expected).sqrt().max(TOLERATED_FACTOR);
         let loses = |cost: fn(&Self) -> f64| cost(self) > cost(incumbent) * factor + UNNOTICED_COST;
-        // The incumbent stops early if the rows that are asked for lie together. Our lookups then find their pages cached.
+        // The incumbent stops early if the rows that are asked for lie together. Our lookups then find their pages
+        // cached.
         if self.brief.min(self.cached) > incumbent.brief * factor + UNNOTICED_COST {
             Some(Loss::SlowStart)
         } else if loses(|price| price.cached) {

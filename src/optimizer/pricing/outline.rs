@@ -157,8 +157,8 @@ pub struct Subplan {
     pub plan: Step,
 }
 
-/// How often one run of a step calls a subplan that is not called for each of its rows: one in a scan's filter, or in an
-/// aggregate's argument.
+/// How often one run of a step calls a subplan that is not called for each of its rows: one in a scan's filter, or in
+/// an aggregate's argument.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct FilterCalls {
     /// The calls that the planner has charged for.

@@ -18,8 +18,8 @@ pub const CTE_COLUMN_STATISTICS: PathRule = PathRule { name: "cte_column_statist
 pub const CTE_ROW_ESTIMATE: PathRule = PathRule { name: "cte_row_estimate", family: Family::Cte };
 /// Plans for several rows where nothing proves a stored CTE's estimate of one.
 pub const CTE_GUESSED_AT_ONE_ROW: PathRule = PathRule { name: "cte_guessed_at_one_row", family: Family::Cte };
-/// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut, and passes on the numbers of
-/// distinct values of a table that is cut.
+/// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut, and passes on the numbers
+/// of distinct values of a table that is cut.
 pub const CUT_ROW_ESTIMATE: PathRule = PathRule { name: "cut_row_estimate", family: Family::TopN };
 /// Replaces a nested loop without an index by a hash join.
 pub const HASH_JOIN_FOR_LOOP: PathRule = PathRule { name: "hash_join_for_loop", family: Family::Either };

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use crate::optimizer::plan::{Block, BlockId, Column, Output, Plan, Scalar, Source};
 use crate::optimizer::report::Decline;
 
-/// The new block `id`, with the clauses of `upper` over `from`. `read` gives what stands for an expression or a column of
-/// the old block there.
+/// The new block `id`, with the clauses of `upper` over `from`. `read` gives what stands for an expression or a column
+/// of the old block there.
 pub fn moved_onto(
     upper: Block,
     id: BlockId,

@@ -29,8 +29,8 @@ struct Choice {
     is_forced: bool,
 }
 
-/// Offers that are first tried together: all readers of one CTE, all copies of one subquery, or all that one rule offers
-/// for correlated subqueries.
+/// Offers that are first tried together: all readers of one CTE, all copies of one subquery, or all that one rule
+/// offers for correlated subqueries.
 #[derive(Default)]
 pub struct Bundle {
     pub members: Selection,
@@ -132,7 +132,8 @@ impl<'a> Choices<'a> {
                 _ if rule.phase() == Phase::Offer(Round::ForEachRow) => {
                     (2, RULES.iter().position(|it| it.name == rule.name).unwrap_or(0))
                 }
-                // These rebuild the blocks inside their place, and would leave no chance to an offer there that gains more.
+                // These rebuild the blocks inside their place, and would leave no chance to an offer there that gains
+                // more.
                 _ if rule.family == Family::Cte => (3, index),
                 _ => (2, index),
             };
@@ -143,8 +144,8 @@ impl<'a> Choices<'a> {
         bundles.into_values().collect()
     }
 
-    /// `best` with the bundle added. Where an offer of `best` has left a member nothing to rewrite, the member takes its
-    /// place, so that the two are compared.
+    /// `best` with the bundle added. Where an offer of `best` has left a member nothing to rewrite, the member takes
+    /// its place, so that the two are compared.
     pub fn with_bundle(&self, best: &Selection, bundle: &Bundle, session: &mut Session) -> Selection {
         let about = |index: usize| match self.memo.offers()[index].change.subject {
             Subject::Rewrite(_, block) => Some((self.all[index].site, block)),

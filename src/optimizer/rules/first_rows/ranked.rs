@@ -20,8 +20,8 @@ pub fn within_bound(ranked: Block, bound: &Bound<Scalar>, factory: &dyn Factory)
     with_bound(best, rank, bound, factory)
 }
 
-/// The same with the projections computed above the bound. PostgreSQL may compute those beside a window for the first row past
-/// its run condition, with NULL for each window function.
+/// The same with the projections computed above the bound. PostgreSQL may compute those beside a window for the first
+/// row past its run condition, with NULL for each window function.
 fn projected_within_bound(mut ranked: Block, bound: &Bound<Scalar>, factory: &dyn Factory) -> Result<Block, Decline> {
     let (id, from, sublinks) = (ranked.id, vec![Plan::one_row(ranked.id)], ranked.sublinks.clone());
     let (projections, output) = (std::mem::take(&mut ranked.projections), ranked.output.clone());

@@ -151,11 +151,7 @@ fn only_joins_and_filters(block: &Block) -> bool {
 
 /// Whether the block has no aggregate, no window and no set-returning target.
 pub fn keeps_rows_apart(block: &Block) -> bool {
-    block.aggregate.is_none() && block.windows.is_empty() && !returns_sets(block)
-}
-
-pub fn returns_sets(block: &Block) -> bool {
-    block.projections.iter().any(|projection| projection.value.facts().any(Facts::RETURNS_SET))
+    block.aggregate.is_none() && block.windows.is_empty() && !block.returns_sets()
 }
 
 /// The item's columns in the value. Rows that are equal in those give equal values, or this declines.

@@ -1,5 +1,5 @@
-//! A *key set* is a subquery that lists every key which a block may ask for: `SELECT id FROM few WHERE ...`, copied from
-//! the block's own tables and conditions. It may list more, since it leaves out whatever cannot be copied.
+//! A *key set* is a subquery that lists every key which a block may ask for: `SELECT id FROM few WHERE ...`, copied
+//! from the block's own tables and conditions. It may list more, since it leaves out whatever cannot be copied.
 //!
 //! A row of the block whose key is not listed fails one of the copied conditions, and never reaches the result. But
 //! PostgreSQL may look its key up before it tests that condition, and then finds no row where there is one.
@@ -85,10 +85,12 @@ pub fn values_of(block: &Block, value: &Scalar, factory: &dyn Factory) -> Outcom
 }
 
 fn is_plain_table(item: &Plan) -> bool {
-    matches!(item.logical(), Some(Logical::Scan(scan)) if !scan.facts.any(Facts::UNREPEATABLE) && scan.policies.iter().all(is_copyable))
+    let Some(Logical::Scan(scan)) = item.logical() else { return false };
+    !scan.facts.any(Facts::UNREPEATABLE) && scan.policies.iter().all(is_copyable)
 }
 
-/// The tables that have a condition of their own and are joined to `start`, and those on the way. Empty if there is none.
+/// The tables that have a condition of their own and are joined to `start`, and those on the way. Empty if there is
+/// none.
 fn tables_that_narrow(start: Source, conditions: &[Scalar]) -> BTreeSet<Source> {
     let (mut needed, mut seen) = (BTreeSet::new(), BTreeSet::from([start]));
     let mut paths = VecDeque::from([(start, vec![start])]);
@@ -104,8 +106,8 @@ fn tables_that_narrow(start: Source, conditions: &[Scalar]) -> BTreeSet<Source> 
     needed
 }
 
-/// Adds `key IN (keys)` to the block's WHERE clause. If the key set tests nothing but its key, as in `id IN (1, 2)`, those
-/// tests are added instead, and the planner has statistics for them.
+/// Adds `key IN (keys)` to the block's WHERE clause. If the key set tests nothing but its key, as in `id IN (1, 2)`,
+/// those tests are added instead, and the planner has statistics for them.
 pub fn restrict(block: &mut Block, key: &Scalar, keys: Plan, factory: &dyn Factory) -> Option<()> {
     let number = block.sublinks.iter().map(|sublink| sublink.number).max().unwrap_or(0) + 1;
     let sublink = Sublink { number: number.max(FIRST_NEW_SUBLINK), usage: Some(Use::Tested), plan: keys };

@@ -6,8 +6,8 @@
 //! ```
 //!
 //! A condition on the partition keys takes or drops whole partitions, so the ranks stay as they are, and an index on
-//! those keys finds the few that join. The same holds for the groups of a GROUP BY or a DISTINCT, whatever the aggregates.
-//! IN and EXISTS tests on the keys move down likewise. The search decides by cost.
+//! those keys finds the few that join. The same holds for the groups of a GROUP BY or a DISTINCT, whatever the
+//! aggregates. IN and EXISTS tests on the keys move down likewise. The search decides by cost.
 //!
 //! A grouped subquery has a second offer, which needs no index: `WHERE g IN (SELECT id FROM few WHERE ...)`.
 
@@ -88,8 +88,8 @@ fn block_with(target: Target, block: &Plan, context: &Context) -> Option<Plan> {
     subqueries.any(|subquery| target.is_in(subquery)).then(|| normalized(block, context.factory))
 }
 
-/// One proposal to pass keys into every grouped FROM item, after the block's LIMIT if that can come first. While another
-/// item still aggregates its whole table, one pass alone may not look like a gain.
+/// One proposal to pass keys into every grouped FROM item, after the block's LIMIT if that can come first. While
+/// another item still aggregates its whole table, one pass alone may not look like a gain.
 fn all_lookups(block: &Plan, context: &Context) -> Option<Proposal> {
     let pass_one = |block: &Plan| {
         let candidates = passes::in_block(block, Target::Grouping).into_iter().map(|(_, candidate)| candidate);

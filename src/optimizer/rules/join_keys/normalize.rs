@@ -28,8 +28,8 @@ pub fn normalized(plan: &Plan, factory: &dyn Factory) -> Plan {
     is_changed.then(|| block.into_plan()).flatten().unwrap_or_else(|| plan.clone())
 }
 
-/// `key = a::bigint * b` for `key = a * b`. A passed condition may meet rows that it did not meet before, and so must not
-/// raise an error.
+/// `key = a::bigint * b` for `key = a * b`. A passed condition may meet rows that it did not meet before, and so must
+/// not raise an error.
 fn without_overflow(condition: &Scalar, input: &Plan, factory: &dyn Factory) -> Option<Scalar> {
     let (key, _, value) = condition.equalities().find(|(key, ..)| key.as_column().is_some())?;
     let widened =

@@ -118,8 +118,8 @@ impl<'a> PartitionKey<'a> {
         Self::over(block, plan, column, ranking_key)
     }
 
-    /// Goes down from the block's first Distinct or Aggregate to its WHERE clause. The aggregates need not be repeatable,
-    /// since nothing else in the subquery depends on another group's.
+    /// Goes down from the block's first Distinct or Aggregate to its WHERE clause. The aggregates need not be
+    /// repeatable, since nothing else in the subquery depends on another group's.
     fn in_grouped_block(block: &'a Plan, mut plan: &'a Plan, column: Column) -> Result<Self, Decline> {
         // A block with a cache has been given its keys already.
         if matches!(block.logical(), Some(Logical::Output(output)) if output.cache.is_some()) {

@@ -2,7 +2,8 @@
 //!
 //! A correlated subquery gets PostgreSQL's Memoize on top, keyed by the outer values that it reads, so it runs once for
 //! each distinct combination. The values are compared bytewise, and nothing is evaluated that was not before. So it is
-//! legal for any subquery that is not volatile. The cache keeps within the memory limit by evicting. SQL cannot ask for it.
+//! legal for any subquery that is not volatile. The cache keeps within the memory limit by evicting. SQL cannot ask for
+//! it.
 
 use std::collections::BTreeSet;
 

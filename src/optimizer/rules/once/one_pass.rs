@@ -94,8 +94,8 @@ impl Member {
     }
 }
 
-/// Whether the planner leaves the condition in one piece. It takes NOT, OR and the body of a SQL function apart, and orders
-/// the parts by cost, which FILTER would not.
+/// Whether the planner leaves the condition in one piece. It takes NOT, OR and the body of a SQL function apart, and
+/// orders the parts by cost, which FILTER would not.
 fn is_one_test(condition: &Scalar) -> bool {
     fn has_parts(value: &Scalar) -> bool {
         matches!(value, Scalar::And(_) | Scalar::Or(_)) || value.arguments().iter().any(has_parts)

@@ -2,13 +2,14 @@
 //!
 //! ```sql
 //! (SELECT count(*) FROM t WHERE g = p.id AND a)   -- becomes
-//! WITH groups AS MATERIALIZED (SELECT g, count(*) AS n FROM t WHERE a AND g IN (SELECT id FROM p WHERE ...) GROUP BY g)
+//! WITH groups AS MATERIALIZED (SELECT g, count(*) AS n FROM t
+//!                              WHERE a AND g IN (SELECT id FROM p WHERE ...) GROUP BY g)
 //! ... (SELECT coalesce(n, 0) FROM (SELECT) one LEFT JOIN groups ON g = p.id)
 //! ```
 //!
-//! Without an index, PostgreSQL reads the whole table for each outer row. The CTE reads it once, and SharedCteScan finds
-//! each row's group by key. The subquery stays, wherever it stands, so a second row is still an error, and its results are
-//! computed only when they are asked for. A key without rows gets what the aggregates give over none.
+//! Without an index, PostgreSQL reads the whole table for each outer row. The CTE reads it once, and SharedCteScan
+//! finds each row's group by key. The subquery stays, wherever it stands, so a second row is still an error, and its
+//! results are computed only when they are asked for. A key without rows gets what the aggregates give over none.
 //!
 //! The CTE may compute keys that nobody asks for, so nothing in it may raise an error. If an aggregate could, or the
 //! subquery has none or reads the outer row in other ways too, the second rule stores the rows themselves, and leaves
@@ -39,7 +40,9 @@ pub const GROUPED: Rule = Rule {
     action: Action::Offer {
         round: Round::ForEachRow,
         summary: "aggregate {subject} for all keys at once",
-        propose: |matched, context| offer(GROUPED.name, matched, context, |subquery| subquery.grouped()),
+        propose: |matched, context| {
+            offer(GROUPED.name, GROUPING_HANDICAPS, matched, context, |subquery| subquery.grouped())
+        },
     },
 };
 
@@ -48,28 +51,40 @@ pub const STORED: Rule = Rule {
     action: Action::Offer {
         round: Round::ForEachRow,
         summary: "read the rows of {subject} for all keys at once",
-        propose: |matched, context| offer(STORED.name, matched, context, |subquery| subquery.stored()),
+        propose: |matched, context| {
+            offer(STORED.name, STORING_HANDICAPS, matched, context, |subquery| subquery.stored())
+        },
     },
     ..GROUPED
 };
 
-/// A unit of cost takes about two microseconds in a scan that is repeated and rejects nearly every row, and five in one that
-/// hashes or stores its rows.
-const HANDICAP: f64 = 2.5;
+/// With a key set, and without. A unit of cost takes about two microseconds in a scan that is repeated and rejects
+/// nearly every row, five in one that groups its rows, and twenty where a whole table is stored and indexed on disk.
+const GROUPING_HANDICAPS: (f64, f64) = (2.5, 2.5);
+const STORING_HANDICAPS: (f64, f64) = (4.0, 10.0);
 
 const UNSAFE_FOR_ALL_KEYS: Facts = Facts::CAN_RAISE.union(Facts::VOLATILE);
 
 /// Where there is a key set, it is offered with and without that: listing the keys may take longer than it saves.
-fn offer(rule: &'static str, matched: &Match, context: &Context, rewrite: fn(&Subquery) -> Outcome) -> Vec<Proposal> {
+fn offer(
+    rule: &'static str,
+    (narrowed, whole): (f64, f64),
+    matched: &Match,
+    context: &Context,
+    rewrite: fn(&Subquery) -> Outcome,
+) -> Vec<Proposal> {
     let subject = Subject::Rewrite(rule, matched.plan().origin().block);
-    let proposal = |variant, outcome| Proposal { variant, handicap: HANDICAP, ..Proposal::new(subject, outcome) };
     let mut subquery = match Subquery::of(matched.plan(), context) {
         Ok(subquery) => subquery,
-        Err(reason) => return vec![proposal(0, Err(reason))],
+        Err(reason) => return vec![Proposal::new(subject, Err(reason))],
     };
-    let mut proposals = vec![proposal(0, rewrite(&subquery))];
+    let proposal = |variant, subquery: &Subquery| {
+        let handicap = if subquery.asked_for.is_some() { narrowed } else { whole };
+        Proposal { variant, handicap, ..Proposal::new(subject, rewrite(subquery)) }
+    };
+    let mut proposals = vec![proposal(0, &subquery)];
     if subquery.asked_for.take().is_some() {
-        proposals.push(proposal(1, rewrite(&subquery)));
+        proposals.push(proposal(1, &subquery));
     }
     proposals
 }

@@ -35,8 +35,8 @@ impl Reading {
         if let Logical::Scan(scan) = input.logical()? { Some(scan) } else { None }
     }
 
-    /// Whether the two have the same inputs, and the same conditions among those that `must_agree` picks. So must all that
-    /// hold a sublink.
+    /// Whether the two have the same inputs, and the same conditions among those that `must_agree` picks. So must all
+    /// that hold a sublink.
     pub fn agrees_with(&self, other: &Self, must_agree: impl Fn(&Scalar) -> bool) -> bool {
         let same = |(first, second): (&Plan, &Plan)| have_same_rows(first, second, (self.block.id, other.block.id));
         let picked = |of: &'_ Self| {

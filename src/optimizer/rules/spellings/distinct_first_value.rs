@@ -15,7 +15,6 @@ use crate::optimizer::plan::{Block, Column, Distinct, Key, Reach, Scalar, Source
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::clauses::has_immovable_part;
 use crate::optimizer::rules::first_rows::ranked::within_bound;
-use crate::optimizer::rules::first_rows::thinning::returns_sets;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Proposal, Round, Rule, Trigger, operator};
 
 pub const RULE: Rule = Rule {
@@ -42,7 +41,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
         let (order, limit) = (std::mem::take(&mut block.order), block.limit.take());
         let mut limit_values = limit.iter().flat_map(|limit| limit.count.iter().chain(&limit.offset));
         let limit_stays = limit_values.any(|value| value.facts().any(Facts::SUBLINK | Facts::IMMOVABLE));
-        if has_immovable_part(&block) || returns_sets(&block) || limit_stays {
+        if has_immovable_part(&block) || block.returns_sets() || limit_stays {
             return Err(Decline::PartsNotModelled);
         }
         let (results, rank) = (block.output.columns.clone(), block.unused_column());

@@ -5,8 +5,8 @@
 //! SELECT * FROM (ranked) r WHERE n <= 3
 //! ```
 //!
-//! No aggregate notices a row past the bound. Each group consists of whole partitions, whose first rows stay, so no group
-//! vanishes, even if the aggregates ask only for second rows.
+//! No aggregate notices a row past the bound. Each group consists of whole partitions, whose first rows stay, so no
+//! group vanishes, even if the aggregates ask only for second rows.
 
 use super::grouping::check_is_plain;
 use super::{offer, only};
@@ -20,7 +20,6 @@ use crate::optimizer::plan::{
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::clauses::{replace_item, revise_clauses};
 use crate::optimizer::rules::first_rows::ranked::{self, with_bound};
-use crate::optimizer::rules::first_rows::thinning::returns_sets;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Proposal, Round, Rule, Trigger, operator};
 
 pub const RULE: Rule = Rule {
@@ -147,7 +146,7 @@ impl Rank<'_> {
         if matches!(self.item.logical(), Some(Logical::Subquery(subquery)) if subquery.security_barrier) {
             return Err(Decline::SecurityBarrier);
         }
-        if self.body.distinct.is_some() || self.body.limit.is_some() || returns_sets(&self.body) {
+        if self.body.distinct.is_some() || self.body.limit.is_some() || self.body.returns_sets() {
             return Err(Decline::SubqueryDoesMore);
         }
         let is_whole =

@@ -17,7 +17,6 @@ use crate::optimizer::plan::{Block, Column, Comparison, Key, Reach, Scalar, Wind
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::first_rows::clauses::has_immovable_part;
 use crate::optimizer::rules::first_rows::ranked::within_bound;
-use crate::optimizer::rules::first_rows::thinning::returns_sets;
 use crate::optimizer::rules::{
     Action, CatalogDetail, Context, Family, Feature, Match, Proposal, Round, Rule, Trigger, operator,
 };
@@ -49,7 +48,7 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
         if let Some(other) = window.functions.iter().find(|it| **it != extreme && it.reach != Reach::PartitionCount) {
             return Err(Decline::NeedsLaterRows(other.name.clone()));
         }
-        if has_immovable_part(&block) || returns_sets(&block) {
+        if has_immovable_part(&block) || block.returns_sets() {
             return Err(Decline::PartsNotModelled);
         }
         let ranked = with_rank(block.clone(), window, &extreme, descending, context.factory)?;
@@ -57,7 +56,8 @@ fn propose(matched: &Match, context: &Context) -> Vec<Proposal> {
     })
 }
 
-/// The minimum or maximum of a partition that the condition requires its argument to equal, and whether it is a maximum.
+/// The minimum or maximum of a partition that the condition requires its argument to equal, and whether it is a
+/// maximum.
 fn compared_extreme(condition: &Scalar, block: &Block) -> Option<(WindowFunction, bool)> {
     condition.comparisons().find_map(|(value, compare, extreme)| {
         let (.., function) = block.window_function(extreme.as_column()?)?;

@@ -12,7 +12,7 @@ use crate::optimizer::plan::{BlockId, Call, Compare, Comparison, Handle, Key, Me
 pub const FIRST_NEW_BLOCK: u32 = 1 << 20;
 
 impl Factory for Labels {
-    fn expression(&self, wanted: NewExpression, input: &Plan) -> Option<Scalar> {
+    fn expression(&self, wanted: NewExpression, _: &Plan) -> Option<Scalar> {
         let symbol = |test| match test {
             Comparison::Less => "<",
             Comparison::LessOrEqual => "<=",
@@ -27,7 +27,7 @@ impl Factory for Labels {
             NewExpression::IsTrue(condition) => ("({}) IS TRUE".to_owned(), vec![condition]),
             NewExpression::Coalesce(first, second) => ("coalesce({}, {})".to_owned(), vec![first, second]),
             NewExpression::OnlyIf { condition, value } => {
-                let otherwise = self.expression(NewExpression::NullLike(value), input)?;
+                let otherwise = call("NULL", meaning_of_constant("NULL"), Facts::NONE, vec![])?;
                 return call(
                     "CASE",
                     Meaning::Choice,

@@ -9,8 +9,8 @@ use crate::pg::ffi::guc;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::descendants;
 
-/// The cost of fetching a row from another cached page than the row before. It takes about a microsecond, where the planner
-/// charges next to nothing once it has paid for each page.
+/// The cost of fetching a row from another cached page than the row before. It takes about a microsecond, where the
+/// planner charges next to nothing once it has paid for each page.
 const SCATTERED_FETCH_COST: f64 = 0.15;
 
 fn calls_of(plan: Node<Plan>) -> impl Iterator<Item = Node<Aggref>> {
@@ -24,8 +24,8 @@ pub fn surcharge(statement: Node<PlannedStmt>, plan: Node<Plan>) -> f64 {
     own_sorts(plan, input.plan_rows) + scattered_fetches(statement, input).unwrap_or(0.0)
 }
 
-/// The planner charges for one order at most, and an aggregate with another ORDER BY or DISTINCT sorts for itself. Those
-/// with a FILTER are taken to divide the rows among them.
+/// The planner charges for one order at most, and an aggregate with another ORDER BY or DISTINCT sorts for itself.
+/// Those with a FILTER are taken to divide the rows among them.
 fn own_sorts(plan: Node<Plan>, rows: f64) -> f64 {
     let sorted: Vec<_> =
         calls_of(plan).filter(|call| !call.aggorder.is_null() || !call.aggdistinct.is_null()).collect();

@@ -71,8 +71,8 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
     }
 }
 
-/// Describes a Memoize that we have put on a subquery. The planner sizes those that it has costed itself. `keys` are the
-/// sources of its keys, as far as they are known.
+/// Describes a Memoize that we have put on a subquery. The planner sizes those that it has costed itself. `keys` are
+/// the sources of its keys, as far as they are known.
 pub fn our_cache(plan: Node<Plan>, keys: &ParameterSources) -> Option<Kind> {
     let cache = plan.cast::<pg_sys::Memoize>().filter(|cache| cache.est_entries == 0)?;
     let values = keys.values().map(|(column, _)| column.distinct_values()).product::<Option<f64>>();

@@ -75,7 +75,8 @@ pub fn is_cheaper_throughout(statement: Node<PlannedStmt>, limit: f64) -> bool {
     all_nodes(statement).all(|plan| plan.total_cost * loops_in_doubt(statement, plan) < limit)
 }
 
-/// By what factor a loop may run more often than estimated, if it starts over for each row of a CTE that is guessed at one.
+/// By what factor a loop may run more often than estimated, if it starts over for each row of a CTE that is guessed at
+/// one.
 fn loops_in_doubt(statement: Node<PlannedStmt>, plan: Node<Plan>) -> f64 {
     let plain_loop = plan.cast::<pg_sys::NestLoop>().filter(|join| join.nestParams.is_null());
     let mut outer_sides = std::iter::successors(plain_loop.and(plan.input()), |side| side.input());

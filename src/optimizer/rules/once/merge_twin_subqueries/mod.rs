@@ -1,16 +1,18 @@
 //! `merge_twin_subqueries`
 //!
 //! ```sql
-//! SELECT (SELECT a FROM t WHERE g = p.id ORDER BY v LIMIT 1), (SELECT b FROM t WHERE g = p.id ORDER BY v LIMIT 1) FROM p
-//! -- becomes
-//! SELECT twins.a, twins.b FROM p LEFT JOIN LATERAL (SELECT a, b FROM t WHERE g = p.id ORDER BY v LIMIT 1) twins ON true
+//! SELECT (SELECT a FROM t WHERE g = p.id ORDER BY v LIMIT 1),
+//!        (SELECT b FROM t WHERE g = p.id ORDER BY v LIMIT 1) FROM p   -- becomes
+//! SELECT twins.a, twins.b
+//! FROM p LEFT JOIN LATERAL (SELECT a, b FROM t WHERE g = p.id ORDER BY v LIMIT 1) twins ON true
 //! ```
 //!
 //! *Twins* are correlated scalar subqueries of one block that find the same row, or aggregate the same inputs in [one
-//! pass](super::one_pass). None can return a second row, so the join keeps each outer row once, with NULLs if it finds none.
+//! pass](super::one_pass). None can return a second row, so the join keeps each outer row once, with NULLs if it finds
+//! none.
 //!
-//! The join runs for every row, where a CASE or another condition may have spared a subquery. So twins may raise an error
-//! only if they are results of the statement itself, and are then joined to its [finished rows](page).
+//! The join runs for every row, where a CASE or another condition may have spared a subquery. So twins may raise an
+//! error only if they are results of the statement itself, and are then joined to its [finished rows](page).
 
 mod page;
 mod twins;

@@ -8,7 +8,7 @@ use crate::optimizer::plan::{
     AggregateCall, Block, BlockId, Column, Compare, Comparison, GroupReach, Key, Limit, Scalar, Source,
 };
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::first_rows::thinning::{keeps_rows_apart, returns_sets};
+use crate::optimizer::rules::first_rows::thinning::keeps_rows_apart;
 use crate::optimizer::rules::first_rows::{Cut, Table, ranked};
 use crate::optimizer::rules::spellings::grouping::{check_is_plain, extreme_first};
 use crate::optimizer::rules::spellings::partner::Partner;
@@ -69,7 +69,8 @@ impl Lookup {
         link.map(|link| link.column).or_else(|| Some(Column { source: table, ..key()? }))
     }
 
-    /// The cut of the table that keeps exactly the rows which match. They must also pass `filters`, in the block `outer`.
+    /// The cut of the table that keeps exactly the rows which match. They must also pass `filters`, in the block
+    /// `outer`.
     pub fn cut(
         &self,
         table: &Table,
@@ -126,7 +127,7 @@ impl Lookup {
         };
         check_is_plain(aggregate, &self.subquery)?;
         let keeps_groups =
-            having.is_empty() && windows.is_empty() && distinct.is_none() && !returns_sets(&self.subquery);
+            having.is_empty() && windows.is_empty() && distinct.is_none() && !self.subquery.returns_sets();
         if !keeps_groups || limit.as_ref().is_some_and(|limit| rows_of(limit).is_none()) {
             return Err(Decline::SubqueryDoesMore);
         }
@@ -153,7 +154,8 @@ impl Lookup {
         })
     }
 
-    /// For `SELECT value ... ORDER BY ... LIMIT n`. `not_null` are the columns that no row of the subquery has a NULL in.
+    /// For `SELECT value ... ORDER BY ... LIMIT n`. `not_null` are the columns that no row of the subquery has a NULL
+    /// in.
     fn pick_of_limit(
         &self,
         table: &Table,

@@ -1,4 +1,5 @@
-//! Corrects the row estimates of a stored CTE: one that joins on several columns, and one that is filtered for its readers.
+//! Corrects the row estimates of a stored CTE: one that joins on several columns, one that is guessed at one row, and
+//! one that is filtered for its readers.
 //!
 //! PostgreSQL multiplies the selectivities of a join's equalities as if the columns were independent, and the estimate
 //! *collapses* to about one row. But a relation has no more combinations of keys than rows. A reader that is estimated

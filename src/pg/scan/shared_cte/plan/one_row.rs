@@ -1,7 +1,8 @@
 //! Tells a plan that returns at most one row from one that is only estimated to.
 //!
-//! The planner never estimates less than one row, so that figure also stands for "we have no idea": an anti-join that is
-//! taken to remove everything, or a product of many selectivities. A loop over such a CTE looks free, and is quadratic.
+//! The planner never estimates less than one row, so that figure also stands for "we have no idea": an anti-join that
+//! is taken to remove everything, or a product of many selectivities. A loop over such a CTE looks free, and is
+//! quadratic.
 
 use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, OpExpr, Plan};
 
@@ -12,8 +13,8 @@ use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::children;
 
-/// The rows that a CTE is planned for if it is guessed at one. That is enough for the planner to avoid running a costly plan
-/// again for each of them, and too few to make it give up an index.
+/// The rows that a CTE is planned for if it is guessed at one. That is enough for the planner to avoid running a costly
+/// plan again for each of them, and too few to make it give up an index.
 pub const GUESSED_ROWS: f64 = 10.0;
 
 pub fn is_guessed_at_one_row(plan: Node<Plan>) -> bool {
