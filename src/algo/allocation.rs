@@ -33,11 +33,11 @@ pub fn reserve<T>(items: &mut Vec<T>, total: usize) {
     }
 }
 
-/// `Vec::resize` with zeroes, through [`reserve`].
+/// `Vec::resize` with default values, through [`reserve`].
 #[inline]
-pub fn resize(words: &mut Vec<u64>, length: usize) {
-    reserve(words, length);
-    words.resize(length, 0);
+pub fn resize<T: Clone + Default>(items: &mut Vec<T>, length: usize) {
+    reserve(items, length);
+    items.resize(length, T::default());
 }
 
 /// Collects `count` items, through [`reserve`].

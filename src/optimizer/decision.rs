@@ -28,6 +28,9 @@ pub enum Bound<V> {
 const EXACT_RANKS: f64 = (1 << 23) as f64;
 
 impl<V> Bound<V> {
+    /// No limit at all.
+    pub const NONE: Self = Self::Least(Vec::new());
+
     pub fn map<W>(&self, convert: &mut impl FnMut(&V) -> W) -> Bound<W> {
         match self {
             Self::One => Bound::One,
@@ -80,7 +83,20 @@ pub enum TopNClause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Strategy {
     Hash,
+    Exact,
     Index,
+}
+
+/// What the rest of a statement makes of the order in which some rows come, from the least use to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum OrderUse {
+    /// They are sorted again, counted, summed or looked up.
+    Ignored,
+    /// It may become the order of the result, or that in which rows are stored.
+    #[default]
+    Shown,
+    /// It decides a value or a choice of rows, as under `array_agg` or a LIMIT.
+    Decides,
 }
 
 /// A cut changes the window functions of the rows past the bound. These are its duties, so that no expression raises an
@@ -113,6 +129,10 @@ pub struct TopNDecision {
     pub function: RankFunction,
     /// Each value is a position in the list of expressions that travels with the decision.
     pub bound: Bound<usize>,
+    /// Set if the rows that are wanted are those past this rank. There is then no `bound`.
+    pub lower_bound: Option<u64>,
+    /// The use of the order in which the window or the DISTINCT ON returns its rows.
+    pub order_use: OrderUse,
     /// The windows whose functions all count the rows of a whole partition. They must add up the weights of the kept
     /// rows, each of which stands for some dropped ones.
     pub counting_windows: Vec<u32>,

@@ -133,6 +133,8 @@ fn decision_for(plan: &Plan, cut: &PartitionTopN, physical: &[Physical]) -> (Top
             values.push(value.clone());
             values.len() - 1
         }),
+        lower_bound: cut.lower_bound,
+        order_use: cut.order_use,
         counting_windows: cut.counting_windows.clone(),
         hazards: cut.hazards.clone(),
         has_volatile_input: plan.facts().any(Facts::VOLATILE),

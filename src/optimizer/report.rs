@@ -37,6 +37,12 @@ pub enum Decline {
     NothingToSort,
     #[error("a partition key's type cannot be hashed")]
     Unhashable,
+    #[error("{0}() is no rank in the same order, so the rows must be sorted anyway")]
+    NotOnlyRanks(String),
+    #[error("without PARTITION BY there is nothing to hash")]
+    NoPartitions,
+    #[error("a LIMIT, an aggregate or a volatile function depends on the order of the rows")]
+    OrderDecides,
 
     #[error("no index has one of the keys")]
     NoIndex,

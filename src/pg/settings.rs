@@ -23,6 +23,7 @@ static SEARCH_MIN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(12);
 static SEARCH_MARGIN: GucSetting<f64> = GucSetting::<f64>::new(0.1);
 static TOPN_MAX_RANK: GucSetting<i32> = GucSetting::<i32>::new(50_000);
+static TOPN_EXACT_MIN_ROWS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
 static TOPN_MIN_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.25);
 static TOPN_SPILL_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.6);
 
@@ -44,6 +45,11 @@ pub fn settings() -> Settings {
 /// The largest bound that PartitionTopN's hash strategy accepts.
 pub fn max_rank() -> u64 {
     TOPN_MAX_RANK.get().unsigned_abs().into()
+}
+
+/// The fewest kept rows for which PartitionTopN's exact strategy is offered.
+pub fn exact_min_rows() -> f64 {
+    TOPN_EXACT_MIN_ROWS.get().into()
 }
 
 /// How much PartitionTopN's hash strategy must drop to go on hashing, and to spill.
@@ -134,6 +140,12 @@ fn define_partition_topn() {
         c"The largest rank bound for which PartitionTopN keeps rows in a hash table.",
         &TOPN_MAX_RANK,
         0..=1_000_000,
+    );
+    integer(
+        c"winnow.partition_topn_exact_min_rows",
+        c"PartitionTopN replaces the sort and the window only if it expects to keep at least this many rows.",
+        &TOPN_EXACT_MIN_ROWS,
+        0..=i32::MAX,
     );
     real(
         c"winnow.partition_topn_min_drop_fraction",

@@ -10,6 +10,8 @@ pub enum Feature {
     HashTopN,
     PartialTopN,
     StreamedTopN,
+    ExactTopN,
+    SharedExactTopN,
     IndexTopN,
     SortedTopN,
     SharedScan,
@@ -17,10 +19,12 @@ pub enum Feature {
 }
 
 impl Feature {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::HashTopN,
         Self::PartialTopN,
         Self::StreamedTopN,
+        Self::ExactTopN,
+        Self::SharedExactTopN,
         Self::IndexTopN,
         Self::SortedTopN,
         Self::SharedScan,
@@ -34,6 +38,8 @@ impl Feature {
             Self::HashTopN => provider("PartitionTopN") && has("Strategy", "hash"),
             Self::PartialTopN => provider("PartitionTopN") && has("Phase", "partial"),
             Self::StreamedTopN => provider("PartitionTopN") && !node["Input"].is_null(),
+            Self::ExactTopN => provider("PartitionTopN") && has("Strategy", "exact"),
+            Self::SharedExactTopN => Self::ExactTopN.is_shown_by(node) && node["Parallel Aware"] == true,
             Self::IndexTopN => provider("PartitionTopN") && has("Strategy", "index"),
             Self::SortedTopN => provider("PartitionTopN") && has("Strategy", "sorted"),
             Self::SharedScan => provider("SharedCteScan"),

@@ -2,7 +2,7 @@
 
 use super::RankFunction;
 use super::governor::{COLLATED_COMPARISON, INSERTION_ALLOWANCE, INSERTION_LIMIT};
-use super::skipper::STEPS;
+use super::skipper::{STEPS, STEPS_PER_PAGE};
 use super::table::PLACES_PER_COMPARISON;
 use crate::algo::cost_settings::CostSettings;
 
@@ -65,6 +65,12 @@ const PARTITION_OVERHEAD: f64 = 28.0;
 /// cost of rejected entries. A higher value declines the index strategy under more filters.
 const ROWS_PER_VISIT: f64 = 8.0;
 
+impl RowStorage {
+    fn refetch_cost(&self, rows: f64, costs: CostSettings) -> f64 {
+        self.table_pages.map_or(0.0, |table| fetch_in_order(rows, table, costs) + rows * costs.tuple)
+    }
+}
+
 impl IndexScanCosts {
     /// The cost of reading every entry that the filters reject, beside the `rows` that pass.
     pub fn cost_of_rejected_entries(&self, rows: f64, costs: CostSettings) -> f64 {
@@ -121,7 +127,7 @@ impl InputEstimate {
 
     /// The hash strategy's own cost, for rows that arrive in random order.
     pub fn hash_cost(&self, keys: usize, storage: RowStorage, memory: f64, costs: CostSettings) -> f64 {
-        let RowStorage { row_bytes, table_pages } = storage;
+        let row_bytes = storage.row_bytes;
         let kept = self.kept();
         let probes = self.rows * (keys + 1) as f64 * costs.operator;
         // The n-th row of a partition enters its best k with chance k / n.
@@ -132,8 +138,26 @@ impl InputEstimate {
         // Partitions fill side by side, so the larger the bound, the fewer are whole when the table is full.
         let spilled = self.rows * self.overflow(row_bytes, memory).powf(1.0 / (1.0 + self.bound.max(1.0).ln()));
         let pages = spilled * (row_bytes + ROW_OVERHEAD) / costs.page_bytes;
-        let fetching = table_pages.map_or(0.0, |table| fetch_in_order(kept, table, costs) + kept * costs.tuple);
+        let fetching = storage.refetch_cost(kept, costs);
         probes + storing + spilled * costs.tuple + 2.0 * pages * costs.sequential_page + fetching
+    }
+
+    /// The size of all rows in the exact strategy's buckets.
+    pub fn stored_bytes(&self, storage: RowStorage) -> f64 {
+        self.rows * (storage.row_bytes + ROW_OVERHEAD)
+    }
+
+    /// The exact strategy's own cost before it returns a row. If it `is_shared`, that is the sum over all processes,
+    /// and every row goes through a file.
+    pub fn exact_cost(&self, keys: usize, storage: RowStorage, memory: f64, is_shared: bool, costs: CostSettings) -> f64 {
+        let bytes = self.stored_bytes(storage);
+        let comparisons = (self.rows / self.partitions).max(1.0).log2();
+        let ranking = self.rows * (costs.tuple + (keys as f64 + comparisons) * costs.operator);
+        let spilled = if is_shared { bytes } else { (bytes - memory).max(0.0) };
+        // What exceeds the memory of one partition is written again, as runs.
+        let merged = if bytes / self.partitions > memory { self.stored_bytes(storage) } else { 0.0 };
+        let pages = (spilled + merged) / costs.page_bytes;
+        ranking + 2.0 * pages * costs.sequential_page + storage.refetch_cost(self.kept(), costs)
     }
 
     /// The index strategy's cost after the first descent. At worst it reads all that the plain scan does.
@@ -151,7 +175,8 @@ impl InputEstimate {
         let jumping = descents * scan.descent_cost + fetching + reading + rejected;
         // The node leaves a small partition by stepping over its rows, each of which it must compare.
         let stepping = scan.run_cost + (self.rows - kept) * keys as f64 * costs.operator;
-        let steps = keys > 0 && self.rows - kept <= f64::from(STEPS) * self.partitions;
+        let step = 1.0 + scan.visits * f64::from(STEPS_PER_PAGE);
+        let steps = keys > 0 && (self.rows - kept) * step <= f64::from(STEPS) * self.partitions;
         (if steps { stepping } else { jumping.min(stepping) }) + kept * (keys + 1) as f64 * costs.operator
     }
 }

@@ -1,12 +1,14 @@
 //! Drops the rows of a stream that cannot rank within a bound in their partition.
 //!
-//! The output is a superset of the rows that do rank, and a Sort and a WindowAgg above decide the rest. So passing a
-//! row through is always correct, and is the last resort whenever memory is short.
+//! [`Pruner`] is the hash strategy and [`skipper`] the index strategy. Their output is a superset of the rows that do
+//! rank, and a Sort and a WindowAgg above decide the rest. So passing a row through is always correct, and is the last
+//! resort whenever memory is short.
 //!
-//! [`Pruner`] is the hash strategy, [`skipper`] the index strategy and [`ranker`] the sorted strategy.
+//! [`ranker`] is the sorted strategy, and [`exact`] the exact strategy. These return just the rows that rank.
 
 mod arena;
 pub mod estimate;
+pub mod exact;
 mod governor;
 pub mod numeric;
 mod pruner;

@@ -61,6 +61,16 @@ impl<'a> Numeric<'a> {
         })
     }
 
+    /// A number that sorts like the value, as far as its first three digits tell.
+    #[inline]
+    pub fn abbreviate(&self) -> u64 {
+        let digits = self.digits.as_chunks().0;
+        let digit = |index: usize| digits.get(index).map_or(0, |digit| u64::from(u16::from_ne_bytes(*digit)));
+        // A digit is below 10,000, and so takes 14 bits.
+        let magnitude = u64::from(self.weight.abs_diff(i16::MIN)) << 42 | digit(0) << 28 | digit(1) << 14 | digit(2);
+        (self.kind as u64) << 58 | if self.kind == Kind::Negative { (1 << 58) - 1 - magnitude } else { magnitude }
+    }
+
     /// A float with the same floor and ceiling as the value: the value itself if it is whole, and else its floor plus a
     /// half. Rounding to a float could lose a tiny fraction. The result is exact below 2^52.
     pub fn to_halves(&self) -> f64 {
@@ -106,6 +116,7 @@ mod tests {
         for (i, left) in ascending.iter().enumerate() {
             for (j, right) in ascending.iter().enumerate() {
                 assert_eq!(Numeric::parse(left).compare(&Numeric::parse(right)), i.cmp(&j));
+                assert_eq!(Numeric::parse(left).abbreviate().cmp(&Numeric::parse(right).abbreviate()), i.cmp(&j));
             }
         }
     }

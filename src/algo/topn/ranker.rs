@@ -1,21 +1,51 @@
-//! Tells which rows of a sorted input rank within a bound.
+//! Computes the ranks of a sorted input, and tells which rows are within a bound.
 
 use super::RankFunction;
 
-/// Computes ranks. A new one has counted the input's first row, which every bound keeps.
+/// One row's value of each ranking function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ranks {
+    pub row_number: u64,
+    pub rank: u64,
+    pub dense_rank: u64,
+}
+
+impl Ranks {
+    pub const FIRST: Self = Self { row_number: 1, rank: 1, dense_rank: 1 };
+
+    /// The ranks of the next row in the partition.
+    #[inline]
+    pub fn next(self, is_peer: bool) -> Self {
+        let row_number = self.row_number + 1;
+        match is_peer {
+            true => Self { row_number, ..self },
+            false => Self { row_number, rank: row_number, dense_rank: self.dense_rank + 1 },
+        }
+    }
+
+    #[inline]
+    pub fn of(self, function: RankFunction) -> u64 {
+        match function {
+            RankFunction::RowNumber => self.row_number,
+            RankFunction::Rank => self.rank,
+            RankFunction::DenseRank => self.dense_rank,
+        }
+    }
+}
+
+/// A new one has counted the input's first row, which every bound keeps.
 #[derive(Clone, Copy)]
 pub struct Ranker {
     function: RankFunction,
     bound: u64,
-    /// The rows of the current partition so far, and the rank of the last.
-    rows: u64,
-    rank: u64,
+    /// Those of the last row that was counted.
+    ranks: Ranks,
 }
 
 impl Ranker {
     /// Without a bound, every row is kept.
     pub fn new(function: RankFunction, bound: Option<u64>) -> Self {
-        Self { function, bound: bound.unwrap_or(u64::MAX), rows: 1, rank: 1 }
+        Self { function, bound: bound.unwrap_or(u64::MAX), ranks: Ranks::FIRST }
     }
 
     /// Counts one more row, and returns whether it is within the bound. Both arguments compare it with the last row
@@ -23,16 +53,11 @@ impl Ranker {
     #[inline]
     pub fn keeps_next(&mut self, in_same_partition: bool, is_peer: impl Fn() -> bool) -> bool {
         if !in_same_partition {
-            (self.rows, self.rank) = (1, 1);
-        } else if self.rank <= self.bound {
-            self.rows += 1;
-            self.rank = match self.function {
-                RankFunction::Rank | RankFunction::DenseRank if is_peer() => self.rank,
-                RankFunction::DenseRank => self.rank + 1,
-                RankFunction::RowNumber | RankFunction::Rank => self.rows,
-            };
+            self.ranks = Ranks::FIRST;
+        } else if self.ranks.of(self.function) <= self.bound {
+            self.ranks = self.ranks.next(self.function != RankFunction::RowNumber && is_peer());
         }
-        self.rank <= self.bound
+        self.ranks.of(self.function) <= self.bound
     }
 }
 

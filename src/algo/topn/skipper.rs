@@ -35,6 +35,8 @@ pub struct IndexRange {
 pub trait OrderedIndex {
     fn seek(&mut self, range: IndexRange);
     fn advance(&mut self) -> bool;
+    /// A running count of the pages that have been visited, in the index and in the table.
+    fn page_visits(&self) -> u64;
     /// Saves the current row's keys, for the two comparisons below.
     fn remember(&mut self);
     fn in_remembered_partition(&mut self) -> bool;
@@ -57,9 +59,11 @@ pub struct Walk<'a> {
     pub locates_partitions: bool,
 }
 
-/// Stepping over this many rows costs about as much as a descent. Stepping that far before a jump so keeps the cost of
-/// leaving any partition within about twice the minimum.
+/// This many steps within the pages at hand cost about as much as a descent. Spending that much on steps before a jump
+/// so keeps the cost of leaving any partition within about twice the minimum.
 pub(super) const STEPS: u32 = 64;
+/// What a visit to another page adds to a step, as when an index scan fetches its rows from all over the table.
+pub(super) const STEPS_PER_PAGE: u32 = 4;
 /// While partitions keep proving large, the skipper jumps without stepping first. After at most this many such jumps it
 /// steps again, to notice if they have become small.
 const MOST_BLIND_JUMPS: u32 = 255;
@@ -77,9 +81,9 @@ struct Pace {
 }
 
 impl Pace {
-    /// The rows to step over in the next partition before calling it large.
-    fn patience(&self) -> u32 {
-        if self.blind_jumps_left > 0 { 0 } else { STEPS }
+    /// Whether a partition counts as large, after so many steps and page visits in it.
+    fn is_large(&self, steps: u32, page_visits: u64) -> bool {
+        self.blind_jumps_left > 0 || u64::from(steps) + page_visits * u64::from(STEPS_PER_PAGE) >= STEPS.into()
     }
 
     fn saw_large(&mut self) {
@@ -110,6 +114,8 @@ pub struct Skipper {
     sought: bool,
     bound: Option<u64>,
     partition: PartitionProgress,
+    /// The index's page visits when the last row was returned.
+    visits_at_last_row: u64,
     pace: Pace,
     tiny_score: u32,
     /// The rows of the current stretch that are still to be returned without examination.
@@ -125,6 +131,7 @@ impl Skipper {
             sought: false,
             bound: None,
             partition: PartitionProgress::Unknown,
+            visits_at_last_row: 0,
             pace: Pace::default(),
             tiny_score: 0,
             unexamined: 0,
@@ -152,14 +159,15 @@ impl Skipper {
                 self.partition = PartitionProgress::Unknown;
                 index.seek(range);
             }
-            if matches!(self.partition, PartitionProgress::Leaving(steps) if range.test.is_none() || steps >= self.pace.patience())
-            {
+            let is_large = |steps| self.pace.is_large(steps, index.page_visits() - self.visits_at_last_row);
+            if matches!(self.partition, PartitionProgress::Leaving(steps) if range.test.is_none() || is_large(steps)) {
                 self.jump(walk, range, index);
             } else if !index.advance() {
                 self.go_to(self.following(walk, range, index));
             } else if range.is_locating {
                 self.enter_located(walk, range, index);
             } else if self.ranks(walk.function, index) {
+                self.visits_at_last_row = index.page_visits();
                 return true;
             }
         }
@@ -231,7 +239,12 @@ impl Skipper {
     fn enter_located(&mut self, walk: Walk, range: IndexRange, index: &mut impl OrderedIndex) {
         index.remember();
         let range = IndexRange { is_locating: false, ..range };
-        if (0..self.pace.patience()).all(|_| index.advance() && index.in_remembered_partition()) {
+        let before = index.page_visits();
+        let is_large = (0..).find_map(|steps| match self.pace.is_large(steps, index.page_visits() - before) {
+            true => Some(true),
+            false => (!index.advance() || !index.in_remembered_partition()).then_some(false),
+        });
+        if is_large == Some(true) {
             self.pace.saw_large();
             index.anchor();
             self.go_to(Some(IndexRange { equal: walk.nulls_last.len(), test: None, ..range }));
@@ -288,6 +301,9 @@ mod tests {
         remembered: Entry,
         anchor: Entry,
         work: usize,
+        rows_read: u64,
+        /// Whether each row lies on another page.
+        is_scattered: bool,
     }
 
     impl Index {
@@ -308,6 +324,8 @@ mod tests {
                 remembered: nothing,
                 anchor: nothing,
                 work: 0,
+                rows_read: 0,
+                is_scattered: false,
             }
         }
 
@@ -343,12 +361,16 @@ mod tests {
 
         fn advance(&mut self) -> bool {
             while let Some(&entry) = self.entries.get(self.next).filter(|entry| self.in_range(**entry)) {
-                (self.next, self.work) = (self.next + 1, self.work + 1);
+                (self.next, self.work, self.rows_read) = (self.next + 1, self.work + 1, self.rows_read + 1);
                 if entry.1 >= self.least_order || self.range.unwrap().is_locating {
                     return true;
                 }
             }
             false
+        }
+
+        fn page_visits(&self) -> u64 {
+            if self.is_scattered { self.rows_read } else { 0 }
         }
 
         fn remember(&mut self) {
@@ -413,6 +435,18 @@ mod tests {
     fn work_follows_the_partitions_when_they_are_large() {
         assert_eq!(work(50, 100, 0), work(50, 1000, 0));
         assert_eq!(work(50, 200, 100), work(50, 2000, 1000));
+    }
+
+    #[test]
+    fn it_jumps_sooner_if_each_step_visits_a_page() {
+        let rows_read = |is_scattered| {
+            let entries = (0..40_000).map(|id| ([0, 1 + id / 40, 0], id % 40)).collect();
+            let mut index = Index { is_scattered, ..Index::new(entries, &[true], 0, 1) };
+            assert_eq!(index.run(RankFunction::RowNumber, false, 1).len(), 1000);
+            index.rows_read
+        };
+        assert_eq!(rows_read(false), 40_000);
+        assert!(rows_read(true) < 1200);
     }
 
     #[test]

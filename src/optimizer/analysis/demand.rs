@@ -7,9 +7,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::lineage;
 use super::predicate::{implied, implied_where, never_evaluated, takes_whole_groups, tidy, with_equal_columns};
 use super::restriction::add_restricted_columns;
+use super::{lineage, order_use};
+use crate::optimizer::decision::OrderUse;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     Column, Compare, Comparison, CteKind, Definition, Join, JoinKind, Key, Logical, Meaning, Plan, Scalar, Source,
@@ -22,6 +23,7 @@ pub struct Demand {
     pub columns: BTreeMap<Column, Use>,
     /// A row that fails these conditions has no effect on the result, whether it is produced or not.
     pub rows: Vec<Scalar>,
+    pub order: OrderUse,
     pub volatile: Option<Volatile>,
     /// An expression that can raise stands between here and the place where one of `rows` is tested.
     raises_before_test: bool,
@@ -63,8 +65,9 @@ impl Demand {
     /// The demand on a CTE's producer, given that on each reader. Rules decide what follows from the readers'
     /// conditions.
     pub fn on_producer<'a>(readers: impl Iterator<Item = &'a Demand>) -> Self {
-        let mut merged = Self::default();
+        let mut merged = Self { order: OrderUse::Ignored, ..Self::default() };
         for reader in readers {
+            merged.order = merged.order.max(reader.order);
             reader.columns.iter().for_each(|(&column, &usage)| merged.add(column, usage));
             merged.raises_before_test |= reader.raises_before_test;
             merged.accepts_nulls |= reader.accepts_nulls;
@@ -229,6 +232,12 @@ impl Demand {
 
     /// The demand on each child of `plan`.
     pub(super) fn on_children(&self, plan: &Plan) -> Vec<Demand> {
+        let mut demands = self.on_rows_and_columns(plan);
+        (0..).zip(&mut demands).for_each(|(index, it)| it.order = order_use::of_child(plan, index, self.order));
+        demands
+    }
+
+    fn on_rows_and_columns(&self, plan: &Plan) -> Vec<Demand> {
         let Some(operator) = plan.logical() else { return vec![self.clone(); plan.children().len()] };
         let mut below = self.below_expressions(operator);
         // `restricted` only decides whether a block that can raise may be shared, so other plans skip the work.

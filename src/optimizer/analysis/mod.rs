@@ -6,6 +6,7 @@ pub mod demand;
 pub mod early_errors;
 pub mod equivalence;
 pub mod lineage;
+pub mod order_use;
 pub mod predicate;
 pub mod qual_order;
 pub mod rank_bound;

@@ -1,4 +1,4 @@
-//! Reads an upper bound on a rank out of conditions or a LIMIT.
+//! Reads a bound on a rank out of conditions or a LIMIT.
 
 use crate::optimizer::decision::Bound;
 use crate::optimizer::plan::facts::Facts;
@@ -108,6 +108,35 @@ fn of_comparison(left: &Scalar, test: Comparison, value: &Scalar, rank: Column) 
         return Some(Bound::Value { value: value.clone(), strict: test == Comparison::Less });
     }
     left.as_column().map(|_| Bound::RunCondition)
+}
+
+/// The largest rank that `conditions` are known to reject along with all smaller ones, if any asks for the later ranks.
+/// It is zero for a limit that is no integer literal.
+pub fn lower_of_conditions(conditions: &[Scalar], rank: Column) -> Option<u64> {
+    let of_condition = |condition: &Scalar| {
+        let (condition, negated) = match (condition.meaning(), condition.arguments()) {
+            (Meaning::Not, [inner]) => (inner, true),
+            _ => (condition, false),
+        };
+        let (Meaning::Compare(compare @ Compare { numbers: true, .. }), [left, right]) =
+            (condition.meaning(), condition.arguments())
+        else {
+            return None;
+        };
+        let test = if negated { compare.test.negated() } else { compare.test };
+        let (_, test, limit) = [(left, test, right), (right, test.commuted(), left)]
+            .into_iter()
+            .find(|(left, _, right)| is_rank(left, rank) && right.reads_no_column())?;
+        // A rank that is cast to `real` is inexact beyond some millions.
+        let literal = limit.as_integer().and_then(|limit| u16::try_from(limit).ok()).map_or(0, u64::from);
+        match test {
+            Comparison::Greater => Some(literal),
+            Comparison::GreaterOrEqual => Some(literal.saturating_sub(1)),
+            Comparison::NotEqual => (literal == 1).then_some(1),
+            _ => None,
+        }
+    };
+    conditions.iter().filter_map(of_condition).max()
 }
 
 /// Whether `value` is the rank, perhaps cast to other number types.

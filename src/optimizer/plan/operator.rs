@@ -7,7 +7,7 @@ use super::facts::Facts;
 use super::scalar::{Column, Handle, Scalar, Source};
 use super::window::Window;
 use super::{BlockId, GroupId};
-use crate::optimizer::decision::{Bound, Hazards, RankFunction, Strategy, TopNClause};
+use crate::optimizer::decision::{Bound, Hazards, OrderUse, RankFunction, Strategy, TopNClause};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {
@@ -302,6 +302,8 @@ pub struct PartitionTopN {
     pub partition: Vec<Key>,
     pub order: Vec<Key>,
     pub bound: Bound<Scalar>,
+    pub lower_bound: Option<u64>,
+    pub order_use: OrderUse,
     pub counting_windows: Vec<u32>,
     pub hazards: Hazards,
 }
@@ -309,7 +311,7 @@ pub struct PartitionTopN {
 impl PartitionTopN {
     /// Whether the windows above depend on the rows that this cut drops, so that no row may go any earlier.
     pub fn needs_dropped_rows(&self) -> bool {
-        !self.counting_windows.is_empty() || !self.hazards.spoiled_functions.is_empty()
+        self.lower_bound.is_some() || !self.counting_windows.is_empty() || !self.hazards.spoiled_functions.is_empty()
     }
 }
 

@@ -92,7 +92,10 @@ impl Printer<'_> {
             }
             Logical::Output(output) => ("Output", joined(&output.columns, ", ", |&c| self.names.column(self.block, c))),
             Logical::PartitionTopN(cut) => {
-                let bound = format!("{} <= {}", cut.function.name(), self.bound(&cut.bound));
+                let bound = match cut.lower_bound {
+                    Some(rank) => format!("{} > {rank}", cut.function.name()),
+                    None => format!("{} <= {}", cut.function.name(), self.bound(&cut.bound)),
+                };
                 ("PartitionTopN", phrase(&[bound, self.over(&cut.partition, &cut.order)]))
             }
             Logical::CteAnchor(cte) => ("CteAnchor", self.cte(*cte)),

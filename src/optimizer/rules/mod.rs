@@ -53,6 +53,7 @@ pub const RULES: &[Rule] = &[
     once::cache_subquery::RULE,
     once::merge_sibling_aggregates::RULE,
     topn::filter_through_window::RULE,
+    topn::rows_past_bound::RULE,
     topn::limit_through_window::DIRECTLY,
     topn::limit_through_window::THROUGH_PROJECT,
     topn::topn_through_window::DIRECTLY,
@@ -63,6 +64,7 @@ pub const RULES: &[Rule] = &[
     cte::prune_producer_columns::RULE,
     topn::topn_below_join::RULE,
     implement::HASH_TOPN,
+    implement::EXACT_TOPN,
     implement::INDEX_TOPN,
     implement::SHARED_CTE_SCAN,
 ];

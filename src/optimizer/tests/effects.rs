@@ -1,7 +1,7 @@
 //! Puts what the rules have done into words.
 
 use super::sql::{FIRST_NEW_BLOCK, Labels};
-use crate::optimizer::decision::{Bound, TopNDecision};
+use crate::optimizer::decision::{Bound, Strategy, TopNDecision};
 use crate::optimizer::plan::print::Printer;
 use crate::optimizer::plan::{Block, BlockId, Column, Key, Logical, Plan, Scalar, Source};
 use crate::optimizer::report::{Change, Subject};
@@ -129,12 +129,16 @@ impl Labels {
         let block = BlockId(decision.block);
         let (name, function) = (self.block(block), decision.function.name());
         let bound = describe_bound(&decision.bound.map(&mut |&index| self.list(block, [&values[index]], "")));
+        let bound = decision.lower_bound.map_or(format!("to {bound}"), |rank| format!("past {rank}"));
         let counting = if decision.counting_windows.is_empty() { "" } else { ", counting" };
-        let strategies = decision.strategies.iter().map(|strategy| format!("strategy of {name}: {strategy:?}"));
+        let strategies = decision.strategies.iter().map(|strategy| match strategy {
+            Strategy::Exact => format!("strategy of {name}: Exact, order {:?}", decision.order_use),
+            _ => format!("strategy of {name}: {strategy:?}"),
+        });
         let exact = if decision.hazards.needs_exact_cut { ", exactly" } else { "" };
         let unless: String =
             decision.hazards.spoiled_functions.iter().map(|it| format!(", unless {}", it.name)).collect();
-        std::iter::once(format!("cut {name}: {function} to {bound}{counting}{exact}{unless}"))
+        std::iter::once(format!("cut {name}: {function} {bound}{counting}{exact}{unless}"))
             .chain(strategies)
             .collect()
     }

@@ -7,6 +7,7 @@ mod sql;
 
 mod correlated;
 mod early_cuts;
+mod exact;
 mod grouped_keys;
 mod groups;
 mod inlining;
@@ -35,6 +36,7 @@ fn every_rule_has_a_case_where_it_fires_and_one_where_it_must_not() {
     let cases = [
         correlated::CASES,
         early_cuts::CASES,
+        exact::CASES,
         grouped_keys::CASES,
         groups::CASES,
         inlining::CASES,

@@ -7,6 +7,7 @@ const OVER: &str = "OVER (PARTITION BY g ORDER BY v)";
 const RANKED: &str = "(SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS rn FROM t) x";
 const ONE: [&str; 1] = ["cut main: row_number to 1"];
 const THREE: [&str; 1] = ["cut x: row_number to 3"];
+const HASHED: [&str; 2] = ["strategy of x: Exact, order Shown", "strategy of x: Hash"];
 const EXACTLY_THREE: [&str; 1] = ["cut x: row_number to 3, exactly"];
 
 fn filtered(condition: &str) -> String {
@@ -145,9 +146,9 @@ cases! {
     }
 
     hash_topn {
-        hashable_keys: fires(filtered("rn <= 3"), ["strategy of x: Hash"]);
+        hashable_keys: fires(filtered("rn <= 3"), HASHED);
         only_partition_keys_are_hashed:
-            fires(top_three("rank() OVER (PARTITION BY g ORDER BY bits)"), ["strategy of x: Hash"]);
+            fires(top_three("rank() OVER (PARTITION BY g ORDER BY bits)"), HASHED);
         unhashable_window_key: ignores(top_three("rank() OVER (PARTITION BY g, bits ORDER BY v)"));
         unhashable_distinct_key: declines("SELECT DISTINCT ON (bits) * FROM t ORDER BY bits, v", Unhashable);
     }

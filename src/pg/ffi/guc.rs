@@ -23,6 +23,7 @@ readers! {
     parallel_setup_cost: f64,
     random_page_cost: f64,
     seq_page_cost: f64,
+    temp_file_limit: i32,
     work_mem: i32,
 }
 

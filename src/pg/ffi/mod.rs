@@ -16,4 +16,5 @@ pub mod query_fields;
 pub mod raw;
 pub mod subtransaction;
 pub mod temp_file;
+pub mod unbuffered_file;
 pub mod walk;

@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use pgrx::pg_sys::{
-    self, BufFile, Datum, EState, ErrorData, EstimationInfo, Expr, ExprState, File, FmgrInfo, IndexOptInfo, IndexPath,
+    self, BufFile, Datum, EState, ErrorData, EstimationInfo, Expr, ExprState, File, FileSet, FmgrInfo, IndexOptInfo, IndexPath,
     IndexScanDesc, JoinType, LOCKMODE, List, MemoryContext, MinimalTuple, Node, Oid, ParamListInfo, ParamPathInfo,
     Plan, PlanState, PlannedStmt, PlannerInfo, Query, QueryDesc, QueryEnvironment, RangeTblEntry, RawStmt, RelOptInfo,
     Relids, ScanDirection, ScanKey, SortSupport, SpecialJoinInfo, TupleTableSlot, off_t, varlena,
@@ -94,6 +94,8 @@ checked_externs! {
     fn BufFileSeek(file: *mut BufFile, segment: c_int, offset: off_t, whence: c_int) -> c_int;
     fn PrepareTempTablespaces();
     fn OpenTemporaryFile(between_transactions: bool) -> File;
+    fn FileSetCreate(set: *mut FileSet, name: *const c_char) -> File;
+    fn FileSetOpen(set: *mut FileSet, name: *const c_char, mode: c_int) -> File;
     fn FileClose(file: File);
 }
 
@@ -120,6 +122,10 @@ checked_externs! {
     fn internalerrquery(text: *const c_char) -> c_int;
 }
 
+/// Room for the struct of storage/barrier.h, which has some 40 bytes. Only the server reads its fields.
+#[repr(C)]
+pub struct Barrier([u64; 16]);
+
 // The compiler cannot check these. Compare them with the named headers when porting to a new version.
 unsafe extern "C-unwind" {
     // utils/elog.h. `pg_sys` lacks all but the last, and does not know that it never returns.
@@ -136,6 +142,12 @@ unsafe extern "C-unwind" {
 
     // storage/buffile.h. The pointer is not `const` in PostgreSQL 15.
     pub fn BufFileWrite(file: *mut BufFile, from: *const c_void, size: usize);
+
+    // storage/barrier.h, which `pg_sys` lacks.
+    pub fn BarrierInit(barrier: *mut Barrier, participants: c_int);
+    pub fn BarrierAttach(barrier: *mut Barrier) -> c_int;
+    pub fn BarrierArriveAndWait(barrier: *mut Barrier, wait_event: u32) -> bool;
+    pub fn BarrierDetach(barrier: *mut Barrier) -> bool;
 
     // utils/datum.h and catalog/pg_inherits.h, which `pg_sys` lacks.
     pub fn datum_image_hash(value: Datum, by_value: bool, length: i32) -> u32;

@@ -1,7 +1,9 @@
 //! The custom scan nodes. This module adapts a [`ScanNode`] to the callbacks of PostgreSQL's CustomScan interface.
 
 mod child;
+mod child_rows;
 mod explain;
+mod heap_pages;
 pub mod memoize;
 pub mod partition_topn;
 pub mod shared_cte;
@@ -59,13 +61,19 @@ pub trait ScanNode: Sized + 'static {
     fn explain(&self, explain: &Explain);
 
     /// The bytes that a parallel-aware node shares with its workers.
-    const SHARED_BYTES: usize = 0;
+    fn shared_bytes(&self, _context: Node<ParallelContext>) -> usize {
+        0
+    }
 
-    /// Receives the node's part of the dynamic shared memory segment, which starts as zeroes.
+    /// Receives the node's part of the dynamic shared memory segment. The leader comes first, with its `_context`, and
+    /// finds zeroes.
     ///
     /// # Safety
-    /// `_shared` has [`Self::SHARED_BYTES`] aligned bytes, which stay mapped until [`Self::shutdown`] returns.
-    unsafe fn attach_shared(&mut self, _shared: *mut c_void) {}
+    /// `_shared` has [`Self::shared_bytes`] aligned bytes, which stay mapped until [`Self::shutdown`] returns.
+    unsafe fn attach_shared(&mut self, _shared: *mut c_void, _context: Option<Node<ParallelContext>>) {}
+
+    /// In the leader, before new workers start for a rescan.
+    fn reset_shared(&mut self) {}
 
     /// Workers are about to go. The node may still be asked for more rows, or rescanned.
     fn shutdown(&mut self) {}
@@ -102,7 +110,7 @@ impl<T: ScanNode> Methods<T> {
         RestrPosCustomScan: None,
         EstimateDSMCustomScan: Some(Self::shared_bytes),
         InitializeDSMCustomScan: Some(Self::share),
-        ReInitializeDSMCustomScan: None,
+        ReInitializeDSMCustomScan: Some(Self::reset_shared),
         InitializeWorkerCustomScan: Some(Self::attach_worker),
         ShutdownCustomScan: Some(Self::shutdown),
         ExplainCustomScan: Some(Self::explain),
@@ -207,17 +215,23 @@ impl<T: ScanNode> Methods<T> {
         }
     }
 
-    unsafe extern "C-unwind" fn shared_bytes(_state: *mut CustomScanState, _: *mut ParallelContext) -> pg_sys::Size {
-        T::SHARED_BYTES
+    unsafe extern "C-unwind" fn shared_bytes(state: *mut CustomScanState, context: *mut ParallelContext) -> usize {
+        // SAFETY: the executor passes the state that it got from `create`, and a live context.
+        unsafe { Node::from_ptr(context).and_then(|it| Self::with(state, |node| node.shared_bytes(it))) }.unwrap_or(0)
     }
 
-    unsafe extern "C-unwind" fn share(state: *mut CustomScanState, _: *mut ParallelContext, shared: *mut c_void) {
-        // SAFETY: the state came from `create`. The segment has the bytes that `shared_bytes` asked for, and no worker
-        // runs yet.
+    unsafe extern "C-unwind" fn share(state: *mut CustomScanState, context: *mut ParallelContext, shared: *mut c_void) {
+        // SAFETY: the state came from `create`. The segment has the `pscan_len` bytes that `shared_bytes` asked for,
+        // and no worker runs yet.
         unsafe {
-            ptr::write_bytes(shared.cast::<u8>(), 0, T::SHARED_BYTES);
-            Self::with(state, |node| node.attach_shared(shared));
+            ptr::write_bytes(shared.cast::<u8>(), 0, (*state).pscan_len);
+            Self::with(state, |node| node.attach_shared(shared, Node::from_ptr(context)));
         }
+    }
+
+    unsafe extern "C-unwind" fn reset_shared(state: *mut CustomScanState, _: *mut ParallelContext, _: *mut c_void) {
+        // SAFETY: the executor passes the state that it got from `create`.
+        unsafe { Self::with(state, T::reset_shared) };
     }
 
     unsafe extern "C-unwind" fn attach_worker(
@@ -226,6 +240,6 @@ impl<T: ScanNode> Methods<T> {
         shared: *mut c_void,
     ) {
         // SAFETY: the state came from `create`, and `shared` is what `share` initialized in the leader.
-        unsafe { Self::with(state, |node| node.attach_shared(shared)) };
+        unsafe { Self::with(state, |node| node.attach_shared(shared, None)) };
     }
 }

@@ -93,7 +93,7 @@ mod tests {
             check_recursion();
             if depth == u64::MAX { 0 } else { std::hint::black_box(descend(depth + 1)) + 1 }
         }
-        assert_eq!(sqlstate_of(|| allocation::resize(&mut Vec::new(), 1 << 58)).as_deref(), Some("53200"));
+        assert_eq!(sqlstate_of(|| allocation::resize(&mut Vec::<u64>::new(), 1 << 58)).as_deref(), Some("53200"));
         assert_eq!(sqlstate_of(|| _ = descend(0)).as_deref(), Some("54001"));
         assert_eq!(sqlstate_of(|| panic!("a fault")).as_deref(), Some("XX000"));
     }

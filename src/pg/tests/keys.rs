@@ -97,7 +97,7 @@ mod tests {
                     };
                     let order = precedes(right, left).cmp(&precedes(left, right));
                     assert_eq!(compare_row(&sorted, fields, &stored, scratch), order, "{what}: {i} and {j}");
-                    assert_eq!(hashed.matches(fields, &stored, scratch), equal, "{what}: {i} and {j}");
+                    assert_eq!(hashed.equals(fields.get(0), &stored, scratch), equal, "{what}: {i} and {j}");
                     assert!(!equal || hash() == stored_hash, "{what}: {i} and {j}");
                 }
             }

@@ -105,6 +105,8 @@ mod tests {
             function: RankFunction::Rank,
             bound: Bound::Least(vec![Bound::RunCondition, Bound::Value { value: 0, strict: true }]),
             counting_windows: vec![2],
+            lower_bound: None,
+            order_use: Default::default(),
             hazards: Hazards { needs_exact_cut: true, is_input_cut: false, spoiled_functions: Vec::new() },
             has_volatile_input: false,
             strategies: vec![Strategy::Index],

@@ -30,15 +30,14 @@ const SHRINK_TIME: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Check {
     In(Mode),
-    Explain,
+    Explain(Mode),
     Rewrite,
 }
 
 impl Check {
     fn mode(self) -> Mode {
         match self {
-            Self::In(mode) => mode,
-            Self::Explain => Mode::Parallel,
+            Self::In(mode) | Self::Explain(mode) => mode,
             Self::Rewrite => Mode::Forced,
         }
     }
@@ -56,7 +55,7 @@ impl Check {
             ]),
             Self::In(Mode::LowMemory) => trial.has_any(&[Shape::LargeInput]),
             Self::Rewrite => trial.arguments.is_none(),
-            Self::In(_) | Self::Explain => true,
+            Self::In(_) | Self::Explain(_) => true,
         }
     }
 }
@@ -86,7 +85,8 @@ impl Worker<'_> {
         drop(tally);
 
         let checks = Mode::COMPARED.map(Check::In).into_iter();
-        let checks = checks.chain(seed.is_multiple_of(EXPLAIN_EVERY).then_some(Check::Explain));
+        let explained = [Mode::Parallel, Mode::ExactParallel].map(Check::Explain);
+        let checks = checks.chain(explained.into_iter().filter(|_| seed.is_multiple_of(EXPLAIN_EVERY)));
         for check in checks.chain(rewrite.then_some(Check::Rewrite)) {
             if let Err(fault) = self.timed(check, |this| this.check(&trial, &expected, check)) {
                 let (smallest, fault) = self.shrink(choices, check, fault);
@@ -136,10 +136,10 @@ impl Worker<'_> {
         match check {
             _ if !check.applies_to(trial) => Ok(()),
             Check::In(mode) => match self.runner.observe(trial, mode, TIMEOUT) {
-                Err(failure) if mode == Mode::Parallel && self.parallel_stock_raises(trial, &failure) => Ok(()),
+                Err(failure) if matches!(mode, Mode::Parallel | Mode::ExactParallel) && self.parallel_stock_raises(trial, &failure) => Ok(()),
                 got => compare(expected, got),
             },
-            Check::Explain => self.explain(trial),
+            Check::Explain(mode) => self.explain(trial, mode),
             Check::Rewrite => {
                 let rewritten = self.rewrite(trial)?;
                 compare(expected, self.runner.observe(&rewritten, Mode::Stock, TIMEOUT))
@@ -157,8 +157,8 @@ impl Worker<'_> {
                 .is_err_and(|it| it.sqlstate() == failure.sqlstate())
     }
 
-    fn explain(&mut self, trial: &Trial) -> Result<(), String> {
-        let script = trial.script(Check::Explain.mode().settings(), "EXPLAIN (FORMAT JSON, VERBOSE) ");
+    fn explain(&mut self, trial: &Trial, mode: Mode) -> Result<(), String> {
+        let script = trial.script(mode.settings(), "EXPLAIN (FORMAT JSON, VERBOSE) ");
         let plan = Plan::parse(&self.runner.inspect(trial, TIMEOUT, &script).map_err(|failure| failure.to_string())?);
         for feature in Feature::ALL.into_iter().filter(|feature| plan.shows(*feature)) {
             self.tally().count_feature(feature, 1);

@@ -21,7 +21,7 @@ pub const RULE: Rule = Rule {
     action: Action::PushDown(apply),
 };
 
-fn apply(matched: &Match, _: &Context) -> Outcome {
+fn apply(matched: &Match, context: &Context) -> Outcome {
     let (Distinct { keys, first_by }, [input]) = (matched.operator()?, matched.leaves()?);
     let order = first_by.clone().filter(|_| !is_already_cut(matched.plan())).ok_or(Decline::NotApplicable)?;
     Ok(matched.plan().with_input(input.under(Logical::PartitionTopN(PartitionTopN {
@@ -30,6 +30,8 @@ fn apply(matched: &Match, _: &Context) -> Outcome {
         partition: keys.clone(),
         order,
         bound: Bound::One,
+        lower_bound: None,
+        order_use: context.place()?.demand.order,
         counting_windows: Vec::new(),
         hazards: Hazards::default(),
     }))))

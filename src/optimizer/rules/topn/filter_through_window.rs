@@ -38,5 +38,5 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
     let demand = context.place()?.demand;
     let usage =
         |column| if tested.contains(&column) { Some(Use::Tested) } else { demand.columns.get(&column).copied() };
-    Ok(matched.with_last(&cut_below(matched.last(), ranks, usage, demand.may_raise_on_unwanted_row())?))
+    Ok(matched.with_last(&cut_below(matched.last(), ranks, usage, demand.may_raise_on_unwanted_row(), demand.order)?))
 }

@@ -9,6 +9,7 @@
 
 use super::window_cut::{BoundedRank, can_raise_above_window, cut_below, only_projects, ranks_of};
 use crate::optimizer::analysis::rank_bound;
+use crate::optimizer::decision::OrderUse;
 use crate::optimizer::plan::{Use, Window};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Pattern, Rule, Trigger, operator};
@@ -39,7 +40,8 @@ fn apply(matched: &Match, _: &Context) -> Outcome {
         return Err(Decline::OtherWindow(function.name.clone()));
     }
     let ranks = ranks_of(windows).map(|(window, function, _)| BoundedRank { window, function, bound: bound.clone() });
-    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), can_raise_above_window(matched))?))
+    let raises = can_raise_above_window(matched);
+    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), raises, OrderUse::Decides)?))
 }
 
 /// Whether rows that are sorted for `first` are sorted for `other` too.

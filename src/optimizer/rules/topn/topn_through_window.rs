@@ -12,7 +12,7 @@
 use super::window_cut::{BoundedRank, can_raise_above_window, cut_below, only_projects, ranks_of};
 use crate::optimizer::analysis::predicate::takes_whole_groups;
 use crate::optimizer::analysis::rank_bound;
-use crate::optimizer::decision::RankFunction;
+use crate::optimizer::decision::{OrderUse, RankFunction};
 use crate::optimizer::plan::{Column, Key, Logical, Plan, Scalar, Source, Use, Window};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Pattern, Rule, Trigger, operator};
@@ -50,7 +50,8 @@ fn apply(matched: &Match, _: &Context) -> Outcome {
             ranks.push(BoundedRank { window, function, bound: rank_bound::of_limit(limit)? });
         }
     }
-    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), can_raise_above_window(matched))?))
+    let raises = can_raise_above_window(matched);
+    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), raises, OrderUse::Ignored)?))
 }
 
 /// The function that a LIMIT on rows in the order of `keys` bounds, given that `window` computes `function` as `rank`.

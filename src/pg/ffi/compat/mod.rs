@@ -1,6 +1,7 @@
 //! Every difference between PostgreSQL versions, behind one signature.
 
 pub mod columns;
+pub mod files;
 pub mod parse;
 pub mod plans;
 pub mod privileges;

@@ -33,3 +33,17 @@ pub fn array_length(_root: Node<pg_sys::PlannerInfo>, array: Node) -> f64 {
         return pg_sys::estimate_array_length(_root.as_ptr(), array.as_ptr());
     }
 }
+
+/// `pgstat_count_heap_getnext`, for so many tuples.
+///
+/// # Safety
+/// The table is open, and its scan has counted a tuple already, which has set the counters up if they are kept at all.
+pub unsafe fn count_returned_tuples(table: pg_sys::Relation, tuples: usize) {
+    // SAFETY: the table is open, and its counters are null or live.
+    let Some(status) = (unsafe { (*table).pgstat_info.as_mut() }) else { return };
+    #[cfg(feature = "pg15")]
+    let counter = &mut status.t_counts.t_tuples_returned;
+    #[cfg(not(feature = "pg15"))]
+    let counter = &mut status.counts.tuples_returned;
+    *counter += tuples as i64;
+}

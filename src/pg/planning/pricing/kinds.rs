@@ -12,6 +12,7 @@ use crate::pg::ffi::compat::plans::prunes_while_running;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::walk::children;
 use crate::pg::ffi::{guc, plan_tree};
+use crate::pg::scan::partition_topn::is_exact_topn;
 use crate::pg::scan::shared_cte::COLLAPSED_ROWS;
 
 /// The guess for a run condition whose limit is not a constant. PartitionTopN's paths assume the same.
@@ -32,6 +33,9 @@ pub fn above_inputs(statement: Node<PlannedStmt>, plan: Node<Plan>, inputs: &[St
     }
     if let Some(window) = plan.cast::<WindowAgg>() {
         return ranking(statement, window).unwrap_or(Kind::Other);
+    }
+    if is_exact_topn(plan) {
+        return Kind::Ranking { keeps: plan.plan_rows, has_ties: false, stops: false };
     }
     // SAFETY: it is called for joins, each of which starts with a Join.
     let join = || unsafe { &*plan.as_ptr::<pg_sys::Join>() };

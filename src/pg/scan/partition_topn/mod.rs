@@ -7,16 +7,26 @@ mod exec;
 mod plan;
 mod spec;
 
-use pgrx::pg_sys::{CustomPathMethods, Plan};
+use pgrx::pg_sys::{CustomPathMethods, CustomScan, Plan};
 
 pub use self::plan::paths::{add_paths, correct_subquery_rows};
+use self::spec::{Spec, StrategySpec};
 use super::Methods;
+use crate::optimizer::decision::Bound;
 use crate::pg::ffi::node::Node;
 
 const PATH_METHODS: &CustomPathMethods = Methods::<exec::PartitionTopN>::PATH;
 
 pub fn is_partition_topn(plan: Node<Plan>) -> bool {
     Methods::<exec::PartitionTopN>::runs(plan)
+}
+
+/// Whether the node is a PartitionTopN that returns just the rows within a bound, in place of a WindowAgg or a Unique.
+pub fn is_exact_topn(plan: Node<Plan>) -> bool {
+    let scan = plan.cast::<CustomScan>().filter(|_| is_partition_topn(plan));
+    // SAFETY: `create_plan::build` packed the list.
+    let spec = scan.map(|scan| unsafe { Spec::unpack::<0>(scan.custom_private) }.0);
+    spec.is_some_and(|spec| matches!(spec.strategy, StrategySpec::Exact(_)) && spec.bound != Bound::NONE)
 }
 
 pub fn register() {

@@ -22,6 +22,7 @@ pub enum NodePhase {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum StrategySpec {
     Hash(HashSpec),
+    Exact(ExactSpec),
     Index(IndexSpec),
     /// Reads sorted rows, and returns exactly those within the bound.
     Sorted,
@@ -36,6 +37,18 @@ pub struct HashSpec {
     pub refetch: bool,
     /// Whether the input is ordered by the partition keys, and the output must be. Never with `refetch`.
     pub streams: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExactSpec {
+    /// The expected size of all stored rows, in all processes.
+    pub bytes: f64,
+    /// Whether to keep only keys and TIDs, if the child allows it.
+    pub refetch: bool,
+    /// The rows up to this rank are dropped.
+    pub lower_bound: u64,
+    /// The ranks that follow the child's columns in the scan tuple. There are none for DISTINCT ON.
+    pub functions: Vec<RankFunction>,
 }
 
 /// A partition key that is a column of the index.

@@ -165,14 +165,15 @@ impl HashedKey {
         }
     }
 
+    /// Whether `value` equals the key of the stored row. NULL equals NULL.
+    ///
     /// # Safety
-    /// As for [`Self::hash`], and `stored` has the layout that this key's column belongs to.
+    /// `value` is live and of the key's type, and `stored` has the layout that this key's column belongs to.
     #[inline(always)]
-    pub unsafe fn matches(&self, fields: Fields, stored: &[u64], scratch: Scratch) -> bool {
-        // SAFETY: both values are live and of the key's type: one is deformed, and the other is in a row of the
-        // column's layout.
+    pub unsafe fn equals(&self, value: Option<Datum>, stored: &[u64], scratch: Scratch) -> bool {
+        // SAFETY: both values are live and of the key's type.
         unsafe {
-            match (fields.get(self.column.source), self.column.read(stored), self.equality) {
+            match (value, self.column.read(stored), self.equality) {
                 (Some(a), Some(b), Equality::FastPath(fast_path)) => fast_path.compare(a, b, scratch).is_eq(),
                 (Some(a), Some(b), Equality::General { equal, .. }) => equal.call([a, b], scratch) != 0,
                 (a, b, _) => a.is_none() && b.is_none(),
@@ -205,6 +206,29 @@ impl SortedKey {
         let fast_path = FastPath::find(key.sort_operator, key.collation, column)
             .filter(|_| is_greater_than(key.sort_operator) == descending);
         Self { column, fast_path, support, descending, nulls_first: key.nulls_first }
+    }
+
+    /// A number that sorts like the stored row's key, except that different keys may get the same.
+    ///
+    /// # Safety
+    /// `stored` has the layout that this key's column belongs to.
+    #[inline(always)]
+    pub unsafe fn abbreviate(&self, stored: &[u64], scratch: Scratch) -> u64 {
+        let Some(value) = self.column.read(stored) else { return if self.nulls_first { 0 } else { u64::MAX } };
+        // SAFETY: the value is live, and each arm reads the type that it was chosen for.
+        let ascending = unsafe {
+            match self.fast_path {
+                Some(FastPath::Integer(unused)) => integer(value, unused).abs_diff(i64::MIN),
+                Some(FastPath::Uuid) => (uuid(value) >> 64) as u64,
+                Some(FastPath::Bytes) => {
+                    let bytes = scratch.contents(value);
+                    u64::from_be_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+                }
+                Some(FastPath::Numeric) => Numeric::parse(scratch.contents(value)).abbreviate(),
+                None => 0,
+            }
+        };
+        if self.descending { !ascending } else { ascending }
     }
 
     /// Mirrors `ApplySortComparator`.
@@ -243,9 +267,30 @@ fn is_greater_than(operator: Oid) -> bool {
 /// `fields` is deformed as far as the keys, and `stored` has the layout that their columns belong to.
 #[inline(always)]
 pub unsafe fn compare_row(keys: &[SortedKey], fields: Fields, stored: &[u64], scratch: Scratch) -> Ordering {
+    // SAFETY: each key's column is deformed in `fields`.
+    unsafe { compare_values(keys, |key| fields.get(key.column.source), stored, scratch) }
+}
+
+/// # Safety
+/// Both rows have the layout that the keys' columns belong to.
+#[inline(always)]
+pub unsafe fn compare_stored(keys: &[SortedKey], left: &[u64], right: &[u64], scratch: Scratch) -> Ordering {
+    // SAFETY: both rows have each key's column.
+    unsafe { compare_values(keys, |key| key.column.read(left), right, scratch) }
+}
+
+/// # Safety
+/// `value` gives a live value of the key's type, and `stored` has the layout that the keys' columns belong to.
+#[inline(always)]
+unsafe fn compare_values(
+    keys: &[SortedKey],
+    value: impl Fn(&SortedKey) -> Option<Datum>,
+    stored: &[u64],
+    scratch: Scratch,
+) -> Ordering {
     for key in keys {
-        // SAFETY: the key's column is deformed in `fields`, and `stored` has that column's layout.
-        let order = unsafe { key.compare(fields.get(key.column.source), key.column.read(stored), scratch) };
+        // SAFETY: both values are live, and of the key's type.
+        let order = unsafe { key.compare(value(key), key.column.read(stored), scratch) };
         if order.is_ne() {
             return order;
         }

@@ -236,3 +236,8 @@ pub fn as_bytes(words: &mut [u64]) -> &mut [u8] {
     // SAFETY: the same memory, and every pattern is valid for both types.
     unsafe { std::slice::from_raw_parts_mut(words.as_mut_ptr().cast(), size_of_val(words)) }
 }
+
+pub fn bytes_of(words: &[u64]) -> &[u8] {
+    // SAFETY: the same memory, and every pattern is a valid byte.
+    unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
+}

@@ -52,7 +52,7 @@ impl Generator<'_> {
             let Some(rank) = this.rank_column(columns) else { return "true".into() };
             let cast = ["", "::int", "::numeric", "::float8", "::real"][this.weighted(&[20, 4, 1, 1, 1])];
             let (x, k) = (format!("{}{cast}", rank.sql), this.limit_value(columns));
-            match this.weighted(&[10, 4, 3, 2, 2, 2, 1, 1, 1, 1, 1, 2, 2, 1, 1]) {
+            match this.weighted(&[10, 4, 3, 2, 2, 2, 1, 1, 1, 1, 1, 2, 2, 1, 3]) {
                 0 => format!("{x} <= {k}"),
                 1 => format!("{x} = {k}"),
                 2 => format!("{x} < {k}"),

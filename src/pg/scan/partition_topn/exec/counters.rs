@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub enum Counter {
     RowsIn,
     Removed,
+    /// Only the exact strategy counts these. The process that reads a row need not be the one that drops it.
+    Returned,
     PassedThrough,
     Spilled,
     Partitions,

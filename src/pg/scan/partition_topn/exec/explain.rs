@@ -14,16 +14,25 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
     let order = spec.order.iter().map(|key| (column(key).erase(), key.sort_options(column(key).vartype)));
     explain.expressions(c"Order Key", order);
     explain.text(c"Bound", &node.output.bound.describe(explain));
+    let storage = |refetches: bool| {
+        if refetches || !explain.is_text() {
+            explain.text(c"Storage", if refetches { "keys" } else { "rows" });
+        }
+    };
     match &spec.strategy {
+        StrategySpec::Exact(exact) => {
+            if exact.lower_bound > 0 {
+                explain.text(c"Lower Bound", &exact.lower_bound.to_string());
+            }
+            explain.text(c"Strategy", "exact");
+            storage(matches!(&node.strategy, StrategyState::Exact(scan) if scan.refetches()));
+        }
         StrategySpec::Hash(hash) => {
             explain.text(c"Strategy", "hash");
             if hash.streams {
                 explain.text(c"Input", "ordered by the partition key");
             }
-            let refetches = matches!(&node.strategy, StrategyState::Hash(scan) if scan.refetches());
-            if refetches || !explain.is_text() {
-                explain.text(c"Storage", if refetches { "keys" } else { "rows" });
-            }
+            storage(matches!(&node.strategy, StrategyState::Hash(scan) if scan.refetches()));
         }
         StrategySpec::Index(index) => {
             explain.text(c"Strategy", "index");
@@ -53,10 +62,15 @@ pub fn describe(node: &PartitionTopN, explain: &Explain) {
             count(c"Rows In", Counter::RowsIn);
             count(c"Rows Removed", Counter::Removed);
         }
-        StrategySpec::Hash(_) => {
+        StrategySpec::Hash(_) | StrategySpec::Exact(_) => {
             count(c"Rows In", Counter::RowsIn);
-            count(c"Rows Removed", Counter::Removed);
-            count(c"Rows Passed Through", Counter::PassedThrough);
+            if matches!(spec.strategy, StrategySpec::Hash(_)) {
+                count(c"Rows Removed", Counter::Removed);
+                count(c"Rows Passed Through", Counter::PassedThrough);
+            } else {
+                let returned = counters.get(Counter::Returned);
+                explain.count(c"Rows Removed", counters.get(Counter::RowsIn).saturating_sub(returned));
+            }
             if !explain.is_text() || counters.get(Counter::Spilled) > 0 {
                 count(c"Rows Spilled", Counter::Spilled);
             }

@@ -1,45 +1,28 @@
 //! The input of the hash strategy: first the child's rows, and then each batch that was spilled.
 
 use std::cmp::Ordering;
-use std::hash::{BuildHasher, Hasher};
-use std::ptr;
 
-use pgrx::pg_sys::{Datum, Oid, TupleTableSlot};
+use pgrx::pg_sys::Datum;
 
 use super::queue::{Batch, Queue};
-use super::refetch;
+use super::row_copier::RowCopier;
 use crate::algo::topn::{Candidate, Input};
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::temp_file::{TempFile, TempFileOwner};
-use crate::pg::scan::child::Child;
-use crate::pg::scan::partition_topn::spec::Spec;
-use crate::pg::scan::tuple::datum::{Scratch, deform};
-use crate::pg::scan::tuple::keys::{HashedKey, SortedKey, compare_row};
-use crate::pg::scan::tuple::row::{Fields, Layout, StoredColumn};
+use crate::pg::scan::tuple::keys::{compare_row, compare_stored};
+use crate::pg::scan::tuple::row::Fields;
 
 pub enum Row<'a> {
-    InSlot(*mut TupleTableSlot),
+    Child(Fields),
     Stored(&'a [u64]),
 }
 
 /// Presents the current row to [`crate::algo::topn::Pruner`], whether it comes from the child or from the queue.
 pub struct HashInput {
-    child: Child,
-    scratch: Scratch,
-    /// The layout of a stored row: the output's columns, or if rows are fetched again, the TID and then the keys.
-    pub layout: Layout,
-    /// If rows are fetched again, the child's scan slot, which has the TID of the current row.
-    addresses: Option<*mut TupleTableSlot>,
-    partition: Vec<HashedKey>,
-    order: Vec<SortedKey>,
-    key_columns: Vec<StoredColumn>,
-    /// How many of the child's columns to deform for the keys and the weight, and how many to store a row.
-    key_reach: usize,
-    row_reach: usize,
-    weight_source: Option<usize>,
-
-    /// The child's slot, or null if the current row is the queue's. In that case `fields` has only the keys.
-    slot: *mut TupleTableSlot,
+    pub copier: RowCopier,
+    /// Whether the current row is the queue's, and not the child's.
+    is_queued: bool,
+    /// The current row's keys.
     fields: Fields,
     weight: u64,
     queued_hash: u64,
@@ -58,45 +41,17 @@ pub struct HashInput {
 }
 
 impl HashInput {
-    /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
+    /// Call it while the node starts.
     ///
     /// # Safety
-    /// [`Self::peek`] and the methods of [`Input`] and [`Candidate`] make raw calls, although they are safe to call by
-    /// their signatures. The value's owner must call them only where an error may `longjmp`: see
+    /// [`Self::peek`], [`Self::complete`] and the methods of [`Input`] and [`Candidate`] make raw calls, although they
+    /// are safe to call by their signatures. The value's owner must call them only where an error may `longjmp`: see
     /// [`crate::pg::scan::child`].
-    pub unsafe fn new(
-        spec: &Spec,
-        child: Child,
-        sources: &[(usize, Oid)],
-        addresses: Option<*mut TupleTableSlot>,
-        scratch: Scratch,
-    ) -> Self {
-        let (sources, weight_source) = spec.split_weight(sources);
-        let keys = || spec.partition.iter().chain(&spec.order);
-        let (layout, key_columns) = if addresses.is_some() {
-            let layout = Layout::new(&keys().map(|key| sources[key.column]).collect::<Vec<_>>(), 1);
-            let columns = layout.columns.clone();
-            (layout, columns)
-        } else {
-            let layout = Layout::new(sources, 0);
-            let columns = keys().map(|key| layout.columns[key.column]).collect();
-            (layout, columns)
-        };
-        let (partition, order) = key_columns.split_at(spec.partition.len());
-        let key_sources = key_columns.iter().map(|column| column.source).chain(weight_source);
-        let key_reach = key_sources.max().map_or(0, |last| last + 1);
+    pub unsafe fn new(copier: RowCopier) -> Self {
+        let key_reach = copier.key_columns.iter().map(|column| column.source + 1).max().unwrap_or(0);
         Self {
-            child,
-            scratch,
-            partition: spec.partition.iter().zip(partition).map(|(key, column)| HashedKey::new(key, *column)).collect(),
-            order: spec.order.iter().zip(order).map(|(key, column)| SortedKey::new(key, *column)).collect(),
-            key_columns,
-            key_reach,
-            row_reach: layout.reach(),
-            layout,
-            addresses,
-            weight_source,
-            slot: ptr::null_mut(),
+            copier,
+            is_queued: false,
             fields: Fields::NONE,
             weight: 1,
             queued_hash: 0,
@@ -112,23 +67,34 @@ impl HashInput {
     }
 
     /// The child's first row, which the next call of `advance` gives again.
-    pub fn peek(&mut self) -> Option<*mut TupleTableSlot> {
+    pub fn peek(&mut self) -> Option<Fields> {
         self.held = self.advance_child();
-        self.held.then_some(self.slot)
+        // SAFETY: there is a current row, and the caller of `new` allows an error to jump.
+        self.held.then(|| unsafe { self.copier.rows.complete() })
     }
 
     /// Leaves any batch, so that rows come from the child again.
     pub fn reset(&mut self) {
         (self.held, self.ended, self.weight) = (false, false, 1);
+        self.copier.rows.reset();
         self.queue.clear();
         if let Some(batch) = self.reading.take() {
             batch.file.close();
         }
     }
 
+    /// Makes all columns of [`Self::current`] readable.
+    #[inline]
+    pub fn complete(&mut self) {
+        if !self.is_queued {
+            // SAFETY: the child has a current row, and the caller of `new` allows an error to jump.
+            unsafe { self.copier.rows.complete() };
+        }
+    }
+
     #[inline]
     pub fn current(&self) -> Row<'_> {
-        if self.slot.is_null() { Row::Stored(self.queue.row()) } else { Row::InSlot(self.slot) }
+        if self.is_queued { Row::Stored(self.queue.row()) } else { Row::Child(self.fields) }
     }
 
     #[inline(always)]
@@ -136,16 +102,14 @@ impl HashInput {
         if std::mem::take(&mut self.held) {
             return true;
         }
-        // SAFETY: the caller of `new` allows an error to jump, and the slot has the columns that the plan gave it.
+        // SAFETY: the caller of `new` allows an error to jump. The weight is read along with the keys.
         unsafe {
-            let slot = if self.ended { None } else { self.child.next() };
-            let Some(slot) = slot else {
+            if self.ended || !self.copier.rows.advance() {
                 self.ended = true;
                 return false;
-            };
-            deform(slot, self.key_reach);
-            (self.slot, self.fields) = (slot, Fields::of(slot));
-            if let Some(source) = self.weight_source {
+            }
+            (self.is_queued, self.fields) = (false, self.copier.rows.fields);
+            if let Some(source) = self.copier.weight_source {
                 self.weight = self.fields.get(source).map_or(0, |weight| u64::from(weight.value() as u32));
             }
         }
@@ -156,19 +120,18 @@ impl HashInput {
     #[inline]
     fn enqueue(&mut self) {
         let (hash, words) = (self.hash(), self.measure());
-        let row = self.queue.push(words, self.weight, hash);
         // SAFETY: the row has just been measured.
-        unsafe { store(&self.layout, self.addresses, self.slot, row) };
+        unsafe { self.copier.write(self.queue.push(words, self.weight, hash)) };
     }
 
     /// Makes the queue's next row the current one.
     #[inline]
     fn dequeue(&mut self) {
         (self.weight, self.queued_hash) = self.queue.advance();
-        self.slot = ptr::null_mut();
+        self.is_queued = true;
         self.fields = Fields { values: self.values.as_mut_ptr(), nulls: self.nulls.as_mut_ptr() };
         let row = self.queue.row();
-        for column in &self.key_columns {
+        for column in &self.copier.key_columns {
             // SAFETY: both arrays reach as far as every key's source.
             unsafe { self.fields.set(column.source, column.read(row)) };
         }
@@ -178,64 +141,39 @@ impl HashInput {
     fn begin_row(&self) {
         check_interrupts();
         // SAFETY: the previous row has been copied or dropped, so nothing points into the per-tuple memory.
-        unsafe { self.scratch.reset() };
-    }
-}
-
-/// Writes the child's row to `row`, with its TID in the first word if `addresses` is given.
-///
-/// # Safety
-/// The slot holds the row that `layout` last measured.
-#[inline]
-unsafe fn store(layout: &Layout, addresses: Option<*mut TupleTableSlot>, slot: *mut TupleTableSlot, row: &mut [u64]) {
-    // SAFETY: the row has just been measured. `addresses` is given only for a scan of a table.
-    unsafe {
-        layout.write(Fields::of(slot), row);
-        if let Some(scanned) = addresses {
-            row[0] = refetch::address(scanned);
-        }
+        unsafe { self.copier.scratch.reset() };
     }
 }
 
 impl Candidate for HashInput {
     #[inline(always)]
     fn same_partition(&mut self, stored: &[u64]) -> bool {
+        let RowCopier { partition, scratch, .. } = &self.copier;
         // SAFETY: `advance` deformed the keys, and the table stores only what `write` wrote.
-        self.partition.iter().all(|key| unsafe { key.matches(self.fields, stored, self.scratch) })
+        partition.iter().all(|key| unsafe { key.equals(self.fields.get(key.column.source), stored, *scratch) })
     }
 
     #[inline(always)]
     fn compare(&mut self, stored: &[u64]) -> Ordering {
         // SAFETY: `advance` deformed the keys, and the table stores only what `write` wrote.
-        unsafe { compare_row(&self.order, self.fields, stored, self.scratch) }
+        unsafe { compare_row(&self.copier.order, self.fields, stored, self.copier.scratch) }
     }
 
     fn are_peers(&mut self, stored: &[u64], other: &[u64]) -> bool {
-        self.order.iter().all(|key| {
-            // SAFETY: the table stores only what `write` wrote.
-            unsafe { key.compare(key.column.read(stored), key.column.read(other), self.scratch) }.is_eq()
-        })
+        // SAFETY: the table stores only what `write` wrote.
+        unsafe { compare_stored(&self.copier.order, stored, other, self.copier.scratch) }.is_eq()
     }
 
     #[inline]
     fn measure(&mut self) -> usize {
-        match self.current() {
-            // SAFETY: the slot holds the child's current row.
-            Row::InSlot(slot) => unsafe {
-                deform(slot, self.row_reach);
-                self.layout.measure(self.fields, self.scratch)
-            },
-            Row::Stored(row) => row.len(),
-        }
+        // SAFETY: unless the row is queued, it is the child's current one.
+        if self.is_queued { self.queue.row().len() } else { unsafe { self.copier.measure() } }
     }
 
     #[inline]
     fn write(&mut self, words: &mut [u64]) {
-        match self.current() {
-            // SAFETY: the table measures the current row first.
-            Row::InSlot(slot) => unsafe { store(&self.layout, self.addresses, slot, words) },
-            Row::Stored(row) => words.copy_from_slice(row),
-        }
+        // SAFETY: the table measures the current row first.
+        if self.is_queued { words.copy_from_slice(self.queue.row()) } else { unsafe { self.copier.write(words) } }
     }
 
     #[inline]
@@ -288,15 +226,8 @@ impl Input for HashInput {
 
     #[inline(always)]
     fn hash(&mut self) -> u64 {
-        if self.slot.is_null() {
-            return self.queued_hash;
-        }
-        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-        for key in &self.partition {
-            // SAFETY: `advance` deformed the keys.
-            unsafe { key.hash(self.fields, &mut hasher, self.scratch) };
-        }
-        hasher.finish()
+        // SAFETY: unless the row is queued, it is the child's current one.
+        if self.is_queued { self.queued_hash } else { unsafe { self.copier.hash() } }
     }
 
     fn new_batch(&mut self) -> Batch {
@@ -304,7 +235,7 @@ impl Input for HashInput {
     }
 
     fn write_to(&mut self, batch: &mut Batch) {
-        if !self.slot.is_null() {
+        if !self.is_queued {
             self.queue.clear();
             self.enqueue();
             self.queue.advance();

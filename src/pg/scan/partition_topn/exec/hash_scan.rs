@@ -6,7 +6,8 @@ use super::counters::{Counter, Counters};
 use super::hash_input::{HashInput, Row};
 use super::output::OutputSlot;
 use super::queue::Batch;
-use super::refetch::{MEMORY_DIVISOR, Refetch};
+use super::refetch::Refetch;
+use super::row_copier::RowCopier;
 use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
@@ -29,7 +30,7 @@ enum State {
 pub struct HashStrategy {
     child: Child,
     input: HashInput,
-    refetch: Option<Refetch>,
+    refetch: Option<Refetch<()>>,
     function: RankFunction,
     weighted: bool,
     forecast: Forecast,
@@ -49,9 +50,7 @@ impl HashStrategy {
         Self {
             child,
             // SAFETY: rows are read only below `Self::next`, which requires that an error may jump.
-            input: unsafe {
-                HashInput::new(spec, child, sources, refetch.as_ref().map(|refetch| refetch.scanned), scratch)
-            },
+            input: unsafe { HashInput::new(RowCopier::new(spec, child, sources, refetch.is_some(), scratch)) },
             refetch,
             function: spec.function,
             weighted: spec.weighted,
@@ -97,21 +96,24 @@ impl HashStrategy {
         unsafe {
             loop {
                 check_interrupts();
-                if let Some(slot) = self.refetch.as_mut().and_then(|refetch| refetch.next()) {
+                if let Some((slot, ())) = self.refetch.as_mut().and_then(|refetch| refetch.next()) {
                     output.copy_from(slot);
                     return Some(output.finish());
                 }
                 let (row, weight) = match self.pruner.as_mut()?.next(&mut self.input) {
-                    Some(topn::Emitted::Current) => (self.input.current(), self.input.weight()),
+                    Some(topn::Emitted::Current) => {
+                        self.input.complete();
+                        (self.input.current(), self.input.weight())
+                    }
                     Some(topn::Emitted::Stored { row, weight }) => (Row::Stored(row), weight),
                     None if self.refetch.as_mut()?.start() => continue,
                     None => return None,
                 };
                 match (row, &mut self.refetch) {
-                    (Row::InSlot(slot), _) => output.copy_from(slot),
-                    (Row::Stored(row), None) => self.input.layout.read(row, output.fields()),
+                    (Row::Child(fields), _) => output.copy_fields(fields),
+                    (Row::Stored(row), None) => self.input.copier.layout.read(row, output.fields()),
                     (Row::Stored(row), Some(refetch)) => {
-                        refetch.push(row[0]);
+                        refetch.push(row[0], ());
                         continue;
                     }
                 }
@@ -149,7 +151,7 @@ impl HashStrategy {
         let memory = guc::hash_memory_limit();
         // SAFETY: there is a current row, which goes to the output for the bound to read.
         let bound = bound.unwrap_or_else(|| unsafe {
-            output.copy_from(first);
+            output.copy_fields(first);
             output.finish();
             hashed_bound(output)
         });
@@ -158,7 +160,7 @@ impl HashStrategy {
             bound,
             largest_weight: self.weighted.then_some(i32::MAX as u64),
             streams: self.streams,
-            memory: if self.refetch.is_some() { memory - memory / MEMORY_DIVISOR } else { memory },
+            memory: memory - self.refetch.as_ref().map_or(0, Refetch::memory),
             thresholds: settings::thresholds(),
             forecast: self.forecast,
         }));

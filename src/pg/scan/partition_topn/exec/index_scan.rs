@@ -1,6 +1,6 @@
 //! Runs the index strategy. [`crate::algo::topn::skipper`] has the algorithm.
 
-use pgrx::pg_sys::{Oid, TupleTableSlot};
+use pgrx::pg_sys::{self, Oid, TupleTableSlot};
 
 use super::counters::{Counter, Counters};
 use super::index_range::RangeScanner;
@@ -145,6 +145,13 @@ impl OrderedIndex for IndexCursor<'_> {
         }
         self.rows.counters.count(Counter::RowsIn);
         true
+    }
+
+    #[inline]
+    fn page_visits(&self) -> u64 {
+        // SAFETY: the counters are the backend's own, and are copied.
+        let usage = unsafe { pg_sys::pgBufferUsage };
+        (usage.shared_blks_hit + usage.shared_blks_read + usage.local_blks_hit + usage.local_blks_read) as u64
     }
 
     fn remember(&mut self) {

@@ -7,7 +7,7 @@
 //! dropping them does not pay.
 //!
 //! The bound is an expression. Each scan evaluates it at its first row, since PostgreSQL would not evaluate it for an
-//! empty input. The planner chooses one of three strategies:
+//! empty input. The planner chooses one of four strategies:
 //!
 //! - **Hash** ([`hash_scan`]) reads any input once. A hash table holds each partition's best `k` rows so far, in order.
 //!   A new row is compared with the worst of them, and is either dropped or takes its place. The table's rows are
@@ -19,15 +19,20 @@
 //!   partitions prove small it steps over rows instead, because a descent costs more than a few steps.
 //! - **Sorted** ([`sorted_scan`]) runs above the Sort, and returns exactly the rows that rank. It is added where an
 //!   expression above the window could raise an error on a surplus row.
+//! - **Exact** ([`exact_scan`]) is the exception to all of the above: it *replaces* the Sort and the WindowAgg or
+//!   Unique. It divides all rows by hash, sorts each partition by itself, and computes the ranks. That pays even if
+//!   nearly every row is kept.
 //!
 //! Dropping rows would change a `count(*) OVER (PARTITION BY g)` in the same query. In that case each returned row
 //! carries a *weight*, the number of input rows that it stands for, and the window sums the weights instead.
 //!
 //! A rescan starts over, except that the hash strategy returns its table again if only the bound has changed and the
-//! table covers the new one. In a parallel plan each process has a table of its own. Only the counters for EXPLAIN
-//! ANALYZE are shared.
+//! table covers the new one. In a parallel plan each process has a hash table of its own, whereas the exact strategy
+//! exchanges rows through [`exact_files`]. The counters for EXPLAIN ANALYZE are shared.
 
 mod counters;
+mod exact_files;
+mod exact_scan;
 mod explain;
 mod hash_input;
 mod hash_scan;
@@ -36,13 +41,16 @@ mod index_scan;
 mod output;
 mod queue;
 mod refetch;
+mod row_copier;
 mod sorted_scan;
 
 use std::ffi::{CStr, c_int, c_void};
 
-use pgrx::pg_sys::{self, CustomPath, CustomScan, CustomScanState, PlannerInfo, TargetEntry, TupleTableSlot, Var};
+use pgrx::pg_sys::{self, CustomPath, CustomScan, CustomScanState, ParallelContext, PlannerInfo, TargetEntry, TupleTableSlot, Var};
 
 use self::counters::{Counters, WorkerCounters};
+use self::exact_files::Exchange;
+use self::exact_scan::ExactStrategy;
 use self::hash_scan::HashStrategy;
 use self::index_scan::IndexStrategy;
 use self::output::OutputSlot;
@@ -59,13 +67,14 @@ use crate::pg::scan::tuple::datum::Scratch;
 
 enum StrategyState {
     Hash(Box<HashStrategy>),
+    Exact(Box<ExactStrategy>),
     Index(Box<IndexStrategy>),
     Sorted(Box<SortedStrategy>),
 }
 
 pub struct PartitionTopN {
     spec: Spec,
-    /// For each output column, the `OUTER_VAR` that it copies. A weight column that this node adds is not listed.
+    /// For each output column, the `OUTER_VAR` that it copies. The weight or the ranks that this node adds are not listed.
     columns: Vec<Node<Var>>,
     child: Child,
     output: OutputSlot,
@@ -77,6 +86,7 @@ impl PartitionTopN {
     fn own_counters(&self) -> Counters {
         match &self.strategy {
             StrategyState::Hash(scan) => scan.counters(),
+            StrategyState::Exact(scan) => scan.counters(),
             StrategyState::Index(scan) => scan.counters(),
             StrategyState::Sorted(scan) => scan.counters(),
         }
@@ -85,7 +95,6 @@ impl PartitionTopN {
 
 impl ScanNode for PartitionTopN {
     const NAME: &'static CStr = c"PartitionTopN";
-    const SHARED_BYTES: usize = WorkerCounters::SHARED_BYTES;
 
     fn plan(
         root: Node<PlannerInfo>,
@@ -109,6 +118,9 @@ impl ScanNode for PartitionTopN {
             StrategySpec::Hash(hash) => {
                 StrategyState::Hash(Box::new(HashStrategy::new(&spec, hash, child, &sources, scratch)))
             }
+            StrategySpec::Exact(ref exact) => {
+                StrategyState::Exact(Box::new(ExactStrategy::new(node, &spec, exact, child, &sources, scratch)))
+            }
             StrategySpec::Index(ref index) => {
                 output::return_child_slots(node, child);
                 StrategyState::Index(Box::new(IndexStrategy::new(&spec, index, child, &sources, scratch)))
@@ -128,6 +140,7 @@ impl ScanNode for PartitionTopN {
         let slot = unsafe {
             match &mut self.strategy {
                 StrategyState::Hash(scan) => scan.next(&self.output),
+                StrategyState::Exact(scan) => scan.next(&self.output),
                 StrategyState::Index(scan) => scan.next(&self.output),
                 StrategyState::Sorted(scan) => scan.next(&self.output),
             }
@@ -142,14 +155,17 @@ impl ScanNode for PartitionTopN {
     fn rescan(&mut self) {
         match &mut self.strategy {
             StrategyState::Hash(scan) => scan.rescan(),
+            StrategyState::Exact(scan) => scan.rescan(),
             StrategyState::Index(scan) => scan.rescan(),
             StrategyState::Sorted(scan) => scan.rescan(),
         }
     }
 
     fn end(&mut self) {
-        if let StrategyState::Hash(scan) = &mut self.strategy {
-            scan.release();
+        match &mut self.strategy {
+            StrategyState::Hash(scan) => scan.release(),
+            StrategyState::Exact(scan) => scan.release(),
+            StrategyState::Index(_) | StrategyState::Sorted(_) => {}
         }
         self.child.end();
     }
@@ -158,12 +174,35 @@ impl ScanNode for PartitionTopN {
         explain::describe(self, explain);
     }
 
-    unsafe fn attach_shared(&mut self, shared: *mut c_void) {
-        // SAFETY: `shared` has `SHARED_BYTES` until `shutdown`, which detaches from it.
-        unsafe { self.workers.attach(shared) };
+    fn shared_bytes(&self, context: Node<ParallelContext>) -> usize {
+        let exact = if let StrategyState::Exact(scan) = &self.strategy { Some(scan.buckets()) } else { None };
+        WorkerCounters::SHARED_BYTES + exact.map_or(0, |buckets| Exchange::bytes(context, buckets))
+    }
+
+    unsafe fn attach_shared(&mut self, shared: *mut c_void, context: Option<Node<ParallelContext>>) {
+        // SAFETY: `shared` has room for the counters and then any exchange until `shutdown`, which detaches from both.
+        unsafe {
+            self.workers.attach(shared);
+            if let StrategyState::Exact(scan) = &mut self.strategy {
+                let shared = shared.byte_add(WorkerCounters::SHARED_BYTES);
+                scan.share(match context {
+                    Some(context) => Exchange::create(shared, context, scan.buckets()),
+                    None => Exchange::attach(shared),
+                });
+            }
+        }
+    }
+
+    fn reset_shared(&mut self) {
+        if let StrategyState::Exact(scan) = &mut self.strategy {
+            scan.reset_shared();
+        }
     }
 
     fn shutdown(&mut self) {
+        if let StrategyState::Exact(scan) = &mut self.strategy {
+            scan.detach();
+        }
         self.workers.publish(self.own_counters());
         self.workers.detach();
     }

@@ -1,7 +1,7 @@
 //! The node's output row, and the bound that is evaluated over it.
 //!
-//! The node does not use `ExecProject`. Its output columns are the child's, by position. A projection would match
-//! columns by their expressions, and so merge two calls of one volatile function.
+//! The output columns are the child's, by position. A projection would match columns by their expressions, and so
+//! merge two calls of one volatile function. Only the exact strategy projects, where it stands for a WindowAgg.
 
 use pgrx::pg_sys::{self, CustomScanState, ExprContext, TupleTableSlot};
 
@@ -38,12 +38,31 @@ impl OutputSlot {
     /// A raw call, as in [`crate::pg::scan::child`]. The slot holds a row like the child's.
     #[inline]
     pub unsafe fn copy_from(&self, row: *mut TupleTableSlot) {
-        // SAFETY: `row` is deformed as far as the last source, and the output has a column for each source.
+        // SAFETY: `row` is deformed as far as the last source.
         unsafe {
             deform(row, self.reach);
-            let (from, to) = (Fields::of(row), self.fields());
-            self.sources.iter().enumerate().for_each(|(position, source)| to.set(position, from.get(*source)));
+            self.copy_fields(Fields::of(row));
         }
+    }
+
+    /// # Safety
+    /// `from` is a row of the child, in which every column that the output copies is readable.
+    #[inline]
+    pub unsafe fn copy_fields(&self, from: Fields) {
+        let to = self.fields();
+        // SAFETY: the output has a column for each source.
+        self.sources.iter().enumerate().for_each(|(position, source)| unsafe { to.set(position, from.get(*source)) });
+    }
+
+    /// Sets the columns after the child's.
+    ///
+    /// # Safety
+    /// The output has a `bigint` column for each rank.
+    #[inline]
+    pub unsafe fn set_ranks(&self, ranks: impl Iterator<Item = u64>) {
+        let to = self.fields();
+        // SAFETY: the output has those columns.
+        (self.sources.len()..).zip(ranks).for_each(|(position, rank)| unsafe { to.set(position, Some(rank.into())) });
     }
 
     /// Sets the weight, which is the last column.
@@ -75,7 +94,7 @@ impl OutputSlot {
     /// Evaluates the bound.
     ///
     /// # Safety
-    /// The output holds a row.
+    /// The output holds a row, or the bound reads none of its columns.
     pub unsafe fn bound(&self) -> Option<u64> {
         // SAFETY: the context is the node's, and its scan slot is set to the output, which holds a row.
         unsafe {

@@ -46,25 +46,35 @@ pub fn cuts(request: &TopNRequest) -> Result<Vec<CutPath>, String> {
     let serial = CutPath { name: "hash".into(), path: hashed(request, input, NodePhase::Complete, estimate) };
     let Some(partial) = partial_input(request) else { return Ok([serial].into_iter().chain(streamed).collect()) };
     let mut cuts = parallel_cuts(request, partial, estimate);
-    let workers_pay = partial.total_cost + guc::parallel_setup_cost() <= input.total_cost;
-    if !(FORCE.get() && workers_pay) {
+    if !(FORCE.get() && workers_pay(request, partial)) {
         cuts.push(serial);
         cuts.append(&mut streamed);
     }
     Ok(cuts)
 }
 
-/// A final phase above an Append in which some tables have no matching index, if hashing is possible and pays.
-pub fn finish(request: &TopNRequest, input: Node<Path>) -> Option<Node<Path>> {
-    let (estimate, _) = request.estimate(input.rows);
+pub fn workers_pay(request: &TopNRequest, partial: Node<Path>) -> bool {
+    partial.total_cost + guc::parallel_setup_cost() <= request.cheapest_input.total_cost
+}
+
+/// The hash strategy over `input`, if that is possible and pays.
+pub fn thinned(request: &TopNRequest, input: Node<Path>, phase: NodePhase, estimate: InputEstimate) -> Option<Node<Path>> {
     check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).ok()?;
-    Some(hashed(request, input, NodePhase::Final, estimate))
+    Some(hashed(request, input, phase, estimate))
 }
 
 fn check_possible(request: &TopNRequest) -> Result<(), String> {
+    check_hashable(request).and_then(|()| check_bound(request))
+}
+
+pub fn check_hashable(request: &TopNRequest) -> Result<(), String> {
     if request.partition.iter().any(|key| !is_hashable(key)) {
         return Err("a partition key has a type that cannot be hashed".into());
     }
+    Ok(())
+}
+
+pub fn check_bound(request: &TopNRequest) -> Result<(), String> {
     if request.ranks > settings::max_rank() {
         return Err(format!("the bound of {} is above winnow.partition_topn_max_rank", request.ranks));
     }
@@ -90,7 +100,7 @@ fn check_worthwhile(request: &TopNRequest, input: Node<Path>, estimate: InputEst
         ));
     }
     let overflows =
-        estimate.overflow(storage(request, input, estimate).row_bytes, guc::hash_memory_limit() as f64) > 0.0;
+        estimate.overflow(storage(request, input, |it| work(request, estimate, it)).row_bytes, guc::hash_memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();
     let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
     if estimate.dropped_share() < needed {
@@ -104,7 +114,7 @@ fn check_worthwhile(request: &TopNRequest, input: Node<Path>, estimate: InputEst
 }
 
 /// The cheaper of keeping whole rows, and keeping their keys and fetching them again.
-fn storage(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> RowStorage {
+pub fn storage(request: &TopNRequest, input: Node<Path>, cost: impl Fn(RowStorage) -> f64) -> RowStorage {
     let whole = RowStorage { row_bytes: input.target().width.into(), table_pages: None };
     let scan = input.cast::<ProjectionPath>().and_then(|projection| projection.input()).unwrap_or(input);
     let outputs = input.target().columns();
@@ -124,7 +134,7 @@ fn storage(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) ->
     // SAFETY: a scan's parent is its table.
     let pages = unsafe { (*scan.parent).pages };
     let keys = RowStorage { row_bytes: key_bytes + size_of::<u64>() as f64, table_pages: Some(pages.into()) };
-    if work(request, estimate, keys) < work(request, estimate, whole) { keys } else { whole }
+    if cost(keys) < cost(whole) { keys } else { whole }
 }
 
 /// Whether the table is a heap. Another access method need not be able to fetch a row by its TID.
@@ -167,7 +177,7 @@ fn hash_path(
     streams: bool,
 ) -> Node<Path> {
     let forecast = Forecast { rows: estimate.rows, partitions: estimate.partitions, is_collated: is_collated(request) };
-    let storage = storage(request, child, estimate);
+    let storage = storage(request, child, |it| work(request, estimate, it));
     let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
     // The parent is the upper relation. Under the input's, `create_scan_plan` would test its pseudoconstant quals
     // again.
@@ -192,7 +202,7 @@ fn hash_path(
 }
 
 /// The order of the partition keys, if the path has it.
-fn partition_order(request: &TopNRequest, path: Node<Path>) -> Option<PathKeys> {
+pub fn partition_order(request: &TopNRequest, path: Node<Path>) -> Option<PathKeys> {
     let keys: Vec<_> = request.partition.iter().map(|key| key.clause).collect();
     Some(PathKeys::for_clauses(request.root, &keys)).filter(|&order| !order.is_empty() && path.is_sorted(order))
 }
@@ -210,7 +220,7 @@ fn stream(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> 
 }
 
 /// The input's cheapest partial path, if it has the same columns as the others and workers can evaluate the bound.
-fn partial_input(request: &TopNRequest) -> Option<Node<Path>> {
+pub fn partial_input(request: &TopNRequest) -> Option<Node<Path>> {
     let partial = *request.input.partial_paths().first()?;
     let (own, wanted) = (|| partial.target().labelled_columns(), || request.target.labelled_columns());
     let same_columns = own().count() == wanted().count()

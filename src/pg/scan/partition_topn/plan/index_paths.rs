@@ -8,7 +8,7 @@ use super::index_match::{self, EssentialKeys, IndexMatch};
 use super::paths::CutPath;
 use super::request::TopNRequest;
 use super::{hash_paths, index_advice};
-use crate::algo::topn::estimate::{IndexScanCosts, InputEstimate, LaterConditions};
+use crate::algo::topn::estimate::{IndexScanCosts, LaterConditions};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::UNNOTICED_COST;
 use crate::pg::catalog::expr_facts::{facts_of, is_blind};
@@ -115,7 +115,7 @@ fn append(request: &TopNRequest, leaves: &[Leaf], skipped: &[Option<Node<Path>>]
         }
     };
     path.edit(|path| path.pathtarget = request.target.as_ptr());
-    let finished = skipped.iter().any(Option::is_none).then(|| hash_paths::finish(request, path));
+    let finished = skipped.iter().any(Option::is_none).then(|| hash_paths::thinned(request, path, NodePhase::Final, request.estimate(path.rows).0));
     Some(finished.flatten().unwrap_or(path))
 }
 
@@ -145,7 +145,7 @@ fn skip(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch, phase: NodePhase
     let locates_partitions =
         found.has_later_conditions && !compat::BTREE_SKIPS && tolerates_extra_rows(request, leaf, found);
     let scan = scan_costs(request, leaf, found, locates_partitions);
-    let estimate = estimate(request, leaf, found, child.rows);
+    let (estimate, _) = request.estimate_for(leaf.target, child.rows);
     let cost = estimate.skip_cost(found.columns.len(), scan, settings::costs());
     if may_lose_to_stock(request, leaf, found, scan) && !FORCE.get() {
         return None;
@@ -221,19 +221,6 @@ fn has_index_for(table: Node<RelOptInfo>, filter: Node<RestrictInfo>) -> bool {
 fn share_of_input(request: &TopNRequest, leaf: &Leaf) -> f64 {
     let cost = |rel: Node<RelOptInfo>| rel.cheapest_path().map_or(0.0, |path| path.total_cost);
     if leaf.rel == request.input { 1.0 } else { (cost(leaf.rel) / cost(request.input).max(1.0)).min(1.0) }
-}
-
-/// The estimate for one table. `estimate_num_groups` does not know that a key list selects whole partitions, so the
-/// list's length caps their number.
-fn estimate(request: &TopNRequest, leaf: &Leaf, found: &IndexMatch, rows: f64) -> InputEstimate {
-    let (estimate, _) = request.estimate_for(leaf.target, rows);
-    let Some((_, array)) = found.list else { return estimate };
-    let outputs = leaf.target.columns();
-    let (others, _) = request.groups(found.columns.iter().map(|column| outputs[column.key.column]), rows);
-    InputEstimate {
-        partitions: estimate.partitions.min(others * compat::array_length(request.root, array).max(1.0)),
-        ..estimate
-    }
 }
 
 /// The selectivity of the filters that read a partition key, and so may reject whole partitions.

@@ -1,6 +1,7 @@
 //! The planner's side of PartitionTopN: its paths, their costs, and the plan node.
 
 pub mod create_plan;
+pub mod exact_paths;
 pub mod hash_paths;
 pub mod index_advice;
 pub mod index_match;

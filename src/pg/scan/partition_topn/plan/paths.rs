@@ -1,11 +1,12 @@
 //! Offers the planner the paths that a rule has allowed, and corrects the row estimates above them.
 
 use pgrx::pg_sys::{
-    self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryScanPath, UpperRelationKind, WindowAggPath,
+    self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryScanPath, UpperRelationKind,
 };
 
+use super::exact_paths::{self, ExactPaths};
 use super::request::TopNRequest;
-use super::upper_paths::sorted;
+use super::upper_paths::{UpperPaths, sorted};
 use super::{hash_paths, index_paths};
 use crate::optimizer::decision::Strategy;
 use crate::optimizer::rules::path_rules::CUT_ROW_ESTIMATE;
@@ -30,9 +31,9 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     let (block, clause) = (carried.decision.block, carried.decision.clause);
     let is_required = carried.decision.hazards.is_input_cut;
     let offered = TopNRequest::new(root, input, output, carried).map_err(String::from).and_then(|request| {
-        let mut cuts = find_cuts(&request).or_else(|reason| if is_required { Ok(Vec::new()) } else { Err(reason) })?;
+        let (mut cuts, exact) = find_paths(&request).or_else(|why| if is_required { Ok(Default::default()) } else { Err(why) })?;
         cuts.extend(is_required.then(|| CutPath { name: "sorted".into(), path: request.cheapest_input }));
-        offer(&request, cuts);
+        offer(&request, cuts, exact);
         Ok(())
     });
     if let (Err(reason), true) = (&offered, is_required) {
@@ -44,48 +45,69 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     note_topn(block, clause, || offered.err().map(PathNote::Declined));
 }
 
-fn find_cuts(request: &TopNRequest) -> Result<Vec<CutPath>, String> {
+/// The cuts that need stock's upper paths on top, and the paths that replace those.
+fn find_paths(request: &TopNRequest) -> Result<(Vec<CutPath>, ExactPaths), String> {
     // SAFETY: the relation is live.
     if unsafe { pg_sys::is_dummy_rel(request.input.as_ptr()) } {
         return Err("the input is known to be empty".into());
     }
     let allows = |strategy| request.decision.strategies.contains(&strategy);
     let indexed = (allows(Strategy::Index) && !request.weighted()).then(|| index_paths::cut(request)).flatten();
-    let hashed = if allows(Strategy::Hash) {
-        hash_paths::cuts(request)
-    } else {
-        Err("no index has the partition keys and then the order keys".into())
+    let exact = allows(Strategy::Exact).then(|| exact_paths::paths(request, result_rows(request)));
+    let hashed = match &exact {
+        _ if allows(Strategy::Hash) => hash_paths::cuts(request),
+        Some(Err(reason)) => Err(reason.clone()),
+        _ => Err("no index has the partition keys and then the order keys".into()),
     };
-    match indexed {
-        Some(indexed) if FORCE.get() => Ok(vec![indexed]),
-        Some(indexed) => Ok(hashed.into_iter().flatten().chain([indexed]).collect()),
-        None => hashed,
+    match (indexed, exact.and_then(Result::ok)) {
+        (Some(indexed), _) if FORCE.get() => Ok((vec![indexed], ExactPaths::default())),
+        (None, Some(exact)) if FORCE.get() => Ok((Vec::new(), exact)),
+        (None, None) => Ok((hashed?, ExactPaths::default())),
+        (indexed, exact) => Ok((hashed.into_iter().flatten().chain(indexed).collect(), exact.unwrap_or_default())),
     }
 }
 
-/// Puts stock's upper paths on top of each cut, and adds the result to the output relation.
-fn offer(request: &TopNRequest, cuts: Vec<CutPath>) {
-    let TopNRequest { root, output, decision, upper, .. } = request;
-    let stock_cost = request.stock_cost();
+/// The estimate of the rows that the window or the DISTINCT ON returns once it is cut.
+fn result_rows(request: &TopNRequest) -> f64 {
     let input_rows = request.cheapest_input.rows;
-    let (estimate, known) = request.estimate(input_rows);
+    match (&request.upper, request.estimate(input_rows)) {
+        (UpperPaths::Unique(stock), _) => stock.path.rows,
+        (_, (estimate, true)) => estimate.kept_with_unforeseen_ties().round(),
+        // Without statistics, assume that nothing is dropped: an underestimate misleads the joins above more.
+        _ => input_rows,
+    }
+}
+
+/// Puts stock's upper paths on top of each cut, and adds those and the exact paths to the output relation.
+fn offer(request: &TopNRequest, cuts: Vec<CutPath>, exact: ExactPaths) {
+    let TopNRequest { root, output, decision, upper, .. } = request;
+    let (stock_cost, rows) = (request.stock_cost(), result_rows(request));
     // `cut_ratio` reads this.
-    output.edit(|output| output.tuples = input_rows);
+    output.edit(|output| output.tuples = request.cheapest_input.rows);
     if FORCE.get() || decision.hazards.is_input_cut {
         output.edit(|output| output.pathlist = std::ptr::null_mut());
     }
-    for CutPath { name, path } in cuts {
+    let finished = cuts.into_iter().map(|CutPath { name, path }| {
         let path = if decision.hazards.needs_exact_cut { exactly(request, path) } else { path };
-        let top = upper.rebuild(*root, *output, path, request.weighted());
-        if top.is::<WindowAggPath>() {
-            // Without statistics, assume that nothing is dropped: an underestimate misleads the joins above more.
-            top.edit(|top| top.rows = if known { estimate.kept_with_unforeseen_ties().round() } else { input_rows });
-        }
+        let path = upper.rebuild(*root, *output, path, request.weighted());
+        path.edit(|path| path.rows = rows);
+        CutPath { name, path }
+    });
+    let (finished, has_exact) = (Vec::from_iter(finished), !exact.complete.is_empty());
+    for CutPath { name, path } in finished.into_iter().chain(exact.complete) {
         note_topn(decision.block, decision.clause, || {
-            Some(PathNote::Costed { path: name, cost: top.total_cost, stock_cost })
+            Some(PathNote::Costed { path: name, cost: path.total_cost, stock_cost })
         });
-        // SAFETY: `upper` holds copies of stock's upper paths, and neither those nor `top` are used after this.
-        unsafe { output.offer_path(top) };
+        // SAFETY: `upper` holds copies of stock's upper paths, and neither those nor `path` are used after this.
+        unsafe { output.offer_path(path) };
+    }
+    for path in exact.partial {
+        output.edit(|output| output.consider_parallel = true);
+        // SAFETY: the path is partial and parallel safe, and nothing else refers to it.
+        unsafe { pg_sys::add_partial_path(output.as_ptr(), path.as_ptr()) };
+    }
+    if has_exact {
+        exact_paths::drop_unused_order(request);
     }
 }
 
@@ -113,7 +135,7 @@ pub fn correct_subquery_rows(rel: Node<RelOptInfo>, entry: Node<RangeTblEntry>) 
     let Some(growth) = path_rule(&CUT_ROW_ESTIMATE, title, || Ok(ratio)) else { return };
     let corrected = |rows: f64, unfiltered: f64| (rows * growth).min(unfiltered).max(rows).round();
     rel.edit(|rel| rel.rows = corrected(rel.rows, rel.tuples));
-    for scan in rel.paths().into_iter().filter_map(Node::cast::<SubqueryScanPath>) {
+    for scan in rel.paths().into_iter().chain(rel.partial_paths()).filter_map(Node::cast::<SubqueryScanPath>) {
         let Some(unfiltered) = scan.input().map(|input| input.rows) else { continue };
         // A stock path that has survived beside ours has not been cut.
         if unfiltered <= rel.tuples {

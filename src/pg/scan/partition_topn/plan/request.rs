@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowFunc};
+use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowClause, WindowFunc};
 
 use super::upper_paths::UpperPaths;
 use super::weights;
@@ -17,7 +17,7 @@ use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::private_data;
 use crate::pg::ffi::raw::estimate_num_groups;
-use crate::pg::ffi::walk::descendants;
+use crate::pg::ffi::walk::{children, descendants};
 use crate::pg::rewrite::carrier::CarriedTopN;
 use crate::pg::scan::partition_topn::spec::{NodePhase, Spec, StrategySpec};
 use crate::pg::scan::partition_topn::{PATH_METHODS, bound};
@@ -51,6 +51,8 @@ pub struct TopNRequest {
     /// Each value is a position in `values`.
     bound: Bound<usize>,
     pub values: Vec<Node>,
+    /// Whether the node will read a part of the bound from its input.
+    pub bound_reads_input: bool,
     /// The bound's value, or a guess if it is not a constant.
     pub ranks: u64,
 }
@@ -70,7 +72,11 @@ impl TopNRequest {
         let (bound, values) = separate_values(&bound);
         let cheapest_input = input.cheapest_path().ok_or("the input has no path")?;
         let target = cheapest_input.target();
-        check_grouping_sets(root, target, &values)?;
+        let bound_reads_input = reads_column(target, &values);
+        // Under grouping sets the column may be NULL where the expression is not.
+        if bound_reads_input && root.query().is_some_and(|query| !query.groupingSets.is_null()) {
+            return Err("a part of the bound is also a key of a grouping set");
+        }
         let (partition, order) =
             find_keys(root, target, &carried).ok_or("a key is not a sortable column of the input")?;
         Ok(Self {
@@ -85,6 +91,7 @@ impl TopNRequest {
             order,
             bound,
             values,
+            bound_reads_input,
             ranks,
         })
     }
@@ -92,6 +99,12 @@ impl TopNRequest {
     /// The cost of PostgreSQL's own cheapest path, as long as none of ours has been offered.
     pub fn stock_cost(&self) -> f64 {
         self.output.paths().iter().map(|path| path.total_cost).fold(f64::INFINITY, f64::min)
+    }
+
+    /// Whether the window partitions and orders its rows as the decision's does.
+    pub fn has_keys_of(&self, window: Node<WindowClause>) -> bool {
+        let clauses = |keys: &[PlannedKey]| Vec::from_iter(keys.iter().map(|key| key.clause));
+        has_keys(self.root, window, &clauses(&self.partition), &clauses(&self.order))
     }
 
     /// Whether rows must carry weights, because a window counts whole partitions.
@@ -106,6 +119,20 @@ impl TopNRequest {
         // SAFETY: the keys are expressions of this query, and the closure has nothing to drop.
         let groups = unsafe { protect(|| estimate_num_groups(root, keys, rows, ptr::null_mut(), flags)) };
         (groups, info.flags & GUESSED == 0)
+    }
+
+    /// Like [`Self::groups`]. `estimate_num_groups` does not know that a list of values for a key leaves at most that
+    /// many, however many rows each has.
+    fn partitions(&self, keys: Vec<Node>, rows: f64) -> (f64, bool) {
+        let (groups, known) = self.groups(keys.iter().copied(), rows);
+        let (mut listed, mut others) = (None, Vec::new());
+        for key in keys {
+            match listed_values(self.root, key) {
+                Some(values) => listed = Some(values * listed.unwrap_or(1.0)),
+                None => others.push(key),
+            }
+        }
+        (listed.map_or(groups, |listed| groups.min(listed * self.groups(others, rows).0)), known)
     }
 
     /// The estimate for `rows` rows of the input, and whether statistics stand behind it.
@@ -131,7 +158,7 @@ impl TopNRequest {
     pub fn estimate_for(&self, target: Node<PathTarget>, rows: f64) -> (InputEstimate, bool) {
         let columns = target.columns();
         let expression = |key: &PlannedKey| columns[key.key.column];
-        let (partitions, known) = self.groups(self.partition.iter().map(expression), rows);
+        let (partitions, known) = self.partitions(self.partition.iter().map(expression).collect(), rows);
         let function = self.decision.function;
         let is_aggregated = |key| descendants([expression(key)]).any(|(node, _)| node.is::<pg_sys::Aggref>());
         let (tiers, ties_known) = match function {
@@ -157,6 +184,18 @@ impl TopNRequest {
         phase: NodePhase,
         strategy: StrategySpec,
     ) -> Node<Path> {
+        self.path_with(rel, child, phase, strategy, [list_of(self.upper.expressions()), ptr::null_mut()])
+    }
+
+    /// The same with other attachments for [`super::create_plan`]: the window expressions, and the node's conditions.
+    pub fn path_with(
+        &self,
+        rel: Node<RelOptInfo>,
+        child: Node<Path>,
+        phase: NodePhase,
+        strategy: StrategySpec,
+        [window_expressions, conditions]: [*mut pg_sys::List; 2],
+    ) -> Node<Path> {
         let spec = Spec {
             function: self.decision.function,
             bound: self.bound.clone(),
@@ -171,7 +210,7 @@ impl TopNRequest {
         let path = Node::make(|custom: &mut CustomPath| {
             custom.methods = PATH_METHODS;
             custom.custom_paths = list_of([child]);
-            custom.custom_private = private_data::pack(&spec, &[values, list_of(self.upper.expressions())]);
+            custom.custom_private = private_data::pack(&spec, &[values, window_expressions, conditions]);
             let path = &mut custom.path;
             path.pathtype = pg_sys::NodeTag::T_CustomScan;
             path.parent = rel.as_ptr();
@@ -184,6 +223,19 @@ impl TopNRequest {
         });
         path.as_path()
     }
+}
+
+/// The length of the shortest list in a condition `column = ANY (list)` of the column's table.
+fn listed_values(root: Node<PlannerInfo>, key: Node) -> Option<f64> {
+    let column = unlabelled(key).cast::<pg_sys::Var>()?;
+    let length = |restriction: Node<pg_sys::RestrictInfo>| {
+        let test = restriction.condition()?.cast::<pg_sys::ScalarArrayOpExpr>().filter(|test| test.useOr)?;
+        let [left, list] = children(test.erase())[..] else { return None };
+        // SAFETY: the operator exists.
+        let is_equality = unlabelled(left).equals(column) && unsafe { pg_sys::op_hashjoinable(test.opno, column.vartype) };
+        is_equality.then(|| compat::array_length(root, list).max(1.0))
+    };
+    root.rel(column.varno as pg_sys::Index)?.restrictions().into_iter().filter_map(length).reduce(f64::min)
 }
 
 /// The rule's bound with the windows' run conditions filled in, and its value or a guess at that.
@@ -201,7 +253,8 @@ fn resolve_bound(
     if bound::depth(&bound) > DEEPEST_BOUND {
         return Err("the conditions on the rank are nested too deeply");
     }
-    let ranks = bound::estimate(&bound).ok_or("no usable bound on the rank reaches the window")?;
+    let ranks = bound::estimate(&bound).or(carried.decision.lower_bound.map(|_| u64::MAX));
+    let ranks = ranks.ok_or("no usable bound on the rank reaches the window")?;
     Ok((bound, ranks))
 }
 
@@ -215,17 +268,11 @@ fn separate_values(bound: &Bound<Node>) -> (Bound<usize>, Vec<Node>) {
     (bound, values)
 }
 
-/// setrefs.c replaces a part of the bound that equals an input column by a reference to that column. Under grouping
-/// sets the column may be NULL where the expression is not.
-fn check_grouping_sets(root: Node<PlannerInfo>, target: Node<PathTarget>, values: &[Node]) -> Result<(), &'static str> {
-    let is_column = |(part, _): (Node, usize)| {
+/// Whether a part of the bound equals an input column. setrefs.c then replaces it by a reference to that column.
+fn reads_column(target: Node<PathTarget>, values: &[Node]) -> bool {
+    descendants(values.iter().copied()).any(|(part, _)| {
         !part.is::<pg_sys::Const>() && target.labelled_columns().any(|(column, _)| column.equals(part))
-    };
-    let has_grouping_sets = root.query().is_some_and(|query| !query.groupingSets.is_null());
-    if has_grouping_sets && descendants(values.iter().copied()).any(is_column) {
-        return Err("a part of the bound is also a key of a grouping set");
-    }
-    Ok(())
+    })
 }
 
 /// The rule has listed the window functions that are unused, and that a cut could make raise an error. The cut is legal
@@ -256,14 +303,9 @@ fn run_condition_limits(
     functions: &[Node<WindowFunc>],
     carried: &CarriedTopN,
 ) -> Result<Bound<Node>, &'static str> {
-    let sorts_alike = |own: &[Node<SortGroupClause>], wanted: &[Node<SortGroupClause>]| {
-        PathKeys::for_clauses(root, own) == PathKeys::for_clauses(root, wanted)
-    };
     let (mut is_computed, mut limits) = (false, Vec::new());
     for (window, clause) in upper.windows().iter().filter_map(|window| Some((*window, window.clause()?))) {
-        if !sorts_alike(&clause.partition_keys(), &carried.partition)
-            || !sorts_alike(&clause.order_keys(), &carried.order)
-        {
+        if !has_keys(root, clause, &carried.partition, &carried.order) {
             continue;
         }
         let rank_of = |call: Node<WindowFunc>| rank_function(call.winfnoid).filter(|_| call.winref == clause.winref);
@@ -273,6 +315,16 @@ fn run_condition_limits(
         limits.push(bound::of_run_conditions(&conditions, |call| rank_of(call) == Some(carried.decision.function)));
     }
     is_computed.then_some(Bound::Least(limits)).ok_or("nothing reads the rank, so PostgreSQL does not compute it")
+}
+
+fn has_keys(
+    root: Node<PlannerInfo>,
+    window: Node<WindowClause>,
+    partition: &[Node<SortGroupClause>],
+    order: &[Node<SortGroupClause>],
+) -> bool {
+    let sorts_alike = |own: &[_], wanted| PathKeys::for_clauses(root, own) == PathKeys::for_clauses(root, wanted);
+    sorts_alike(&window.partition_keys(), partition) && sorts_alike(&window.order_keys(), order)
 }
 
 /// The partition keys and the order keys, as columns of `target`.
