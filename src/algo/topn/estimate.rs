@@ -59,7 +59,7 @@ pub enum LaterConditions {
 
 /// The bytes of a stored row's header and null flags, and of a partition's hash table entry and ring.
 const ROW_OVERHEAD: f64 = 16.0;
-const PARTITION_OVERHEAD: f64 = 28.0;
+const PARTITION_OVERHEAD: f64 = 32.0;
 
 /// A heap fetch in index order from a cached table, in rows of a sequential scan. It is a floor under the planner's
 /// cost of rejected entries. A higher value declines the index strategy under more filters.

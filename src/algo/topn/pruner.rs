@@ -34,6 +34,8 @@ pub struct Config {
     pub largest_weight: Option<u64>,
     /// Whether each partition's rows arrive together. They are then returned as soon as the next partition starts.
     pub streams: bool,
+    /// Whether rows may go to files. They never do in a stream.
+    pub spills: bool,
     pub memory: usize,
     pub thresholds: Thresholds,
     pub forecast: Forecast,
@@ -142,7 +144,7 @@ impl<B> Pruner<B> {
                 config.thresholds,
                 config.forecast,
                 bound,
-                if config.streams { 1.0 } else { spill_reach(fan_out, 0) },
+                if config.spills && !config.streams { spill_reach(fan_out, 0) } else { 1.0 },
             ),
             state: State::Reading,
             cursor: TableCursor::default(),

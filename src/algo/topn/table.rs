@@ -55,6 +55,8 @@ struct Partition {
     /// The index of the ring with the better places, best first. Ring 0 is empty, and is shared by partitions of one
     /// place.
     ring: u32,
+    /// Whether it has all of its places. Dropping a row then needs no look at the ring.
+    is_full: bool,
 }
 
 /// A table up to this size mostly stays in a core's own cache, so reading ahead to prefetch would only add copying.
@@ -71,6 +73,8 @@ pub struct Table {
     bound: usize,
     partitions: HashTable<Partition>,
     store: Store,
+    /// How many of the offered rows have entered a partition that was there before.
+    admitted: u64,
     pub tally: Tally,
 }
 
@@ -112,7 +116,7 @@ impl Table {
             budget: Budget::new(memory),
             weight_words: usize::from(weighted),
         };
-        Self { function, bound, partitions: HashTable::new(), store, tally: Tally::default() }
+        Self { function, bound, partitions: HashTable::new(), store, admitted: 0, tally: Tally::default() }
     }
 
     /// For streaming, where the table holds at most one partition: whether it holds one that `row` does not belong to.
@@ -147,13 +151,17 @@ impl Table {
             for (place, hash) in found.iter_mut().zip(hashes) {
                 *place = self.partitions.iter_hash(widen(*hash as u32)).next().copied();
             }
-            let touch = |partition: &Partition| {
-                let row = self.store.arena.words(partition.last);
-                let ring =
-                    self.store.rings[partition.ring as usize].front().map_or(0, |best| self.store.arena.size(*best));
-                self.store.arena.size(partition.last) as u64 ^ row.get(5).unwrap_or(&0) ^ ring as u64
-            };
-            std::hint::black_box(found.iter().flatten().fold(0, |sum, partition| sum ^ touch(partition)));
+            let (arena, found) = (&self.store.arena, found.iter().flatten());
+            let touch = |sum, block: BlockId| sum ^ arena.size(block) as u64 ^ arena.words(block).get(5).unwrap_or(&0);
+            std::hint::black_box(found.clone().map(|partition| partition.last).fold(0, touch));
+            // Only a row that is kept looks at the ring. Each step is a loop of its own, so that no load waits for another.
+            if self.bound > 1 && 4 * self.admitted > self.tally.offered {
+                let mut fronts = [None; WARMED_TOGETHER];
+                for (front, partition) in fronts.iter_mut().zip(found) {
+                    *front = self.store.rings[partition.ring as usize].front().copied();
+                }
+                std::hint::black_box(fronts.into_iter().flatten().fold(0, touch));
+            }
         }
     }
 
@@ -168,12 +176,15 @@ impl Table {
         let dropped = match found {
             Some(partition) => {
                 let order = row.compare(store.row(partition.last));
-                let full = store.rings[partition.ring as usize].len() + 1 >= self.bound;
+                let full = partition.is_full;
                 if full && (order.is_gt() || order.is_eq() && self.function == RankFunction::RowNumber) {
                     store.add_weight(partition.last, row.weight());
                     Some(1)
                 } else {
-                    store.admit(self.function, partition, order, full, row, &mut self.tally.insertion_work)
+                    let dropped = store.admit(self.function, partition, order, row, &mut self.tally.insertion_work);
+                    partition.is_full = full || store.rings[partition.ring as usize].len() + 1 >= self.bound;
+                    self.admitted += 1;
+                    dropped
                 }
             }
             None => self.add_partition(hash, row).map(|()| 0),
@@ -201,7 +212,7 @@ impl Table {
             self.store.budget.refund(size_of::<(BlockId, u32)>());
             return None;
         };
-        self.partitions.insert_unique(widen(hash), Partition { hash, last, ring: 0 }, rehash);
+        self.partitions.insert_unique(widen(hash), Partition { hash, last, ring: 0, is_full: self.bound == 1 }, rehash);
         Some(())
     }
 
@@ -310,11 +321,10 @@ impl Store {
         function: RankFunction,
         partition: &mut Partition,
         order: Ordering,
-        full: bool,
         row: &mut impl Candidate,
         insertion_work: &mut u64,
     ) -> Option<u64> {
-        let dense = function == RankFunction::DenseRank;
+        let (dense, full) = (function == RankFunction::DenseRank, partition.is_full);
         if order.is_eq() && (dense || full) {
             return self.add_tie(partition.last, row);
         }

@@ -102,6 +102,7 @@ fn config(function: RankFunction, bound: usize, memory: usize, rows: usize) -> C
         largest_weight: None,
         memory,
         streams: false,
+        spills: true,
         thresholds: Thresholds { min_drop: 0.2, spill_drop: 0.5 },
         forecast: Forecast { rows: rows as f64, partitions: 1.0, is_collated: false },
     }

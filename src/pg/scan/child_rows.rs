@@ -47,6 +47,20 @@ impl ChildRows {
         true
     }
 
+    pub fn reads_pages(&self) -> bool {
+        self.pages.is_some()
+    }
+
+    /// Makes the keys of a later row readable, if it is at hand. There is no current row afterward.
+    ///
+    /// # Safety
+    /// [`Self::reset`] has been called if the child was rescanned.
+    #[inline(always)]
+    pub unsafe fn peek(&mut self, skipped: usize) -> bool {
+        // SAFETY: the child has not been rescanned.
+        self.pages.as_mut().is_some_and(|pages| unsafe { pages.peek(skipped) })
+    }
+
     /// Makes all of the current row's columns readable, and returns them.
     ///
     /// # Safety

@@ -98,6 +98,17 @@ impl HeapPages {
         true
     }
 
+    /// Reads the keys of the row that follows so many more, if the page has it.
+    ///
+    /// # Safety
+    /// [`Self::leave_page`] has been called if the child was rescanned.
+    #[inline(always)]
+    pub unsafe fn peek(&mut self, skipped: usize) -> bool {
+        let (entry, fields) = (self.next.wrapping_add(skipped), self.fields());
+        // SAFETY: the entry is in the list, and the page is still pinned.
+        (entry < self.end).then(|| unsafe { self.keys.read(self.tuple_at(*entry), fields) }).is_some()
+    }
+
     /// Mirrors `PageGetItem`.
     ///
     /// # Safety
@@ -127,6 +138,9 @@ impl HeapPages {
             (self.page, self.block) = (pg_sys::BufferGetPage(scan.rs_cbuf).cast(), scan.rs_cblock);
             let visible = scan.rs_vistuples[first..count].as_ptr_range();
             (self.next, self.end) = (visible.start, visible.end);
+            // Touching all tuples at once lets their cache misses overlap.
+            let sizes = scan.rs_vistuples[first..count].iter().map(|number| (*self.tuple_at(*number)).t_hoff);
+            std::hint::black_box(sizes.fold(0, std::ops::BitXor::bitxor));
             scan.rs_cindex = scan.rs_ntuples - 1;
             let taken = count - first - 1;
             count_returned_tuples(state.ss_currentRelation, taken);

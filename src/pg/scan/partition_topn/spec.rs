@@ -37,6 +37,8 @@ pub struct HashSpec {
     pub refetch: bool,
     /// Whether the input is ordered by the partition keys, and the output must be. Never with `refetch`.
     pub streams: bool,
+    /// Whether rows that do not fit may go to files.
+    pub spills: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -56,7 +56,7 @@ impl Scratch {
     ///
     /// # Safety
     /// As for [`Self::detoast`]. The slice lives as long as both the value and this row's memory.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn contents<'a>(self, value: Datum) -> &'a [u8] {
         // SAFETY: a plain value's header gives its size.
         unsafe {

@@ -174,12 +174,33 @@ impl HashedKey {
         // SAFETY: both values are live and of the key's type.
         unsafe {
             match (value, self.column.read(stored), self.equality) {
+                (Some(a), Some(b), Equality::FastPath(FastPath::Bytes)) => scratch.contents(a) == scratch.contents(b),
                 (Some(a), Some(b), Equality::FastPath(fast_path)) => fast_path.compare(a, b, scratch).is_eq(),
                 (Some(a), Some(b), Equality::General { equal, .. }) => equal.call([a, b], scratch) != 0,
                 (a, b, _) => a.is_none() && b.is_none(),
             }
         }
     }
+}
+
+/// Whether a row belongs to the partition of the stored one.
+///
+/// # Safety
+/// `value` gives a live value of the column's type, and `stored` has the layout that the keys' columns belong to.
+#[inline(always)]
+pub unsafe fn is_in_partition(
+    keys: &[HashedKey],
+    value: impl Fn(&StoredColumn) -> Option<Datum>,
+    stored: &[u64],
+    scratch: Scratch,
+) -> bool {
+    for key in keys {
+        // SAFETY: the value is live and of the key's type, and `stored` has its column.
+        if !unsafe { key.equals(value(&key.column), stored, scratch) } {
+            return false;
+        }
+    }
+    true
 }
 
 /// A key with a sort order: a direction, and a place for NULLs.

@@ -12,6 +12,8 @@ use pgrx::varlena::{varatt_is_1b, varatt_is_1b_e, varsize_any, vartag_external};
 use super::datum::Scratch;
 
 const WORD: usize = size_of::<u64>();
+/// The null flags in half a word.
+const NULL_FLAGS: usize = 32;
 
 /// Pointers to a row's datums and null flags, as in a slot's `tts_values` and `tts_isnull`.
 #[derive(Clone, Copy)]
@@ -52,36 +54,16 @@ impl Fields {
     }
 }
 
-/// A bit field in one word of a stored row.
-#[derive(Clone, Copy, Default)]
-struct Bits {
-    word: usize,
-    /// The number of the word's bits that are more significant than the field.
-    above: u32,
-    /// The number of the word's bits outside the field: 64 minus its width.
-    others: u32,
-}
-
-impl Bits {
-    /// The field's value, sign-extended as `Int32GetDatum` and its like do.
-    #[inline]
-    fn get(self, row: &[u64]) -> i64 {
-        (row[self.word] << self.above) as i64 >> self.others
-    }
-
-    /// Stores `value` in the field, which must be zero.
-    #[inline]
-    fn set(self, row: &mut [u64], value: u64) {
-        row[self.word] |= value << self.others >> self.above;
-    }
-}
-
 #[derive(Clone, Copy, Default)]
 pub struct StoredColumn {
     /// The column's position in the child's rows.
     pub source: usize,
-    value: Bits,
-    null: Bits,
+    /// Where its value or offset is, and where its null flag, in half words from the start of the row.
+    place: u32,
+    null_place: u32,
+    null_bit: u32,
+    /// Whether its value takes a whole word.
+    is_wide: bool,
     /// `typlen`: -1 for a varlena, and -2 for a C string.
     pub length: i16,
     pub by_value: bool,
@@ -97,16 +79,25 @@ impl StoredColumn {
     }
 
     /// The column's value in a stored row, or `None` for NULL. A value that is passed by reference points into `row`.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, row: &[u64]) -> Option<Datum> {
+        // SAFETY: the same memory, and every pattern is valid for both types.
+        let halves = unsafe { std::slice::from_raw_parts(row.as_ptr().cast::<u32>(), 2 * row.len()) };
+        if halves[self.null_place as usize] & self.null_bit != 0 {
+            return None;
+        }
+        if self.is_wide {
+            return Some(row[self.place as usize / 2].into());
+        }
+        // A narrow value is sign-extended, as `Int32GetDatum` and its like do.
         let start = if self.by_value { 0 } else { row.as_ptr() as usize };
-        (self.null.get(row) == 0).then(|| Datum::from(start.wrapping_add(self.value.get(row) as usize)))
+        Some(start.wrapping_add(halves[self.place as usize] as i32 as usize).into())
     }
 }
 
 /// A by-reference value of the row that was last measured, and its offset in the stored row.
 struct Piece {
-    field: Bits,
+    place: u32,
     offset: usize,
     bytes: *const [u8],
 }
@@ -115,36 +106,38 @@ pub struct Layout {
     pub columns: Vec<StoredColumn>,
     by_reference: Vec<StoredColumn>,
     fixed_words: usize,
+    /// The words of the row that was last measured, and its by-reference values.
+    measured_words: usize,
     pieces: Vec<Piece>,
     /// Whether an on-disk TOAST pointer is stored as it is, as in a sort, rather than detoasted.
     keeps_pointers: bool,
 }
 
 impl Layout {
-    /// Takes each column's position in the child's rows, and its type. A row starts with `spare_words` of zeroes.
+    /// Takes each column's position in the child's rows, and its type. A row starts with `spare_words` that it leaves alone.
     pub fn new(sources: &[(usize, pg_sys::Oid)], spare_words: usize) -> Self {
         let (mut fixed_words, mut free_half) = (spare_words, None);
         // Allots a whole word, or half of one. The other half is kept for the next request of that size.
         let mut place = |whole: bool| {
-            if let Some(word) = free_half.take_if(|_| !whole) {
-                return Bits { word, above: 32, others: 32 };
-            }
-            free_half = if whole { free_half } else { Some(fixed_words) };
-            fixed_words += 1;
-            Bits { word: fixed_words - 1, above: 0, others: if whole { 0 } else { 32 } }
+            free_half.take_if(|_| !whole).unwrap_or_else(|| {
+                let first = 2 * fixed_words as u32;
+                (fixed_words, free_half) = (fixed_words + 1, if whole { free_half } else { Some(first + 1) });
+                first
+            })
         };
         let mut columns = Vec::new();
-        for group in sources.chunks(32) {
-            let nulls = place(false);
-            for (above, &(source, type_id)) in (nulls.above..).zip(group) {
+        for group in sources.chunks(NULL_FLAGS) {
+            let null_place = place(false);
+            for (index, &(source, type_id)) in group.iter().enumerate() {
                 let column = StoredColumn::of_type(type_id);
-                let value = place(column.by_value && column.length > 4);
-                columns.push(StoredColumn { source, value, null: Bits { above, others: 63, ..nulls }, ..column });
+                let is_wide = column.by_value && column.length > 4;
+                let (place, null_bit) = (place(is_wide), 1 << index);
+                columns.push(StoredColumn { source, place, null_place, null_bit, is_wide, ..column });
             }
         }
         let by_reference: Vec<StoredColumn> = columns.iter().filter(|column| !column.by_value).copied().collect();
         let pieces = Vec::with_capacity(by_reference.len());
-        Self { fixed_words, columns, pieces, by_reference, keeps_pointers: true }
+        Self { fixed_words, columns, measured_words: 0, pieces, by_reference, keeps_pointers: true }
     }
 
     /// A layout whose rows hold no TOAST pointers.
@@ -161,7 +154,7 @@ impl Layout {
     ///
     /// # Safety
     /// `fields` is a row of the child, deformed as far as [`Self::reach`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn measure(&mut self, fields: Fields, scratch: Scratch) -> usize {
         self.pieces.clear();
         let mut end = self.fixed_words * WORD;
@@ -186,7 +179,7 @@ impl Layout {
                 // Only a value with a one-byte header may be unaligned.
                 let offset = if column.length == -1 && varatt_is_1b(start) { end } else { end.next_multiple_of(WORD) };
                 self.pieces.push(Piece {
-                    field: column.value,
+                    place: column.place,
                     offset,
                     bytes: std::ptr::slice_from_raw_parts(start.cast(), bytes),
                 });
@@ -194,28 +187,33 @@ impl Layout {
             }
         }
         if end > i32::MAX as usize {
-            pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, "row is too big to sort");
+            refuse_row();
         }
-        end.div_ceil(WORD)
+        self.measured_words = end.div_ceil(WORD);
+        self.measured_words
     }
 
     /// # Safety
     /// `fields` is the row that was last measured, and is still live.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn write(&self, fields: Fields, row: &mut [u64]) {
-        row[..self.fixed_words].fill(0);
-        for column in &self.columns {
-            // SAFETY: `fields` was deformed for `measure`, and is still live.
-            match unsafe { fields.get(column.source) } {
-                None => column.null.set(row, 1),
-                Some(value) if column.by_value => column.value.set(row, value.value() as u64),
-                Some(_) => {}
+        let halves = row[..self.measured_words].as_mut_ptr().cast::<u32>();
+        // SAFETY: `fields` was deformed for `measure`, and each piece points into it, or into a detoasted copy in its
+        // memory. Every place and piece lies within the measured words, and a wide place is aligned.
+        unsafe {
+            for group in self.columns.chunks(NULL_FLAGS) {
+                let mut nulls = 0;
+                for column in group {
+                    let (place, value) = (halves.add(column.place as usize), (*fields.values.add(column.source)).value());
+                    nulls |= if *fields.nulls.add(column.source) { column.null_bit } else { 0 };
+                    if column.is_wide { *place.cast() = value as u64 } else { *place = value as u32 }
+                }
+                *halves.add(group[0].null_place as usize) = nulls;
             }
-        }
-        for piece in &self.pieces {
-            piece.field.set(row, piece.offset as u64);
-            // SAFETY: the piece points into the measured row, or into a detoasted copy in that row's memory.
-            as_bytes(row)[piece.offset..][..piece.bytes.len()].copy_from_slice(unsafe { &*piece.bytes });
+            for piece in &self.pieces {
+                *halves.add(piece.place as usize) = piece.offset as u32;
+                copy(piece.bytes.cast(), halves.cast::<u8>().add(piece.offset), piece.bytes.len());
+            }
         }
     }
 
@@ -229,6 +227,31 @@ impl Layout {
             // SAFETY: `output` has a place for each of the layout's columns.
             unsafe { output.set(position, column.read(row)) };
         }
+    }
+}
+
+#[cold]
+fn refuse_row() {
+    pgrx::ereport!(ERROR, pgrx::PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, "row is too big to sort");
+}
+
+/// Copies a short value as its first and its last bytes, which may overlap, since a call of `memcpy` would take longer.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: each copy lies within the `length` bytes.
+    let both_ends = |size: usize| unsafe {
+        from.copy_to_nonoverlapping(to, size);
+        from.add(length - size).copy_to_nonoverlapping(to.add(length - size), size);
+    };
+    match length {
+        4..8 => both_ends(4),
+        8..16 => both_ends(8),
+        16..=32 => both_ends(16),
+        // SAFETY: the caller vouches for both ranges.
+        _ => unsafe { from.copy_to_nonoverlapping(to, length) },
     }
 }
 

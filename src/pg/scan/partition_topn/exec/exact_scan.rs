@@ -18,7 +18,7 @@ use crate::pg::ffi::node::Node;
 use crate::pg::scan::child::{Child, Qual, project};
 use crate::pg::scan::partition_topn::spec::{ExactSpec, Spec};
 use crate::pg::scan::tuple::datum::Scratch;
-use crate::pg::scan::tuple::keys::{SortedKey, compare_stored};
+use crate::pg::scan::tuple::keys::{SortedKey, compare_stored, is_in_partition};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -262,9 +262,8 @@ impl StoredKeys<'_> {
 impl Keys for StoredKeys<'_> {
     #[inline(always)]
     fn is_same_partition(&self, left: &[u64], right: &[u64]) -> bool {
-        let scratch = self.scratch();
         // SAFETY: both rows have the layout that the keys' columns belong to.
-        self.copier.partition.iter().all(|key| unsafe { key.equals(key.column.read(left), right, scratch) })
+        unsafe { is_in_partition(&self.copier.partition, |column| column.read(left), right, self.scratch()) }
     }
 
     fn compare_partitions(&self, left: &[u64], right: &[u64]) -> Ordering {

@@ -9,7 +9,7 @@ use super::row_copier::RowCopier;
 use crate::algo::topn::{Candidate, Input};
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::temp_file::{TempFile, TempFileOwner};
-use crate::pg::scan::tuple::keys::{compare_row, compare_stored};
+use crate::pg::scan::tuple::keys::{compare_row, compare_stored, is_in_partition};
 use crate::pg::scan::tuple::row::Fields;
 
 pub enum Row<'a> {
@@ -25,7 +25,11 @@ pub struct HashInput {
     /// The current row's keys.
     fields: Fields,
     weight: u64,
-    queued_hash: u64,
+    /// The current row's hash, if that has been computed ahead.
+    known_hash: Option<u64>,
+    /// The hashes of the child's next rows, from the given position on.
+    foreseen: Vec<u64>,
+    next_foreseen: usize,
     /// Whether `peek` has read a row that `advance` has yet to return.
     held: bool,
     /// Whether the child has reported its end, after which it must not be called again.
@@ -54,7 +58,9 @@ impl HashInput {
             is_queued: false,
             fields: Fields::NONE,
             weight: 1,
-            queued_hash: 0,
+            known_hash: None,
+            foreseen: Vec::new(),
+            next_foreseen: 0,
             held: false,
             ended: false,
             queue: Queue::default(),
@@ -77,6 +83,7 @@ impl HashInput {
     pub fn reset(&mut self) {
         (self.held, self.ended, self.weight) = (false, false, 1);
         self.copier.rows.reset();
+        self.foreseen.clear();
         self.queue.clear();
         if let Some(batch) = self.reading.take() {
             batch.file.close();
@@ -109,11 +116,28 @@ impl HashInput {
                 return false;
             }
             (self.is_queued, self.fields) = (false, self.copier.rows.fields);
+            self.known_hash = self.foreseen.get(self.next_foreseen).copied();
+            self.next_foreseen += 1;
             if let Some(source) = self.copier.weight_source {
                 self.weight = self.fields.get(source).map_or(0, |weight| u64::from(weight.value() as u32));
             }
         }
         true
+    }
+
+    /// Hashes the rest of the rows on the child's page. Unlike those of the queue, they need not be copied.
+    #[inline(never)]
+    fn foresee(&mut self) -> &[u64] {
+        self.foreseen.clear();
+        self.next_foreseen = 0;
+        // SAFETY: `peek` has read the keys of a row, which is all that hashing needs. No row is in use now.
+        unsafe {
+            while !self.held && self.copier.rows.peek(self.foreseen.len()) {
+                self.foreseen.push(self.copier.hash());
+                self.copier.scratch.reset();
+            }
+        }
+        &self.foreseen
     }
 
     /// Copies the child's current row to the queue.
@@ -127,8 +151,8 @@ impl HashInput {
     /// Makes the queue's next row the current one.
     #[inline]
     fn dequeue(&mut self) {
-        (self.weight, self.queued_hash) = self.queue.advance();
-        self.is_queued = true;
+        let (weight, hash) = self.queue.advance();
+        (self.is_queued, self.weight, self.known_hash) = (true, weight, Some(hash));
         self.fields = Fields { values: self.values.as_mut_ptr(), nulls: self.nulls.as_mut_ptr() };
         let row = self.queue.row();
         for column in &self.copier.key_columns {
@@ -150,7 +174,7 @@ impl Candidate for HashInput {
     fn same_partition(&mut self, stored: &[u64]) -> bool {
         let RowCopier { partition, scratch, .. } = &self.copier;
         // SAFETY: `advance` deformed the keys, and the table stores only what `write` wrote.
-        partition.iter().all(|key| unsafe { key.equals(self.fields.get(key.column.source), stored, *scratch) })
+        unsafe { is_in_partition(partition, |column| self.fields.get(column.source), stored, *scratch) }
     }
 
     #[inline(always)]
@@ -164,7 +188,7 @@ impl Candidate for HashInput {
         unsafe { compare_stored(&self.copier.order, stored, other, self.copier.scratch) }.is_eq()
     }
 
-    #[inline]
+    #[inline(always)]
     fn measure(&mut self) -> usize {
         // SAFETY: unless the row is queued, it is the child's current one.
         if self.is_queued { self.queue.row().len() } else { unsafe { self.copier.measure() } }
@@ -207,8 +231,11 @@ impl Input for HashInput {
 
     #[inline]
     fn look_ahead(&mut self) -> &[u64] {
-        if self.queue.has_next() {
+        if self.queue.has_next() || self.next_foreseen < self.foreseen.len() {
             return &[];
+        }
+        if self.reading.is_none() && self.copier.rows.reads_pages() {
+            return self.foresee();
         }
         self.queue.clear();
         while !self.queue.is_full() {
@@ -226,8 +253,11 @@ impl Input for HashInput {
 
     #[inline(always)]
     fn hash(&mut self) -> u64 {
-        // SAFETY: unless the row is queued, it is the child's current one.
-        if self.is_queued { self.queued_hash } else { unsafe { self.copier.hash() } }
+        match self.known_hash {
+            Some(hash) => hash,
+            // SAFETY: a row that is not queued is the child's current one.
+            None => unsafe { self.copier.hash() },
+        }
     }
 
     fn new_batch(&mut self) -> Batch {

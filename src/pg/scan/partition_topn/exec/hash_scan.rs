@@ -36,6 +36,7 @@ pub struct HashStrategy {
     forecast: Forecast,
     replay: bool,
     streams: bool,
+    spills: bool,
     state: State,
     pruner: Option<Pruner<Batch>>,
     /// The totals of earlier scans. The pruner has those of the current one.
@@ -45,7 +46,7 @@ pub struct HashStrategy {
 impl HashStrategy {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
-        let HashSpec { forecast, replay, refetch, streams } = hash;
+        let HashSpec { forecast, replay, refetch, streams, spills } = hash;
         let refetch = refetch.then(|| Refetch::new(child, guc::hash_memory_limit())).flatten();
         Self {
             child,
@@ -57,6 +58,7 @@ impl HashStrategy {
             forecast,
             replay,
             streams,
+            spills,
             state: State::Fresh,
             pruner: None,
             counters: Counters::default(),
@@ -160,6 +162,7 @@ impl HashStrategy {
             bound,
             largest_weight: self.weighted.then_some(i32::MAX as u64),
             streams: self.streams,
+            spills: self.spills,
             memory: memory - self.refetch.as_ref().map_or(0, Refetch::memory),
             thresholds: settings::thresholds(),
             forecast: self.forecast,

@@ -58,7 +58,7 @@ impl RowCopier {
     /// A hash of the current row's partition keys, well mixed in all bits. Every process gets the same.
     ///
     /// # Safety
-    /// There is a current row.
+    /// The keys of a row are readable.
     #[inline(always)]
     pub unsafe fn hash(&self) -> u64 {
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();

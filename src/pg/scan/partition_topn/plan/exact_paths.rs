@@ -32,6 +32,8 @@ pub struct ExactPaths {
     pub complete: Vec<CutPath>,
     /// Paths that return a share of the partitions in each process, so that what stands above can be parallel too.
     pub partial: Vec<Node<Path>>,
+    /// Whether to leave the hash strategy out, since it looks cheaper only on a guess that it drops many rows.
+    pub are_safer: bool,
 }
 
 /// What the node does in place of stock's upper paths.
@@ -53,20 +55,23 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     let input = request.cheapest_input;
     let (estimate, _) = request.estimate(input.rows);
     check_worthwhile(request, estimate)?;
-    let mut paths = ExactPaths::default();
+    let is_capped = request.is_capped(estimate);
+    let thinned = |input, phase, estimate| hash_paths::below_exact(request, input, phase, estimate).filter(|_| !is_capped);
+    let is_sorted_again = matches!(request.upper, UpperPaths::Unique(_)) && request.decision.order_use != OrderUse::Ignored;
+    let mut paths = ExactPaths { are_safer: is_capped && !is_sorted_again, ..ExactPaths::default() };
     let mut add = |name: &str, path| paths.complete.push(CutPath { name: name.into(), path });
     let partial = hash_paths::partial_input(request);
     let is_forced_parallel = FORCE.get() && partial.is_some_and(|partial| hash_paths::workers_pay(request, partial));
     let shared = partial.filter(|_| ranking.can_be_shared(estimate));
     if !(is_forced_parallel && shared.is_some()) {
         add("exact", ranking.path(input, estimate, None));
-        if let Some(thinned) = hash_paths::thinned(request, input, NodePhase::Complete, estimate) {
+        if let Some(thinned) = thinned(input, NodePhase::Complete, estimate) {
             add("hash, then exact", ranking.path(thinned, InputEstimate { rows: thinned.rows, ..estimate }, None));
         }
     }
     let Some(partial) = partial else { return Ok(paths) };
     let processes = (input.rows / partial.rows).max(1.0);
-    let thinned = hash_paths::thinned(request, partial, NodePhase::Partial, estimate.sample(partial.rows));
+    let thinned = thinned(partial, NodePhase::Partial, estimate.sample(partial.rows));
     let whole = |part: Node<Path>| InputEstimate { rows: part.rows * processes, ..estimate };
     if let Some(thinned) = thinned.filter(|_| !is_forced_parallel) {
         let gathered = gather(request, request.input, thinned, whole(thinned).rows);

@@ -24,6 +24,15 @@ const FINAL_PHASE_SHARE: f64 = 0.02;
 /// Smaller inputs are left to the Sort, since setting up the node would take longer than it can save.
 const FEWEST_ROWS: f64 = 30.0;
 
+/// How the hash strategy deals with more partitions than its table holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Overflow {
+    Spills,
+    PassesThrough,
+    /// It holds only one at a time.
+    Streams,
+}
+
 /// The hash strategy's paths, or the reason for offering none.
 pub fn cuts(request: &TopNRequest) -> Result<Vec<CutPath>, String> {
     let input = request.cheapest_input;
@@ -63,6 +72,22 @@ pub fn thinned(request: &TopNRequest, input: Node<Path>, phase: NodePhase, estim
     Some(hashed(request, input, phase, estimate))
 }
 
+/// The hash strategy as the exact one's input. It is not to spill, which the exact strategy does faster.
+pub fn below_exact(
+    request: &TopNRequest,
+    input: Node<Path>,
+    phase: NodePhase,
+    estimate: InputEstimate,
+) -> Option<Node<Path>> {
+    check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).ok()?;
+    (!overflows(request, input, estimate)).then(|| hash_path(request, input, phase, estimate, Overflow::PassesThrough))
+}
+
+fn overflows(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> bool {
+    let storage = storage(request, input, |it| work(request, estimate, it));
+    estimate.overflow(storage.row_bytes, guc::hash_memory_limit() as f64) > 0.0
+}
+
 fn check_possible(request: &TopNRequest) -> Result<(), String> {
     check_hashable(request).and_then(|()| check_bound(request))
 }
@@ -99,10 +124,8 @@ fn check_worthwhile(request: &TopNRequest, input: Node<Path>, estimate: InputEst
             estimate.bound
         ));
     }
-    let overflows =
-        estimate.overflow(storage(request, input, |it| work(request, estimate, it)).row_bytes, guc::hash_memory_limit() as f64) > 0.0;
     let thresholds = settings::thresholds();
-    let needed = if overflows { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
+    let needed = if overflows(request, input, estimate) { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
     if estimate.dropped_share() < needed {
         return Err(format!(
             "about {:.0} of {:.0} rows would be kept, too many to gain from",
@@ -166,7 +189,7 @@ fn is_collated(request: &TopNRequest) -> bool {
 }
 
 fn hashed(request: &TopNRequest, child: Node<Path>, phase: NodePhase, estimate: InputEstimate) -> Node<Path> {
-    hash_path(request, child, phase, estimate, false)
+    hash_path(request, child, phase, estimate, Overflow::Spills)
 }
 
 fn hash_path(
@@ -174,11 +197,12 @@ fn hash_path(
     child: Node<Path>,
     phase: NodePhase,
     estimate: InputEstimate,
-    streams: bool,
+    overflow: Overflow,
 ) -> Node<Path> {
+    let (streams, spills) = (overflow == Overflow::Streams, overflow == Overflow::Spills);
     let forecast = Forecast { rows: estimate.rows, partitions: estimate.partitions, is_collated: is_collated(request) };
     let storage = storage(request, child, |it| work(request, estimate, it));
-    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams };
+    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams, spills };
     // The parent is the upper relation. Under the input's, `create_scan_plan` would test its pseudoconstant quals
     // again.
     let path = request.path(request.output, child, phase, StrategySpec::Hash(spec));
@@ -213,7 +237,7 @@ fn stream(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> 
     let pays = estimate.rows - estimate.kept() >= ROWS_PER_STREAMED_PARTITION as f64 * estimate.partitions
         && !input.is_sorted(request.upper.input_order(request.root));
     (pays || FORCE.get()).then(|| {
-        let path = hash_path(request, input, NodePhase::Complete, estimate, true);
+        let path = hash_path(request, input, NodePhase::Complete, estimate, Overflow::Streams);
         path.edit(|path| path.pathkeys = order.as_ptr());
         CutPath { name: "hash, one partition at a time".into(), path }
     })

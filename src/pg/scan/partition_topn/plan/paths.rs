@@ -62,6 +62,7 @@ fn find_paths(request: &TopNRequest) -> Result<(Vec<CutPath>, ExactPaths), Strin
     match (indexed, exact.and_then(Result::ok)) {
         (Some(indexed), _) if FORCE.get() => Ok((vec![indexed], ExactPaths::default())),
         (None, Some(exact)) if FORCE.get() => Ok((Vec::new(), exact)),
+        (indexed, Some(exact)) if exact.are_safer => Ok((Vec::from_iter(indexed), exact)),
         (None, None) => Ok((hashed?, ExactPaths::default())),
         (indexed, exact) => Ok((hashed.into_iter().flatten().chain(indexed).collect(), exact.unwrap_or_default())),
     }

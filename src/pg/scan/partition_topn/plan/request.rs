@@ -26,6 +26,8 @@ use crate::pg::settings;
 
 /// `SELFLAG_USED_DEFAULT`, which `estimate_num_groups` sets if it lacked statistics.
 const GUESSED: u32 = 1;
+/// A little less than the share of the rows at which that function caps the groups of several columns.
+const CAPPED_SHARE: f64 = 0.09;
 /// A spec is stored as JSON, and serde_json reads at most 128 levels. Each level of a bound takes two.
 const DEEPEST_BOUND: usize = 50;
 
@@ -169,6 +171,14 @@ impl TopNRequest {
         };
         let peers = if ties_known { (rows / tiers).max(1.0) } else { 1.0 };
         (InputEstimate { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
+    }
+
+    /// Whether nearly every row may be a partition of its own, whatever the estimate says. `estimate_num_groups` assumes
+    /// that several keys are correlated, and caps their combinations at a tenth of the rows.
+    pub fn is_capped(&self, estimate: InputEstimate) -> bool {
+        let columns = self.target.columns();
+        let singly = self.partition.iter().map(|key| self.groups([columns[key.key.column]], estimate.rows).0);
+        estimate.partitions >= CAPPED_SHARE * estimate.rows && singly.product::<f64>() > estimate.rows
     }
 
     pub fn bound_is_parallel_safe(&self) -> bool {
