@@ -65,9 +65,12 @@ const PARTITION_OVERHEAD: f64 = 32.0;
 /// cost of rejected entries. A higher value declines the index strategy under more filters.
 const ROWS_PER_VISIT: f64 = 8.0;
 
+/// Pinning a page, and testing and deforming one of its rows, in rows of a sequential scan.
+const ROWS_PER_FETCH: f64 = 4.0;
+
 impl RowStorage {
     fn refetch_cost(&self, rows: f64, costs: CostSettings) -> f64 {
-        self.table_pages.map_or(0.0, |table| fetch_in_order(rows, table, costs) + rows * costs.tuple)
+        self.table_pages.map_or(0.0, |table| fetch_in_order(rows, table, costs) + rows * ROWS_PER_FETCH * costs.tuple)
     }
 }
 
@@ -156,8 +159,9 @@ impl InputEstimate {
         let spilled = if is_shared { bytes } else { (bytes - memory).max(0.0) };
         // What exceeds the memory of one partition is written again, as runs.
         let merged = if bytes / self.partitions > memory { self.stored_bytes(storage) } else { 0.0 };
-        let pages = (spilled + merged) / costs.page_bytes;
-        ranking + 2.0 * pages * costs.sequential_page + storage.refetch_cost(self.kept(), costs)
+        // Filling a page of fresh memory takes about half as long as writing one and reading it back.
+        let pages = (bytes + spilled + 2.0 * merged) / costs.page_bytes;
+        ranking + pages * costs.sequential_page + storage.refetch_cost(self.kept(), costs)
     }
 
     /// The index strategy's cost after the first descent. At worst it reads all that the plain scan does.

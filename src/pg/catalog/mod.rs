@@ -4,4 +4,5 @@ pub mod aggregates;
 pub mod expr_facts;
 pub mod rank_functions;
 pub mod relation;
+pub mod table_columns;
 pub mod types;

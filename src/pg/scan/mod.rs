@@ -6,6 +6,7 @@ mod explain;
 mod heap_pages;
 pub mod memoize;
 pub mod partition_topn;
+mod scan_start;
 pub mod shared_cte;
 pub mod statistics;
 pub mod tuple;

@@ -2,8 +2,6 @@
 
 #[pgrx::pg_schema]
 mod tests {
-    use std::hash::{DefaultHasher, Hasher};
-
     use pgrx::pg_sys::{self, Const, Datum, Oid};
     use pgrx::pg_test;
 
@@ -76,11 +74,7 @@ mod tests {
         // SAFETY: the values have the key's type, and `fields` is a row of one column.
         unsafe {
             let scratch = Scratch::new(pg_sys::CreateStandaloneExprContext());
-            let hash = || {
-                let mut hasher = DefaultHasher::new();
-                hashed.hash(fields, &mut hasher, scratch);
-                hasher.finish()
-            };
+            let hash = || hashed.hash(fields, 0, scratch);
             let precedes = |left: Option<Datum>, right: Option<Datum>| match (left, right) {
                 (Some(left), Some(right)) => holds(key.sort_operator, key, left, right),
                 _ => left.is_none() == key.nulls_first && right.is_some() == key.nulls_first,
@@ -98,6 +92,10 @@ mod tests {
                     let order = precedes(right, left).cmp(&precedes(left, right));
                     assert_eq!(compare_row(&sorted, fields, &stored, scratch), order, "{what}: {i} and {j}");
                     assert_eq!(hashed.equals(fields.get(0), &stored, scratch), equal, "{what}: {i} and {j}");
+                    let mut own = vec![0; layout.measure(fields, scratch)];
+                    layout.write(fields, &mut own);
+                    let abbreviated = sorted[0].abbreviate(&own, scratch).cmp(&sorted[0].abbreviate(&stored, scratch));
+                    assert!(abbreviated.is_eq() || abbreviated == order, "{what}: {i} and {j}");
                     assert!(!equal || hash() == stored_hash, "{what}: {i} and {j}");
                 }
             }

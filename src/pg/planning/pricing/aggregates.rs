@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, Aggref, Plan, PlannedStmt, SubPlan};
 
-use super::columns::TableColumn;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::optimizer::pricing::outline::FilterCalls;
 use crate::pg::ffi::compat::plans::is_presorted;
 use crate::pg::ffi::guc;

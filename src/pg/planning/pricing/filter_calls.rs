@@ -5,7 +5,7 @@
 
 use pgrx::pg_sys::{self, OpExpr, Plan, PlannedStmt, SubPlan};
 
-use super::columns::TableColumn;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::optimizer::pricing::outline::{FilterCalls, Kind};
 use crate::pg::catalog::expr_facts::is_blind;
 use crate::pg::ffi::lsyscache;

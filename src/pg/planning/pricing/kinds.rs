@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, Plan, PlannedStmt, WindowAgg, WindowFunc};
 
-use super::columns::{self, TableColumn};
+use crate::pg::catalog::table_columns::{self, TableColumn};
 use super::skew::ParameterSources;
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::pricing::outline::{Kind, Matches, Step};
@@ -94,7 +94,7 @@ fn ranking(statement: Node<PlannedStmt>, window: Node<WindowAgg>) -> Option<Kind
     let input = unsafe { Node::from_ptr(window.plan.lefttree) }?;
     let values = (0..window.partNumCols as usize).map(|key| {
         // SAFETY: the window lists that many columns of its input.
-        let key = columns::output(input, unsafe { *window.partColIdx.add(key) })?;
+        let key = table_columns::output(input, unsafe { *window.partColIdx.add(key) })?;
         TableColumn::behind(statement, input, key)?.distinct_values()
     });
     let partitions = values.product::<Option<f64>>().unwrap_or(input.plan_rows / GUESSED_PARTITION_ROWS).max(1.0);

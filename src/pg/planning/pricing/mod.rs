@@ -1,7 +1,6 @@
 //! Prices a finished plan, by outlining it for [`crate::optimizer::pricing`].
 
 mod aggregates;
-mod columns;
 mod expressions;
 mod filter_calls;
 mod kinds;
@@ -16,6 +15,7 @@ use pgrx::pg_sys::{self, Const, NodeTag, Oid, Plan, PlannedStmt, SubLinkType, Su
 use super::cursor;
 use crate::optimizer::pricing::Price;
 use crate::optimizer::pricing::outline::{Estimate, Kind, Outline, Rows, Step, Subplan, SubplanRole};
+use crate::pg::catalog::table_columns;
 use crate::pg::ffi::compat::plans::disabled_cost;
 use crate::pg::ffi::errors::{check_interrupts, depth_limit};
 use crate::pg::ffi::node::Node;
@@ -187,7 +187,7 @@ impl Outliner {
         }
         let table = scanned_table(self.statement, plan).filter(|_| plan.is::<pg_sys::SeqScan>());
         let Some(table) = table.filter(|&table| !self.scanned.insert(table)) else { return 0.0 };
-        let pages = columns::size_of_table(table).pages;
+        let pages = table_columns::size_of_table(table).pages;
         let (cache_pages, page_cost) = (guc::effective_cache_size(), guc::seq_page_cost());
         if pages <= cache_pages.into() { -pages * page_cost * CACHED_PAGE_SAVING } else { 0.0 }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, NodeTag, Plan, PlannedStmt, Var};
 
-use super::columns;
+use crate::pg::catalog::table_columns;
 use crate::optimizer::pricing::outline::{Access, Kind, Rows, Selection, UNKNOWN_ROWS};
 use crate::pg::catalog::expr_facts::is_blind;
 use crate::pg::ffi::guc;
@@ -38,7 +38,7 @@ pub fn kind(
         return Some(Kind::CteScan { cte, source, access, selection: selection(plan, source.likely) });
     }
     // `reltuples` is negative for a table that was never analyzed.
-    let counted = scanned_table(statement, plan).map_or(0.0, |table| columns::size_of_table(table).rows);
+    let counted = scanned_table(statement, plan).map_or(0.0, |table| table_columns::size_of_table(table).rows);
     let table_rows = plan.plan_rows.max(if counted > 0.0 { counted } else { UNKNOWN_ROWS });
     let (source, access) = match plan.type_ {
         NodeTag::T_SeqScan if plan.qual.is_null() && !plan.parallel_aware => (plan.plan_rows, Access::Whole),

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, Memoize, NestLoopParam, OpExpr, Param, Plan, PlannedStmt, SubPlan};
 
-use super::columns::TableColumn;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells, members};

@@ -39,6 +39,8 @@ pub struct HashSpec {
     pub streams: bool,
     /// Whether rows that do not fit may go to files.
     pub spills: bool,
+    /// Whether the best rows are expected at the end of the child's table, so that its scan is to start there.
+    pub starts_near_end: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,12 +17,17 @@ pub struct KeySpec {
 }
 
 impl KeySpec {
+    pub fn is_descending(&self) -> bool {
+        let mut descending = false;
+        // SAFETY: the output is writable.
+        unsafe { pg_sys::get_equality_op_for_ordering_op(self.sort_operator, &raw mut descending) };
+        descending
+    }
+
     /// What follows the key in an ORDER BY, such as ` DESC NULLS LAST`. Mirrors `show_sortorder_options`.
     pub fn sort_options(&self, type_id: Oid) -> String {
-        let mut descending = false;
         // SAFETY: type cache entries are never freed, and `get_opname` returns null or a C string.
         let operator = unsafe {
-            pg_sys::get_equality_op_for_ordering_op(self.sort_operator, &raw mut descending);
             let defaults =
                 pg_sys::lookup_type_cache(type_id, (pg_sys::TYPECACHE_LT_OPR | pg_sys::TYPECACHE_GT_OPR) as _);
             if self.sort_operator == (*defaults).lt_opr {
@@ -33,7 +38,7 @@ impl KeySpec {
                 format!(" USING {}", rust_string(pg_sys::get_opname(self.sort_operator)).unwrap_or_default())
             }
         };
-        match (self.nulls_first, descending) {
+        match (self.nulls_first, self.is_descending()) {
             (true, false) => operator + " NULLS FIRST",
             (false, true) => operator + " NULLS LAST",
             _ => operator,

@@ -4,7 +4,7 @@
 //! class on the same type takes the general path.
 
 use std::cmp::Ordering;
-use std::hash::{Hash, Hasher};
+use std::hash::BuildHasher;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, SortSupport};
 
@@ -148,19 +148,23 @@ impl HashedKey {
         Self { column, equality: fast_path.map_or_else(general, Equality::FastPath) }
     }
 
+    /// Combines the key with the `hash` of those before it. The result is well mixed in all bits, and every process
+    /// gets the same.
+    ///
     /// # Safety
     /// `fields` is a row of the child, deformed as far as this key.
     #[inline(always)]
-    pub unsafe fn hash(&self, fields: Fields, hasher: &mut impl Hasher, scratch: Scratch) {
+    pub unsafe fn hash(&self, fields: Fields, hash: u64, scratch: Scratch) -> u64 {
+        let state = foldhash::quality::FixedState::with_seed(hash);
         // SAFETY: the key's column is deformed, and its value has the type that `equality` was chosen for.
         unsafe {
-            let Some(value) = fields.get(self.column.source) else { return hasher.write_i64(i64::MIN) };
+            let Some(value) = fields.get(self.column.source) else { return state.hash_one(i64::MIN) };
             match self.equality {
-                Equality::FastPath(FastPath::Integer(unused)) => hasher.write_i64(integer(value, unused)),
-                Equality::FastPath(FastPath::Uuid) => hasher.write_u128(uuid(value)),
-                Equality::FastPath(FastPath::Bytes) => hasher.write(scratch.contents(value)),
-                Equality::FastPath(FastPath::Numeric) => Numeric::parse(scratch.contents(value)).hash(hasher),
-                Equality::General { hash, .. } => hasher.write_u32(hash.call([value], scratch) as u32),
+                Equality::FastPath(FastPath::Integer(unused)) => state.hash_one(integer(value, unused)),
+                Equality::FastPath(FastPath::Uuid) => state.hash_one(uuid(value)),
+                Equality::FastPath(FastPath::Bytes) => state.hash_one(scratch.contents(value)),
+                Equality::FastPath(FastPath::Numeric) => state.hash_one(Numeric::parse(scratch.contents(value))),
+                Equality::General { hash, .. } => state.hash_one(hash.call([value], scratch) as u32),
             }
         }
     }

@@ -8,12 +8,13 @@ use super::output::OutputSlot;
 use super::queue::Batch;
 use super::refetch::Refetch;
 use super::row_copier::RowCopier;
-use crate::algo::topn::{self, Candidate, Config, Forecast, Pruner};
+use crate::algo::topn::{self, Candidate, Config, Pruner};
 use crate::optimizer::decision::RankFunction;
 use crate::pg::ffi::errors::check_interrupts;
 use crate::pg::ffi::guc;
 use crate::pg::scan::child::Child;
 use crate::pg::scan::partition_topn::spec::{HashSpec, Spec};
+use crate::pg::scan::scan_start::start_near_end;
 use crate::pg::scan::tuple::datum::Scratch;
 use crate::pg::settings;
 
@@ -33,10 +34,7 @@ pub struct HashStrategy {
     refetch: Option<Refetch<()>>,
     function: RankFunction,
     weighted: bool,
-    forecast: Forecast,
-    replay: bool,
-    streams: bool,
-    spills: bool,
+    hash: HashSpec,
     state: State,
     pruner: Option<Pruner<Batch>>,
     /// The totals of earlier scans. The pruner has those of the current one.
@@ -46,8 +44,7 @@ pub struct HashStrategy {
 impl HashStrategy {
     /// Call it while the node starts. `sources` gives each output column's position in the child's rows, and its type.
     pub fn new(spec: &Spec, hash: HashSpec, child: Child, sources: &[(usize, Oid)], scratch: Scratch) -> Self {
-        let HashSpec { forecast, replay, refetch, streams, spills } = hash;
-        let refetch = refetch.then(|| Refetch::new(child, guc::hash_memory_limit())).flatten();
+        let refetch = hash.refetch.then(|| Refetch::new(child, guc::hash_memory_limit())).flatten();
         Self {
             child,
             // SAFETY: rows are read only below `Self::next`, which requires that an error may jump.
@@ -55,10 +52,7 @@ impl HashStrategy {
             refetch,
             function: spec.function,
             weighted: spec.weighted,
-            forecast,
-            replay,
-            streams,
-            spills,
+            hash,
             state: State::Fresh,
             pruner: None,
             counters: Counters::default(),
@@ -88,7 +82,7 @@ impl HashStrategy {
     }
 
     fn can_replay(&self) -> bool {
-        self.replay && self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some()
+        self.hash.replay && self.pruner.as_ref().and_then(Pruner::replayable_bound).is_some()
     }
 
     /// The next row from the pruner, or from the refetcher if the table holds only TIDs.
@@ -146,6 +140,9 @@ impl HashStrategy {
             bound = Some(wanted.map(|wanted| wanted.max((2 * held).min(settings::max_rank() as usize))));
             self.restart();
         }
+        if self.state == State::Fresh && self.hash.starts_near_end {
+            start_near_end(self.child);
+        }
         let Some(first) = (self.state != State::Done).then(|| self.input.peek()).flatten() else {
             self.state = State::Done;
             return false;
@@ -161,11 +158,11 @@ impl HashStrategy {
             function: self.function,
             bound,
             largest_weight: self.weighted.then_some(i32::MAX as u64),
-            streams: self.streams,
-            spills: self.spills,
+            streams: self.hash.streams,
+            spills: self.hash.spills,
             memory: memory - self.refetch.as_ref().map_or(0, Refetch::memory),
             thresholds: settings::thresholds(),
-            forecast: self.forecast,
+            forecast: self.hash.forecast,
         }));
         self.state = State::Running;
         true

@@ -1,7 +1,5 @@
 //! Reads the child for the hash and the exact strategy: hashes its rows, and copies them into their stored form.
 
-use std::hash::{BuildHasher, Hasher};
-
 use pgrx::pg_sys::Oid;
 
 use crate::pg::scan::child::Child;
@@ -55,18 +53,18 @@ impl RowCopier {
         }
     }
 
-    /// A hash of the current row's partition keys, well mixed in all bits. Every process gets the same.
+    /// A hash of the current row's partition keys.
     ///
     /// # Safety
     /// The keys of a row are readable.
     #[inline(always)]
     pub unsafe fn hash(&self) -> u64 {
-        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        let mut hash = 0;
         for key in &self.partition {
-            // SAFETY: the current row's keys are readable.
-            unsafe { key.hash(self.rows.fields, &mut hasher, self.scratch) };
+            // SAFETY: the row's keys are readable.
+            hash = unsafe { key.hash(self.rows.fields, hash, self.scratch) };
         }
-        hasher.finish()
+        hash
     }
 
     /// The words that the current row needs.

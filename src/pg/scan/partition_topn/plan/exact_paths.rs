@@ -56,6 +56,7 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     let (estimate, _) = request.estimate(input.rows);
     check_worthwhile(request, estimate)?;
     let is_capped = request.is_capped(estimate);
+    let estimate = if is_capped { InputEstimate { partitions: estimate.rows, ..estimate } } else { estimate };
     let thinned = |input, phase, estimate| hash_paths::below_exact(request, input, phase, estimate).filter(|_| !is_capped);
     let is_sorted_again = matches!(request.upper, UpperPaths::Unique(_)) && request.decision.order_use != OrderUse::Ignored;
     let mut paths = ExactPaths { are_safer: is_capped && !is_sorted_again, ..ExactPaths::default() };

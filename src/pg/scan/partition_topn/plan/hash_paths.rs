@@ -9,6 +9,8 @@ use super::request::{PlannedKey, TopNRequest};
 use super::upper_paths::sorted;
 use crate::algo::topn::estimate::{InputEstimate, RowStorage};
 use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
+use crate::pg::catalog::table_columns::TableColumn;
+use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::{Node, list_of};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::planner_fields::path_from_ptr;
@@ -20,6 +22,9 @@ use crate::pg::settings::FORCE;
 /// A final phase is offered only if the workers are expected to keep at least this share of the input. Below that it
 /// has little to save, and if the estimate is wrong it leaves the whole sort to the leader.
 const FINAL_PHASE_SHARE: f64 = 0.02;
+
+/// From this correlation on, the last pages of a table are taken to hold the largest values of a column.
+const STRONG_CORRELATION: f64 = 0.8;
 
 /// Smaller inputs are left to the Sort, since setting up the node would take longer than it can save.
 const FEWEST_ROWS: f64 = 30.0;
@@ -182,6 +187,18 @@ fn may_replay(request: &TopNRequest) -> bool {
     has_parameters && request.root.is_correlated() && !request.decision.has_volatile_input
 }
 
+/// Whether the first order key is a column that the statistics find stored in about the reverse of that order.
+fn has_best_rows_last(request: &TopNRequest) -> bool {
+    let agreement = || {
+        let key = request.order.first()?.key;
+        let column = unlabelled(request.target.columns()[key.column]).cast::<Var>()?;
+        let entry = request.root.entry(column.varno as pg_sys::Index)?;
+        let correlation = TableColumn::of(entry, column.varattno, column.vartype)?.correlation()?;
+        Some(if key.is_descending() { -correlation } else { correlation })
+    };
+    !request.decision.has_volatile_input && agreement().is_some_and(|agreement| agreement < -STRONG_CORRELATION)
+}
+
 /// Whether the first order key is compared through a collation other than "C".
 fn is_collated(request: &TopNRequest) -> bool {
     let collation = request.order.first().map(|key| key.key.collation);
@@ -202,7 +219,7 @@ fn hash_path(
     let (streams, spills) = (overflow == Overflow::Streams, overflow == Overflow::Spills);
     let forecast = Forecast { rows: estimate.rows, partitions: estimate.partitions, is_collated: is_collated(request) };
     let storage = storage(request, child, |it| work(request, estimate, it));
-    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams, spills };
+    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams, spills, starts_near_end: has_best_rows_last(request) };
     // The parent is the upper relation. Under the input's, `create_scan_plan` would test its pseudoconstant quals
     // again.
     let path = request.path(request.output, child, phase, StrategySpec::Hash(spec));

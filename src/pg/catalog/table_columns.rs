@@ -1,6 +1,6 @@
-//! What the catalog says of the tables and the columns that a finished plan reads.
+//! What the catalog says of the tables and the columns that a plan reads.
 
-use pgrx::pg_sys::{self, AttrNumber, NodeTag, Oid, Plan, PlannedStmt, RTEKind, SysCacheIdentifier, Var};
+use pgrx::pg_sys::{self, AttrNumber, NodeTag, Oid, Plan, PlannedStmt, RTEKind, RangeTblEntry, SysCacheIdentifier, Var};
 
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::lsyscache::read_cached;
@@ -43,14 +43,18 @@ pub struct TableColumn {
 }
 
 impl TableColumn {
+    /// The column with this attribute number, if the entry is a table's.
+    pub fn of(entry: Node<RangeTblEntry>, number: AttrNumber, of_type: Oid) -> Option<Self> {
+        (entry.rtekind == RTEKind::RTE_RELATION).then(|| Self { table: entry.relid, number, is_inherited: entry.inh, of_type })
+    }
+
     /// The table column that `value`, an expression of `plan`, refers to, through any number of nodes that pass it on.
     pub fn behind(statement: Node<PlannedStmt>, mut plan: Node<Plan>, mut value: Node) -> Option<Self> {
         for _ in 0..LONGEST_TRACE {
             let column = unlabelled(value).cast::<Var>()?;
             let written = range_entry(statement, column.varnosyn);
-            if let Some(entry) = written.filter(|entry| entry.rtekind == RTEKind::RTE_RELATION) {
-                let (table, number) = (entry.relid, column.varattnosyn);
-                return Some(Self { table, number, is_inherited: entry.inh, of_type: column.vartype });
+            if let Some(found) = written.and_then(|entry| Self::of(entry, column.varattnosyn, column.vartype)) {
+                return Some(found);
             }
             plan = match (column.varno, plan.type_) {
                 (pg_sys::INNER_VAR, _) => *children(plan).last()?,
