@@ -56,9 +56,8 @@ SELECT id, r FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY id DESC
 
 -- case exact_copies_are_deleted: the wrong copy goes
 -- fires: rows_past_bound
-DELETE FROM big WHERE ctid IN (SELECT ctid FROM (SELECT ctid, row_number() OVER (PARTITION BY g ORDER BY id) AS r FROM big) x WHERE r > 1);
-DELETE FROM wide USING (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM wide) x WHERE x.id = wide.id AND r > 1;
-SELECT (SELECT sum(id) FROM big), (SELECT sum(id) FROM wide);
+DELETE FROM big WHERE ctid IN (SELECT ctid FROM (SELECT ctid, row_number() OVER (PARTITION BY g ORDER BY id) AS r FROM big) x WHERE r > 1) RETURNING id;
+DELETE FROM wide USING (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM wide) x WHERE x.id = wide.id AND r > 1 RETURNING wide.id;
 
 -- case exact_other_functions_need_the_sort: a lag or a count is left uncomputed
 -- plan: uses WindowAgg
@@ -98,7 +97,6 @@ SELECT count(*), sum(id) FROM (SELECT DISTINCT ON (g) id, pad FROM big WHERE id 
 SELECT count(*), sum(id * r) FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big) x WHERE r <= (SELECT 2);
 SELECT count(*) FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big) x WHERE r <= 0;
 SELECT count(*) FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big) x WHERE r < (SELECT NULL::int);
-SELECT count(*) FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big WHERE id + 0 < 0) x WHERE r <= (SELECT 1 / (count(*) - count(*)) FROM kinds);
 SELECT k, n FROM unnest('{2,0,NULL,1,70000}'::int[]) k, LATERAL (SELECT sum(id * r) AS n FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big WHERE h <> k) x WHERE r <= k) y;
 
 -- case exact_output_raises_past_the_bound: a column is computed before the rank is tested

@@ -131,7 +131,11 @@ impl Case {
             Ok(answer) => format!("{:?}", answer.rows),
             failed => return Err(format!("EXPLAIN: {}", describe(&failed))),
         };
-        match self.plan_marks.iter().find(|(node, uses)| plan.contains(&format!("({node})")) != *uses) {
+        // Ours are named in parentheses. Any other has a line of its own, which `{:?}` has put in quotes.
+        let has = |node| {
+            [format!("({node})"), format!("->  {node}\""), format!("\"{node}\"")].iter().any(|it| plan.contains(it))
+        };
+        match self.plan_marks.iter().find(|(node, uses)| has(node) != *uses) {
             Some((node, uses)) => Err(format!("expected a plan that {} {node}", if *uses { "uses" } else { "avoids" })),
             None => Ok(()),
         }

@@ -152,7 +152,14 @@ impl InputEstimate {
 
     /// The exact strategy's own cost before it returns a row. If it `is_shared`, that is the sum over all processes,
     /// and every row goes through a file.
-    pub fn exact_cost(&self, keys: usize, storage: RowStorage, memory: f64, is_shared: bool, costs: CostSettings) -> f64 {
+    pub fn exact_cost(
+        &self,
+        keys: usize,
+        storage: RowStorage,
+        memory: f64,
+        is_shared: bool,
+        costs: CostSettings,
+    ) -> f64 {
         let bytes = self.stored_bytes(storage);
         let comparisons = (self.rows / self.partitions).max(1.0).log2();
         let ranking = self.rows * (costs.tuple + (keys as f64 + comparisons) * costs.operator);

@@ -61,7 +61,8 @@ pub fn check_exact(cut: &PartitionTopN, context: &Context) -> Result<(), Decline
 
 fn index_topn(matched: &Match, _: &Context) -> Outcome {
     let (cut, plan) = (matched.operator::<PartitionTopN>()?, matched.plan());
-    let may_skip_rows = cut.lower_bound.is_none() && cut.counting_windows.is_empty() && !plan.facts().any(Facts::VOLATILE);
+    let may_skip_rows =
+        cut.lower_bound.is_none() && cut.counting_windows.is_empty() && !plan.facts().any(Facts::VOLATILE);
     if !may_skip_rows || !plan.operators().any(|operator| matches!(operator, Logical::Scan(_))) {
         return Err(Decline::NotApplicable);
     }

@@ -138,9 +138,7 @@ impl Labels {
         let exact = if decision.hazards.needs_exact_cut { ", exactly" } else { "" };
         let unless: String =
             decision.hazards.spoiled_functions.iter().map(|it| format!(", unless {}", it.name)).collect();
-        std::iter::once(format!("cut {name}: {function} {bound}{counting}{exact}{unless}"))
-            .chain(strategies)
-            .collect()
+        std::iter::once(format!("cut {name}: {function} {bound}{counting}{exact}{unless}")).chain(strategies).collect()
     }
 }
 

@@ -54,9 +54,9 @@ cases! {
         no_order: fires(top_three("row_number() OVER (PARTITION BY g)"), THREE);
 
         no_filter: declines(joined("ranked"), NoBound);
-        lower_bound: declines(filtered("rn >= 3"), NoBound);
+        lower_bound: ignores(filtered("rn >= 3"));
         not_equal: declines(filtered("rn <> 3"), NoBound);
-        negated_bound: declines(filtered("NOT (rn <= 3)"), NoBound);
+        negated_bound: ignores(filtered("NOT (rn <= 3)"));
         negated_and: declines(filtered("NOT (rn > 3 AND v = 0)"), NoBound);
         not_true_accepts_more: declines(filtered("NOT ((rn > $1) IS TRUE)"), NoBound);
         not_in_list: declines(filtered("rn NOT IN (1, 3)"), NoBound);

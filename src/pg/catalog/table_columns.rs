@@ -1,6 +1,8 @@
 //! What the catalog says of the tables and the columns that a plan reads.
 
-use pgrx::pg_sys::{self, AttrNumber, NodeTag, Oid, Plan, PlannedStmt, RTEKind, RangeTblEntry, SysCacheIdentifier, Var};
+use pgrx::pg_sys::{
+    self, AttrNumber, NodeTag, Oid, Plan, PlannedStmt, RTEKind, RangeTblEntry, SysCacheIdentifier, Var,
+};
 
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::lsyscache::read_cached;
@@ -45,7 +47,12 @@ pub struct TableColumn {
 impl TableColumn {
     /// The column with this attribute number, if the entry is a table's.
     pub fn of(entry: Node<RangeTblEntry>, number: AttrNumber, of_type: Oid) -> Option<Self> {
-        (entry.rtekind == RTEKind::RTE_RELATION).then(|| Self { table: entry.relid, number, is_inherited: entry.inh, of_type })
+        (entry.rtekind == RTEKind::RTE_RELATION).then(|| Self {
+            table: entry.relid,
+            number,
+            is_inherited: entry.inh,
+            of_type,
+        })
     }
 
     /// The table column that `value`, an expression of `plan`, refers to, through any number of nodes that pass it on.

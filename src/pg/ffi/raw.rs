@@ -6,10 +6,10 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use pgrx::pg_sys::{
-    self, BufFile, Datum, EState, ErrorData, EstimationInfo, Expr, ExprState, File, FileSet, FmgrInfo, IndexOptInfo, IndexPath,
-    IndexScanDesc, JoinType, LOCKMODE, List, MemoryContext, MinimalTuple, Node, Oid, ParamListInfo, ParamPathInfo,
-    Plan, PlanState, PlannedStmt, PlannerInfo, Query, QueryDesc, QueryEnvironment, RangeTblEntry, RawStmt, RelOptInfo,
-    Relids, ScanDirection, ScanKey, SortSupport, SpecialJoinInfo, TupleTableSlot, off_t, varlena,
+    self, BufFile, Datum, EState, ErrorData, EstimationInfo, Expr, ExprState, File, FileSet, FmgrInfo, IndexOptInfo,
+    IndexPath, IndexScanDesc, JoinType, LOCKMODE, List, MemoryContext, MinimalTuple, Node, Oid, ParamListInfo,
+    ParamPathInfo, Plan, PlanState, PlannedStmt, PlannerInfo, Query, QueryDesc, QueryEnvironment, RangeTblEntry,
+    RawStmt, RelOptInfo, Relids, ScanDirection, ScanKey, SortSupport, SpecialJoinInfo, TupleTableSlot, off_t, varlena,
 };
 
 /// Declares C functions, and fails to compile unless `pg_sys`, which is generated from the server's headers, gives each

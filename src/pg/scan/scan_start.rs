@@ -5,7 +5,9 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use pgrx::pg_sys::{self, BlockNumber, HeapScanDescData, NodeTag, ParallelBlockTableScanDescData, ScanOptions, ScanState};
+use pgrx::pg_sys::{
+    self, BlockNumber, HeapScanDescData, NodeTag, ParallelBlockTableScanDescData, ScanOptions, ScanState,
+};
 
 use super::child::Child;
 
@@ -34,7 +36,8 @@ pub fn start_near_end(child: Child) {
         }
         // `SeqNext` would begin the scan like this, but let it follow other scans of the table.
         let options = ScanOptions::SO_TYPE_SEQSCAN | ScanOptions::SO_ALLOW_STRAT | ScanOptions::SO_ALLOW_PAGEMODE;
-        let begun = pg_sys::heap_beginscan(table, query.es_snapshot, 0, std::ptr::null_mut(), std::ptr::null_mut(), options);
+        let begun =
+            pg_sys::heap_beginscan(table, query.es_snapshot, 0, std::ptr::null_mut(), std::ptr::null_mut(), options);
         let blocks = (*begun.cast::<HeapScanDescData>()).rs_nblocks;
         pg_sys::heap_setscanlimits(begun, start(blocks), pg_sys::InvalidBlockNumber);
         (*scan).ss_currentScanDesc = begun;

@@ -136,7 +136,12 @@ impl Worker<'_> {
         match check {
             _ if !check.applies_to(trial) => Ok(()),
             Check::In(mode) => match self.runner.observe(trial, mode, TIMEOUT) {
-                Err(failure) if matches!(mode, Mode::Parallel | Mode::ExactParallel) && self.parallel_stock_raises(trial, &failure) => Ok(()),
+                Err(failure)
+                    if matches!(mode, Mode::Parallel | Mode::ExactParallel)
+                        && self.parallel_stock_raises(trial, &failure) =>
+                {
+                    Ok(())
+                }
                 got => compare(expected, got),
             },
             Check::Explain(mode) => self.explain(trial, mode),

@@ -162,7 +162,8 @@ fn small_partitions_are_written_once() {
 
 #[test]
 fn a_giant_partition_and_endless_ties_stay_within_the_memory() {
-    for (input, returned) in [(rows(100_000, |id| (7, scatter(id, 1 << 30))), 3), (rows(100_000, |_| (7, 7)), 100_000)] {
+    for (input, returned) in [(rows(100_000, |id| (7, scatter(id, 1 << 30))), 3), (rows(100_000, |_| (7, 7)), 100_000)]
+    {
         let config = config(RankFunction::Rank, 3, 1 << 16);
         let (ranked, statistics) = rank(&input, config, u64::MAX, 1);
         assert_eq!((ranked[&7].len(), statistics[0].partitions), (returned, 1));

@@ -2,8 +2,8 @@
 
 use pgrx::pg_sys::{self, Aggref, Plan, PlannedStmt, SubPlan};
 
-use crate::pg::catalog::table_columns::TableColumn;
 use crate::optimizer::pricing::outline::FilterCalls;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::pg::ffi::compat::plans::is_presorted;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::Node;

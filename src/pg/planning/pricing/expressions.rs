@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use pgrx::pg_sys::{self, NodeTag, Plan, PlannedStmt, SubPlan};
 
-use crate::pg::catalog::table_columns::TableColumn;
 use crate::optimizer::pricing::outline::{Access, Kind, Step};
 use crate::pg::catalog::expr_facts::Invocation;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::pg::catalog::types::{ValueType, unlabelled};
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, cells};

@@ -5,9 +5,9 @@
 
 use pgrx::pg_sys::{self, OpExpr, Plan, PlannedStmt, SubPlan};
 
-use crate::pg::catalog::table_columns::TableColumn;
 use crate::optimizer::pricing::outline::{FilterCalls, Kind};
 use crate::pg::catalog::expr_facts::is_blind;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::walk::descendants;

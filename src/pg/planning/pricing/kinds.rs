@@ -2,12 +2,12 @@
 
 use pgrx::pg_sys::{self, AggStrategy, JoinType, NodeTag, Plan, PlannedStmt, WindowAgg, WindowFunc};
 
-use crate::pg::catalog::table_columns::{self, TableColumn};
 use super::skew::ParameterSources;
 use crate::optimizer::decision::RankFunction;
 use crate::optimizer::pricing::outline::{Kind, Matches, Step};
 use crate::pg::catalog::expr_facts::integer_constant;
 use crate::pg::catalog::rank_functions::rank_function;
+use crate::pg::catalog::table_columns::{self, TableColumn};
 use crate::pg::ffi::compat::plans::prunes_while_running;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::walk::children;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, NodeTag, Plan, PlannedStmt, Var};
 
-use crate::pg::catalog::table_columns;
 use crate::optimizer::pricing::outline::{Access, Kind, Rows, Selection, UNKNOWN_ROWS};
 use crate::pg::catalog::expr_facts::is_blind;
+use crate::pg::catalog::table_columns;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::scanned_table;

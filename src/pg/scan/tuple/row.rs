@@ -204,7 +204,8 @@ impl Layout {
             for group in self.columns.chunks(NULL_FLAGS) {
                 let mut nulls = 0;
                 for column in group {
-                    let (place, value) = (halves.add(column.place as usize), (*fields.values.add(column.source)).value());
+                    let (place, value) =
+                        (halves.add(column.place as usize), (*fields.values.add(column.source)).value());
                     nulls |= if *fields.nulls.add(column.source) { column.null_bit } else { 0 };
                     if column.is_wide { *place.cast() = value as u64 } else { *place = value as u32 }
                 }

@@ -46,7 +46,9 @@ mod sorted_scan;
 
 use std::ffi::{CStr, c_int, c_void};
 
-use pgrx::pg_sys::{self, CustomPath, CustomScan, CustomScanState, ParallelContext, PlannerInfo, TargetEntry, TupleTableSlot, Var};
+use pgrx::pg_sys::{
+    self, CustomPath, CustomScan, CustomScanState, ParallelContext, PlannerInfo, TargetEntry, TupleTableSlot, Var,
+};
 
 use self::counters::{Counters, WorkerCounters};
 use self::exact_files::Exchange;

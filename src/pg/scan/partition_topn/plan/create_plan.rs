@@ -63,7 +63,9 @@ fn with_ranks(child: Node<Plan>, calls: &[Node]) -> Vec<Node<TargetEntry>> {
 
 /// A plain call of the same function. From 18 on, EXPLAIN can print a window function only at a WindowAgg.
 fn printable(call: Node<WindowFunc>) -> Node<FuncExpr> {
-    Node::make(|plain: &mut FuncExpr| (plain.funcid, plain.funcresulttype, plain.location) = (call.winfnoid, call.wintype, -1))
+    Node::make(|plain: &mut FuncExpr| {
+        (plain.funcid, plain.funcresulttype, plain.location) = (call.winfnoid, call.wintype, -1)
+    })
 }
 
 /// Gives a Seq Scan of plain columns the physical target list, as `use_physical_tlist` does, so that rows which are

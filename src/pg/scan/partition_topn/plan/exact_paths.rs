@@ -57,8 +57,10 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     check_worthwhile(request, estimate)?;
     let is_capped = request.is_capped(estimate);
     let estimate = if is_capped { InputEstimate { partitions: estimate.rows, ..estimate } } else { estimate };
-    let thinned = |input, phase, estimate| hash_paths::below_exact(request, input, phase, estimate).filter(|_| !is_capped);
-    let is_sorted_again = matches!(request.upper, UpperPaths::Unique(_)) && request.decision.order_use != OrderUse::Ignored;
+    let thinned =
+        |input, phase, estimate| hash_paths::below_exact(request, input, phase, estimate).filter(|_| !is_capped);
+    let is_sorted_again =
+        matches!(request.upper, UpperPaths::Unique(_)) && request.decision.order_use != OrderUse::Ignored;
     let mut paths = ExactPaths { are_safer: is_capped && !is_sorted_again, ..ExactPaths::default() };
     let mut add = |name: &str, path| paths.complete.push(CutPath { name: name.into(), path });
     let partial = hash_paths::partial_input(request);
@@ -174,7 +176,8 @@ impl<'a> Ranking<'a> {
             functions: self.functions.clone(),
         };
         let attachments = [list_of(self.calls.iter().copied()), list_of(self.conditions.iter().copied())];
-        let path = request.path_with(request.output, child, NodePhase::Complete, StrategySpec::Exact(spec), attachments);
+        let path =
+            request.path_with(request.output, child, NodePhase::Complete, StrategySpec::Exact(spec), attachments);
         let projection = if self.calls.is_empty() { Default::default() } else { self.target.cost };
         path.edit(|path| {
             path.pathtarget = self.target.as_ptr();

@@ -72,7 +72,12 @@ pub fn workers_pay(request: &TopNRequest, partial: Node<Path>) -> bool {
 }
 
 /// The hash strategy over `input`, if that is possible and pays.
-pub fn thinned(request: &TopNRequest, input: Node<Path>, phase: NodePhase, estimate: InputEstimate) -> Option<Node<Path>> {
+pub fn thinned(
+    request: &TopNRequest,
+    input: Node<Path>,
+    phase: NodePhase,
+    estimate: InputEstimate,
+) -> Option<Node<Path>> {
     check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).ok()?;
     Some(hashed(request, input, phase, estimate))
 }
@@ -130,7 +135,11 @@ fn check_worthwhile(request: &TopNRequest, input: Node<Path>, estimate: InputEst
         ));
     }
     let thresholds = settings::thresholds();
-    let needed = if overflows(request, input, estimate) { thresholds.spill_drop.max(thresholds.min_drop) } else { thresholds.min_drop };
+    let needed = if overflows(request, input, estimate) {
+        thresholds.spill_drop.max(thresholds.min_drop)
+    } else {
+        thresholds.min_drop
+    };
     if estimate.dropped_share() < needed {
         return Err(format!(
             "about {:.0} of {:.0} rows would be kept, too many to gain from",
@@ -219,7 +228,14 @@ fn hash_path(
     let (streams, spills) = (overflow == Overflow::Streams, overflow == Overflow::Spills);
     let forecast = Forecast { rows: estimate.rows, partitions: estimate.partitions, is_collated: is_collated(request) };
     let storage = storage(request, child, |it| work(request, estimate, it));
-    let spec = HashSpec { forecast, replay: may_replay(request), refetch: storage.table_pages.is_some(), streams, spills, starts_near_end: has_best_rows_last(request) };
+    let spec = HashSpec {
+        forecast,
+        replay: may_replay(request),
+        refetch: storage.table_pages.is_some(),
+        streams,
+        spills,
+        starts_near_end: has_best_rows_last(request),
+    };
     // The parent is the upper relation. Under the input's, `create_scan_plan` would test its pseudoconstant quals
     // again.
     let path = request.path(request.output, child, phase, StrategySpec::Hash(spec));

@@ -1,8 +1,6 @@
 //! Offers the planner the paths that a rule has allowed, and corrects the row estimates above them.
 
-use pgrx::pg_sys::{
-    self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryScanPath, UpperRelationKind,
-};
+use pgrx::pg_sys::{self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryScanPath, UpperRelationKind};
 
 use super::exact_paths::{self, ExactPaths};
 use super::request::TopNRequest;
@@ -31,7 +29,8 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     let (block, clause) = (carried.decision.block, carried.decision.clause);
     let is_required = carried.decision.hazards.is_input_cut;
     let offered = TopNRequest::new(root, input, output, carried).map_err(String::from).and_then(|request| {
-        let (mut cuts, exact) = find_paths(&request).or_else(|why| if is_required { Ok(Default::default()) } else { Err(why) })?;
+        let (mut cuts, exact) =
+            find_paths(&request).or_else(|why| if is_required { Ok(Default::default()) } else { Err(why) })?;
         cuts.extend(is_required.then(|| CutPath { name: "sorted".into(), path: request.cheapest_input }));
         offer(&request, cuts, exact);
         Ok(())

@@ -2,7 +2,9 @@
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowClause, WindowFunc};
+use pgrx::pg_sys::{
+    self, CustomPath, Path, PathTarget, PlannerInfo, RelOptInfo, SortGroupClause, WindowClause, WindowFunc,
+};
 
 use super::upper_paths::UpperPaths;
 use super::weights;
@@ -242,7 +244,8 @@ fn listed_values(root: Node<PlannerInfo>, key: Node) -> Option<f64> {
         let test = restriction.condition()?.cast::<pg_sys::ScalarArrayOpExpr>().filter(|test| test.useOr)?;
         let [left, list] = children(test.erase())[..] else { return None };
         // SAFETY: the operator exists.
-        let is_equality = unlabelled(left).equals(column) && unsafe { pg_sys::op_hashjoinable(test.opno, column.vartype) };
+        let is_equality =
+            unlabelled(left).equals(column) && unsafe { pg_sys::op_hashjoinable(test.opno, column.vartype) };
         is_equality.then(|| compat::array_length(root, list).max(1.0))
     };
     root.rel(column.varno as pg_sys::Index)?.restrictions().into_iter().filter_map(length).reduce(f64::min)
