@@ -103,6 +103,10 @@ fn cancel(bench: &mut Bench) {
                   SELECT sum((SELECT count(*) FROM c WHERE k = id)) FROM sensors";
     for (name, query) in [
         ("PartitionTopN, hash", top("events e, products p", "e.user_id ORDER BY p.id")),
+        (
+            "PartitionTopN, exact",
+            top("events e, generate_series(1, 2) p", "e.tenant_id ORDER BY e.path").replace("rn <= 2", "rn > 2"),
+        ),
         ("PartitionTopN, index", format!("SET LOCAL enable_seqscan = off; SELECT sum(({skipping})) FROM products p")),
         ("SharedCteScan", lookup.to_owned()),
     ] {

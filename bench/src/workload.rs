@@ -1,4 +1,4 @@
-//! The queries in `bench/workload`, beside their hand rewrites and their floors.
+//! The queries in `bench/workload`, beside their hand rewrites, their floors and bare scans of their keys.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,8 @@ use crate::{Bench, figure, table};
 struct Times {
     stock: f64,
     winnow: f64,
-    /// The hand rewrite's and the floor's.
-    yardsticks: [Option<f64>; 2],
+    /// The hand rewrite's, the floor's and the bare scan's.
+    yardsticks: [Option<f64>; 3],
 }
 
 /// The name and the text of each query whose name matches.
@@ -22,19 +22,20 @@ pub fn selected(only: &Regex) -> Vec<(String, String)> {
 
 /// Prints the tables, and returns each query's speed-up.
 pub fn run(bench: &mut Bench, queries: &[(String, String)]) -> Vec<(String, f64)> {
-    let yardsticks = ["expert", "floor"].map(|kind| BTreeMap::from_iter(sql_files(&format!("bench/workload/{kind}"))));
+    let yardsticks =
+        ["expert", "floor", "scan"].map(|kind| BTreeMap::from_iter(sql_files(&format!("bench/workload/{kind}"))));
     if queries.is_empty() {
         return Vec::new();
     }
-    table("Each query", &["Query", "Stock", "pg_winnow", "Speed-up", "Hand rewrite", "Floor"]);
+    table("Each query", &["Query", "Stock", "pg_winnow", "Speed-up", "Hand rewrite", "Floor", "Bare scan"]);
     let mut families: BTreeMap<&str, Vec<Times>> = BTreeMap::new();
     let mut speed_ups = Vec::new();
     for (name, query) in queries {
         let times = measure(bench, name, query, yardsticks.each_ref().map(|files| files.get(name)));
         let Times { stock, winnow, .. } = times;
-        let [expert, floor] = times.yardsticks.map(|time| time.map(figure).unwrap_or_default());
+        let [expert, floor, scan] = times.yardsticks.map(|time| time.map(figure).unwrap_or_default());
         println!(
-            "| `{name}` | {} | {} | {}x | {expert} | {floor} |",
+            "| `{name}` | {} | {} | {}x | {expert} | {floor} | {scan} |",
             figure(stock),
             figure(winnow),
             figure(stock / winnow)
@@ -46,7 +47,7 @@ pub fn run(bench: &mut Bench, queries: &[(String, String)]) -> Vec<(String, f64)
     speed_ups
 }
 
-fn measure(bench: &mut Bench, name: &str, query: &str, yardsticks: [Option<&String>; 2]) -> Times {
+fn measure(bench: &mut Bench, name: &str, query: &str, yardsticks: [Option<&String>; 3]) -> Times {
     let mut entrants = vec![(Mode::Stock, query), (Mode::Default, query)];
     entrants.extend(yardsticks.iter().flatten().map(|sql| (Mode::Stock, sql.as_str())));
     let results = bench.race(&entrants);

@@ -23,6 +23,7 @@ fn endless_queries() -> Vec<(Feature, String)> {
     let rescanned = |inner: &str| format!("SELECT sum((SELECT count(*) FROM {inner})) FROM heap a, heap b");
     queries.extend([
         (Feature::HashTopN, top_two(ENDLESS_INPUT)),
+        (Feature::ExactTopN, past_two(ENDLESS_INPUT)),
         (Feature::IndexTopN, rescanned(&format!("({}) r", top_two("sorted WHERE note < '01' AND id <> a.id + b.id")))),
         (
             Feature::KeyedScan,
@@ -98,7 +99,11 @@ fn temp_file_limit_is_a_clean_error() {
     let pid = session.text("SELECT pg_backend_pid()");
     // Each limit is reached at another point of spilling.
     for limit in ["0", "100kB", "1MB", "5MB"] {
-        for (node, query) in [(Feature::HashTopN, top_two(ENDLESS_INPUT)), (Feature::KeyedScan, endless_lookup())] {
+        for (node, query) in [
+            (Feature::HashTopN, top_two(ENDLESS_INPUT)),
+            (Feature::ExactTopN, past_two(ENDLESS_INPUT)),
+            (Feature::KeyedScan, endless_lookup()),
+        ] {
             assert_shows(&mut session, &query, node);
             let error = session.error(&format!("SET LOCAL temp_file_limit = '{limit}'; {query}"));
             assert_eq!(error.code().code(), "53400", "{error}");
@@ -112,20 +117,22 @@ fn temp_file_limit_is_a_clean_error() {
 #[test]
 fn a_killed_worker_is_a_clean_error() {
     let database = Database::with_tables("");
-    let (mut session, mut other) = (database.connect(Mode::Parallel), database.connect(Mode::Stock));
-    let query = top_two(
-        "(SELECT id, g + b * 10 AS g, c AS v FROM heap, generate_series(1, 9999) b, generate_series(1, 9999) c) input",
-    );
-    session.run("SET work_mem = '64kB'");
-    assert_shows(&mut session, &query, Feature::PartialTopN);
-    let outcome = database.during(&mut session, &query, UNDER_WAY, |pid| {
+    let mut other = database.connect(Mode::Stock);
+    let input =
+        "(SELECT id, g + b * 10 AS g, c AS v FROM heap, generate_series(1, 9999) b, generate_series(1, 9999) c) i";
+    for (mode, node) in [(Mode::Parallel, Feature::PartialTopN), (Mode::ExactParallel, Feature::SharedExactTopN)] {
+        let (mut session, query) = (database.connect(mode), top_two(input));
+        session.run("SET work_mem = '64kB'");
+        assert_shows(&mut session, &query, node);
+        let outcome = database.during(&mut session, &query, UNDER_WAY, |pid| {
         let kill = format!(
             "SELECT pg_terminate_backend(pid) FROM (SELECT pid FROM pg_stat_activity WHERE leader_pid = {pid} LIMIT 1) w"
         );
         wait_for("a worker", || (other.text(&kill) == "t").then_some(()));
     });
-    assert_eq!(outcome.as_ref().map_err(Failure::sqlstate).err(), Some("57P01"));
-    assert_no_files_are_left(&session.text("SELECT pg_backend_pid()"));
-    assert_stock_answer(&mut session, &top_two("heap"));
+        assert_eq!(outcome.as_ref().map_err(Failure::sqlstate).err(), Some("57P01"));
+        assert_no_files_are_left(&session.text("SELECT pg_backend_pid()"));
+        assert_stock_answer(&mut session, &top_two("heap"));
+    }
     assert!(CLUSTER.report_crashes());
 }

@@ -63,12 +63,14 @@ impl Database {
 }
 
 /// One way of running each of our nodes under `winnow.force`.
-pub const NODES: [Feature; 4] = [Feature::HashTopN, Feature::IndexTopN, Feature::KeyedScan, Feature::SortedTopN];
+pub const NODES: [Feature; 5] =
+    [Feature::HashTopN, Feature::IndexTopN, Feature::KeyedScan, Feature::SortedTopN, Feature::ExactTopN];
 
 /// A query that uses `node`, with `condition` tested below it.
 pub fn query_using(node: Feature, condition: &str) -> String {
     match node {
         Feature::HashTopN | Feature::PartialTopN => top_two(&format!("heap WHERE {condition}")),
+        Feature::ExactTopN | Feature::SharedExactTopN => past_two(&format!("heap WHERE {condition}")),
         Feature::IndexTopN => top_two(&format!("sorted WHERE {condition}")),
         Feature::StreamedTopN => top_two(&format!("(SELECT * FROM heap WHERE {condition} ORDER BY g) ordered")),
         Feature::SortedTopN => top_two(&format!("heap WHERE {condition}")).replace("SELECT id,", "SELECT 10 / id, id,"),
@@ -84,6 +86,10 @@ pub fn top_two(from: &str) -> String {
         "SELECT * FROM (SELECT id, g, v, row_number() OVER (PARTITION BY g ORDER BY v, id) AS rn FROM {from}) ranked
          WHERE rn <= 2"
     )
+}
+
+pub fn past_two(from: &str) -> String {
+    top_two(from).replace("rn <= 2", "rn > 2")
 }
 
 #[track_caller]

@@ -16,6 +16,7 @@ mod locks;
 mod memory;
 mod neighbours;
 mod once;
+mod partition_topn;
 mod planner_hooks;
 mod regret;
 mod rules;

@@ -40,7 +40,8 @@ fn auto_explain_logs_each_query_once_with_our_nodes() {
     for setting in ["level = notice", "min_duration = 0", "analyze = on", "verbose = on", "nested_statements = on"] {
         session.run(&format!("SET auto_explain.log_{setting}"));
     }
-    for (node, name) in NODES.into_iter().zip(["PartitionTopN", "PartitionTopN", "SharedCteScan", "PartitionTopN"]) {
+    for node in NODES {
+        let name = if node == Feature::KeyedScan { "SharedCteScan" } else { "PartitionTopN" };
         session.run(&query_using(node, "true"));
         let notices = session.notices();
         assert!(matches!(&notices[..], [plan] if plan.message().contains(name)), "{notices:?}");

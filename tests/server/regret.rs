@@ -57,7 +57,7 @@ fn no_scenario_does_more_work_than_on_stock() {
         let [stock, ours] = run_both(&mut session, &scenario.settings, &scenario.query);
         assert!(work(&ours) <= 1.3 * work(&stock), "{name}: {} against {}\n{our_plan}", work(&ours), work(&stock));
         match name {
-            "price_dropped_column" => assert_eq!(ours.with(Feature::HashTopN)[0]["Storage"], "keys"),
+            "price_dropped_column" => assert!(ours.nodes().iter().any(|node| node["Storage"] == "keys"), "{our_plan}"),
             "repeat_ilike" => assert_eq!(our_plan.matches("~~*").count(), 1, "{our_plan}"),
             "price_index_under_filter" => assert!(!ours.shows(Feature::IndexTopN), "{our_plan}"),
             _ => {}
@@ -78,20 +78,22 @@ fn the_workload_keeps_its_fast_plans() {
     let mut session = CLUSTER.create_workload("fast_plans", 300_000);
     for (name, query) in sql_files("bench/workload/queries") {
         let [stock, ours] = run_both(&mut session, "", &query);
-        let (least_gain, node) = match name.split('_').next() {
+        let (least_gain, nodes) = match name.split('_').next() {
             _ if GAINS_UNCOUNTED.contains(&name.as_str()) => {
                 let [stock_plan, our_plan] = costed_plans(&mut session, "", &query);
                 assert_ne!(our_plan, stock_plan, "{name}");
                 continue;
             }
-            Some("topn") => (2.0, Some(Feature::HashTopN)),
-            Some("skip") => (20.0, None),
-            Some("cte" | "latest") => (2.0, None),
-            Some("once") => (1.5, None),
-            _ => (0.9, None),
+            Some("topn") => (2.0, &[Feature::HashTopN, Feature::ExactTopN][..]),
+            Some("dedupe") => (2.0, &[Feature::ExactTopN][..]),
+            Some("skip") => (20.0, &[][..]),
+            Some("cte" | "latest") => (2.0, &[][..]),
+            Some("once") => (1.5, &[][..]),
+            _ => (0.9, &[][..]),
         };
         let gain = work(&stock) / work(&ours);
-        assert!(gain >= least_gain && node.is_none_or(|node| ours.shows(node)), "{name} gains {gain:.2}x: {ours:?}");
+        let has_node = nodes.is_empty() || nodes.iter().any(|node| ours.shows(*node));
+        assert!(gain >= least_gain && has_node, "{name} gains {gain:.2}x: {ours:?}");
     }
 }
 

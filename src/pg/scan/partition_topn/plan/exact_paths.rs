@@ -105,7 +105,8 @@ fn check_worthwhile(request: &TopNRequest, estimate: InputEstimate) -> Result<()
     if hash_paths::partition_order(request, request.cheapest_input).is_some() && !FORCE.get() {
         return Err("the input is already ordered by the partition keys".into());
     }
-    if estimate.kept() < settings::exact_min_rows() {
+    let is_forced = FORCE.get() && request.decision.lower_bound.is_some();
+    if estimate.kept() < settings::exact_min_rows() && !is_forced {
         return Err(format!("about {:.0} rows are fewer than winnow.partition_topn_exact_min_rows", estimate.kept()));
     }
     Ok(())

@@ -1,0 +1,2 @@
+SELECT count(user_id), count(path), count(id)
+FROM events;

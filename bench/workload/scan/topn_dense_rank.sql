@@ -1,0 +1,2 @@
+SELECT count(store_id), count(placed_on)
+FROM orders;

@@ -1,0 +1,2 @@
+SELECT count(tenant_id), count(event_type), count(occurred_at), count(id)
+FROM events;

@@ -1,0 +1,2 @@
+SELECT count(tenant_id), count(duration_ms), count(id)
+FROM events;

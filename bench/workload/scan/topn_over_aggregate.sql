@@ -1,0 +1,2 @@
+SELECT count(store_id), count(product_id), count(amount)
+FROM orders;

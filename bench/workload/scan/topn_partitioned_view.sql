@@ -1,0 +1,2 @@
+SELECT count(merchant_no), count(amount), count(id)
+FROM payments;

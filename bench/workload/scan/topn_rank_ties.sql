@@ -1,0 +1,2 @@
+SELECT count(store_id), count(quantity)
+FROM orders;

@@ -1,0 +1,2 @@
+SELECT count(path), count(duration_ms), count(id)
+FROM events;
