@@ -41,7 +41,7 @@ pub enum Decline {
     NotOnlyRanks(String),
     #[error("without PARTITION BY there is nothing to hash")]
     NoPartitions,
-    #[error("a LIMIT, an aggregate or a volatile function depends on the order of the rows")]
+    #[error("a LIMIT, an aggregate, an ORDER BY or a volatile function relies on the order of the rows")]
     OrderDecides,
 
     #[error("no index has one of the keys")]

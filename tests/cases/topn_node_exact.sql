@@ -34,6 +34,11 @@ SELECT md5(ARRAY(SELECT DISTINCT ON (g) id FROM big ORDER BY g, v, id)::text);
 SELECT sum(id) FROM (SELECT * FROM (SELECT DISTINCT ON (g) g, id FROM big ORDER BY g, v, id) x LIMIT 7 OFFSET 3) y;
 SELECT sum(id) FROM (SELECT DISTINCT ON (g) g, id FROM big ORDER BY g, v, id LIMIT 7) x;
 SELECT sum(id * n) FROM (SELECT id, row_number() OVER () AS n FROM (SELECT DISTINCT ON (g) g, id FROM big ORDER BY g, v, id) x) y;
+SELECT sum(id * n) FROM (SELECT id, row_number() OVER (ORDER BY (SELECT NULL)) AS n FROM (SELECT DISTINCT ON (g) g, id FROM big ORDER BY g, v, id) x) y;
+SELECT id FROM (SELECT DISTINCT ON (h, g) h, id FROM big ORDER BY h, g, id) x ORDER BY h;
+SELECT id FROM (SELECT g, id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM big) x WHERE r > 1 ORDER BY g;
+CREATE AGGREGATE sum(text) (SFUNC = textcat, STYPE = text);
+SELECT md5(sum(id::text)) FROM (SELECT DISTINCT ON (g) g, id FROM kinds, LATERAL (SELECT id / 2) k (g) ORDER BY g, id) x;
 WITH c AS MATERIALIZED (SELECT DISTINCT ON (g) g, id FROM big ORDER BY g, v, id) SELECT (SELECT count(*) FROM c), md5(string_agg(id::text, ',')) FROM c;
 
 -- case exact_window_order_is_kept_where_it_decides: an array or a page follows the order of the hashes
@@ -44,6 +49,20 @@ SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS 
 -- case exact_columns_after_the_order_by: columns that PostgreSQL computes after the sort are lost with it
 -- fires: exact_topn
 SELECT count(*), sum(n) FROM (SELECT DISTINCT ON (g) g, generate_series(1, h + 1) AS n FROM big ORDER BY g, v, id) x;
+
+-- case exact_set_returning_column: a function that workers must not run is put above the node in a worker
+-- fires: exact_topn
+CREATE TEMPORARY TABLE mine AS SELECT 1 AS k;
+CREATE FUNCTION restricted(int) RETURNS SETOF int LANGUAGE plpgsql STABLE PARALLEL RESTRICTED ROWS 2 AS 'BEGIN RETURN QUERY SELECT k FROM mine; END';
+SET LOCAL parallel_leader_participation = off;
+SELECT sum(z) FROM (SELECT restricted(id) AS z, row_number() OVER (PARTITION BY g ORDER BY id) AS r FROM big WHERE id < 9100) x WHERE r > 1;
+
+-- case exact_is_not_rescanned: a loop that was estimated at one row ranks the table again for each, and repeats its volatile calls
+CREATE SEQUENCE calls;
+SELECT count(x.id) FROM kinds k LEFT JOIN (SELECT DISTINCT ON (g) id FROM big WHERE nextval('calls') > 0 ORDER BY g, v, id) x ON x.id < k.id WHERE k.s + 0 = k.s AND k.id + 0 < 20;
+SELECT currval('calls');
+SELECT count(*) FROM exact_cuts('SELECT count(x.id) FROM kinds k LEFT JOIN (SELECT id FROM (SELECT id, rank() OVER (PARTITION BY g ORDER BY v) AS r FROM big) x WHERE r > 1) x ON x.id < k.id WHERE k.s + 0 = k.s AND k.id + 0 < 20') c
+WHERE (c ->> 'Rows In')::int > 30000;
 
 -- case exact_rows_past_the_bound: the first rows are returned too, or the later ones are numbered from one
 -- plan: avoids WindowAgg
@@ -58,6 +77,10 @@ SELECT id, r FROM (SELECT id, row_number() OVER (PARTITION BY g ORDER BY id DESC
 -- fires: rows_past_bound
 DELETE FROM big WHERE ctid IN (SELECT ctid FROM (SELECT ctid, row_number() OVER (PARTITION BY g ORDER BY id) AS r FROM big) x WHERE r > 1) RETURNING id;
 DELETE FROM wide USING (SELECT id, row_number() OVER (PARTITION BY g ORDER BY v, id) AS r FROM wide) x WHERE x.id = wide.id AND r > 1 RETURNING wide.id;
+
+-- case exact_rows_are_inserted: a statement that writes is taken to depend on the order
+-- fires: exact_topn
+INSERT INTO wide SELECT id, g FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY id) AS r FROM big) x WHERE r = 1 RETURNING id;
 
 -- case exact_other_functions_need_the_sort: a lag or a count is left uncomputed
 -- plan: uses WindowAgg

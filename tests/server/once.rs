@@ -134,7 +134,8 @@ fn a_cte_guessed_at_one_row_drives_no_plain_loop() {
 fn explain_names_a_subquery_that_two_rules_rewrite() {
     let mut session = Database::new(SHOP).connect(Mode::Default);
     session.run("SET winnow.search_min_cost = 0");
-    let query = "SELECT (SELECT max(price + (SELECT kind FROM owner WHERE id = i.owner)) FROM item i WHERE buyer = o.kind) FROM owner o";
+    let query = "SELECT (SELECT max(price + (SELECT kind FROM owner WHERE id = i.owner)) FROM item i
+                         WHERE buyer = o.kind AND state = o.kind % 5) FROM owner o";
     assert!(explain(&mut session, query).contains("for all keys at once, run a subquery of the main query once"));
 }
 

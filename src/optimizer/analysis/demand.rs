@@ -7,10 +7,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::lineage;
+use super::order_use::OrderDemand;
 use super::predicate::{implied, implied_where, never_evaluated, takes_whole_groups, tidy, with_equal_columns};
 use super::restriction::add_restricted_columns;
-use super::{lineage, order_use};
-use crate::optimizer::decision::OrderUse;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{
     Column, Compare, Comparison, CteKind, Definition, Join, JoinKind, Key, Logical, Meaning, Plan, Scalar, Source,
@@ -23,7 +23,7 @@ pub struct Demand {
     pub columns: BTreeMap<Column, Use>,
     /// A row that fails these conditions has no effect on the result, whether it is produced or not.
     pub rows: Vec<Scalar>,
-    pub order: OrderUse,
+    pub order: OrderDemand,
     pub volatile: Option<Volatile>,
     /// An expression that can raise stands between here and the place where one of `rows` is tested.
     raises_before_test: bool,
@@ -65,9 +65,9 @@ impl Demand {
     /// The demand on a CTE's producer, given that on each reader. Rules decide what follows from the readers'
     /// conditions.
     pub fn on_producer<'a>(readers: impl Iterator<Item = &'a Demand>) -> Self {
-        let mut merged = Self { order: OrderUse::Ignored, ..Self::default() };
+        let mut merged = Self { order: OrderDemand::IGNORED, ..Self::default() };
         for reader in readers {
-            merged.order = merged.order.max(reader.order);
+            merged.order = merged.order.and(reader.order);
             reader.columns.iter().for_each(|(&column, &usage)| merged.add(column, usage));
             merged.raises_before_test |= reader.raises_before_test;
             merged.accepts_nulls |= reader.accepts_nulls;
@@ -146,6 +146,7 @@ impl Demand {
         let [restricted, never_folded] = [&self.restricted, &self.never_folded]
             .map(|columns| columns.iter().filter_map(|&column| rename(column)).collect());
         let mut renamed = Self { rows, restricted, never_folded, columns: BTreeMap::new(), ..*self };
+        renamed.order.sorted_by = self.order.sorted_by.and_then(&rename);
         for (&column, &usage) in &self.columns {
             rename(column).into_iter().for_each(|column| renamed.add(column, usage));
         }
@@ -233,7 +234,7 @@ impl Demand {
     /// The demand on each child of `plan`.
     pub(super) fn on_children(&self, plan: &Plan) -> Vec<Demand> {
         let mut demands = self.on_rows_and_columns(plan);
-        (0..).zip(&mut demands).for_each(|(index, it)| it.order = order_use::of_child(plan, index, self.order));
+        (0..).zip(&mut demands).for_each(|(index, it)| it.order = self.order.on_child(plan, index, it.order.sorted_by));
         demands
     }
 

@@ -212,6 +212,12 @@ impl Key {
         Self { value: Scalar::Column(column), ..self.clone() }
     }
 
+    /// The key's expression, which may be that of one of the `definitions` below it.
+    pub fn value_among<'a>(&'a self, definitions: &'a [Definition]) -> &'a Scalar {
+        let defined = definitions.iter().find(|definition| self.value.as_column() == Some(definition.column));
+        defined.map_or(&self.value, |definition| &definition.value)
+    }
+
     pub fn groups_like(&self, other: &Key) -> bool {
         self.value == other.value && self.equality == other.equality
     }

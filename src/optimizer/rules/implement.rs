@@ -3,7 +3,7 @@
 use super::{Action, Context, Family, Feature, Match, Outcome, Rule, Trigger, operator};
 use crate::optimizer::decision::{OrderUse, Strategy};
 use crate::optimizer::plan::facts::Facts;
-use crate::optimizer::plan::{CteConsumer, CteKind, Logical, PartitionTopN, Physical};
+use crate::optimizer::plan::{CteConsumer, CteKind, Logical, PartitionTopN, Physical, Plan};
 use crate::optimizer::report::Decline;
 
 /// One pass over any input, with a hash table of bounded partitions.
@@ -44,14 +44,16 @@ fn check_hashable(cut: &PartitionTopN) -> Result<(), Decline> {
 fn exact_topn(matched: &Match, context: &Context) -> Outcome {
     let cut = matched.operator::<PartitionTopN>()?;
     // Another strategy may serve, so this one's reason would mislead.
-    check_exact(cut, context).map_err(|_| Decline::NotApplicable)?;
+    check_exact(cut, matched.plan(), context).map_err(|_| Decline::NotApplicable)?;
     Ok(matched.plan().implemented(Physical::PartitionTopN(cut.clone(), Strategy::Exact)))
 }
 
-/// Whether the exact strategy may run the cut. It is a way of hashing, so `hash_topn` turns it off too.
-pub fn check_exact(cut: &PartitionTopN, context: &Context) -> Result<(), Decline> {
+/// Whether the exact strategy may run the cut on those `rows`. It is a way of hashing, so `hash_topn` turns it off too.
+pub fn check_exact(cut: &PartitionTopN, rows: &Plan, context: &Context) -> Result<(), Decline> {
     check_hashable(cut)?;
     match cut {
+        // A rescan reads the input again, where a Sort might not.
+        _ if rows.facts().any(Facts::VOLATILE) => Err(Decline::Volatile),
         _ if cut.partition.is_empty() => Err(Decline::NoPartitions),
         _ if cut.order_use == OrderUse::Decides => Err(Decline::OrderDecides),
         _ if !cut.counting_windows.is_empty() => Err(Decline::NeedsDroppedRows),

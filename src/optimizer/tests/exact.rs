@@ -52,9 +52,14 @@ cases! {
         distinct_on_in_a_list: fires(query("SELECT * FROM u WHERE k IN (SELECT v FROM firsts)"), IGNORED);
         order_by_is_kept_for_a_limit: fires(query("SELECT * FROM firsts LIMIT 5"), SHOWN);
         order_by_is_kept_for_an_array: fires(query("SELECT array_agg(v) FROM firsts"), SHOWN);
+        order_by_is_kept_for_its_first_key: fires(query("SELECT * FROM firsts ORDER BY g"), SHOWN);
+        order_by_goes_for_another_key: fires(query("SELECT * FROM firsts ORDER BY v"), IGNORED);
+        order_by_is_kept_for_numbering: fires(query("SELECT row_number() OVER () FROM firsts"), SHOWN);
         array_with_its_own_order: fires(query("SELECT array_agg(v ORDER BY v) FROM firsts"), IGNORED);
 
         window_under_a_limit: ignores(filtered("rn <= 3 LIMIT 5"));
+        window_sorted_by_its_partitions: ignores(filtered("rn <= 3 ORDER BY g"));
+        volatile_input: ignores("SELECT DISTINCT ON (g) * FROM t WHERE volatile() > 0 ORDER BY g, v");
         window_under_an_array: ignores(query("SELECT array_agg(v) FROM ranked WHERE rn <= 3"));
         window_under_exists: ignores(query("SELECT * FROM u WHERE EXISTS (SELECT 1 FROM ranked WHERE rn <= 3)"));
         window_that_is_numbered: ignores(query("SELECT row_number() OVER () FROM ranked WHERE rn <= 3"));

@@ -148,7 +148,7 @@ macro_rules! path_kinds {
 }
 
 path_kinds! {
-    AppendPath, CustomPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MemoizePath,
+    AppendPath, CustomPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MaterialPath, MemoizePath,
     MergeAppendPath, NestPath, ProjectionPath, SortPath, UpperUniquePath, WindowAggPath,
 }
 

@@ -111,6 +111,7 @@ unsafe extern "C-unwind" fn join_paths(
             boundary(|| {
                 shared_cte::add_join_paths(join);
                 loop_guard::replace_plain_loops(join);
+                loop_guard::store_inner_sides(join);
             });
         }
     }

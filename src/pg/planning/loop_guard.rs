@@ -17,7 +17,7 @@ use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::ffi::guc;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::planner_fields::{JoinPair, path_from_ptr};
-use crate::pg::report::trace::path_rule;
+use crate::pg::report::trace::{has_exact_path, path_rule};
 
 /// The hash join may cost this many times as much as the loop, plus a constant for loops that cost next to nothing. It
 /// is what we pay when the estimate is right. With less, more loops stay, and pricing may reject the plan for them.
@@ -68,6 +68,27 @@ pub fn replace_plain_loops(join: JoinPair) {
             let add = if is_partial { pg_sys::add_partial_path } else { pg_sys::add_path };
             // SAFETY: the path is one of this relation, and is partial if the loop was.
             unsafe { add(join.rel.as_ptr(), path.as_ptr()) };
+        }
+    }
+}
+
+/// Puts a Materialize on the inner side of each remaining plain loop, if that side could hold PartitionTopN's exact
+/// strategy. Stock's Sort would return its rows again, whereas that node would read all of its input for each outer row.
+pub fn store_inner_sides(join: JoinPair) {
+    if !is_active() || !has_exact_path() {
+        return;
+    }
+    for path in join.rel.paths().into_iter().chain(join.rel.partial_paths()).filter_map(Node::cast::<NestPath>) {
+        let is_plain = |inner: &Node<Path>| inner.param_info.is_null() && !inner.is::<MaterialPath>();
+        let Some(inner) = path.sides().map(|(_, inner)| inner).filter(is_plain) else { continue };
+        // SAFETY: each path has a parent, and all are sets of relations. The new path has the same rows as its input.
+        unsafe {
+            let is_inside = |relids| pg_sys::bms_overlap(relids, (*inner.parent).relids);
+            let mut subqueries = join.root.rels().filter(|rel| rel.rtekind == RTEKind::RTE_SUBQUERY);
+            if subqueries.any(|rel| is_inside(rel.relids) || is_inside(rel.top_parent_relids)) {
+                let stored = path_from_ptr(pg_sys::create_material_path(inner.parent, inner.as_ptr()));
+                path.edit(|path| path.jpath.innerjoinpath = stored.as_ptr());
+            }
         }
     }
 }

@@ -39,6 +39,8 @@ pub struct Trace {
     pub rules: Vec<RuleNote>,
     /// Whether the planner may have pruned a partition that holds rows of the answer.
     pub may_lack_partition: bool,
+    /// Whether PartitionTopN's exact strategy has been offered anywhere so far.
+    has_exact_path: bool,
     /// False while PostgreSQL plans a statement as it was written.
     is_ours: bool,
     has_details: bool,
@@ -57,6 +59,14 @@ pub fn note_topn(block: u32, clause: TopNClause, note: impl FnOnce() -> Option<P
     if let Some(note) = has_details().then(note).flatten() {
         TRACE.with_borrow_mut(|trace| trace.cuts.push((block, clause, note)));
     }
+}
+
+pub fn note_exact_path() {
+    TRACE.with_borrow_mut(|trace| trace.has_exact_path = true);
+}
+
+pub fn has_exact_path() -> bool {
+    TRACE.with_borrow(|trace| trace.has_exact_path)
 }
 
 /// Calls `may_lack_partition` only while one of our queries is planned.

@@ -14,7 +14,7 @@ mod tests {
     use crate::pg::scan::tuple::row::{Fields, Layout};
 
     /// A type, and values around its edges. Each list also gets a NULL.
-    const SAMPLES: [(&str, &str); 19] = [
+    const SAMPLES: [(&str, &str); 20] = [
         ("bool", "f|t"),
         ("int2", "-32768|-1|0|1|32767"),
         ("int4", "-2147483648|-1|0|65536|2147483647"),
@@ -30,7 +30,8 @@ mod tests {
         ("text", "|a|a |B|ab"),
         ("bpchar", "|a|a |B"),
         ("numeric", "-Infinity|-1e300|-1.5|-1e-300|0|0.000|1e-300|1|1.00|1.0001|9999|10000|1e300|Infinity|NaN"),
-        ("float8", "-Infinity|-0|0|1.5|NaN"),
+        ("float4", "-Infinity|-2.5|-1e-40|-0|0|1.5|Infinity|NaN|-NaN"),
+        ("float8", "-Infinity|-2.5|-1e-310|-0|0|1.5|Infinity|NaN|-NaN"),
         ("interval", "-1 day|24 hours|1 day|30 days|1 month"),
         ("numeric[]", "{}|{1}|{1.0}|{1,NULL}|{1,2}"),
         ("mood", "high|low|middle"),

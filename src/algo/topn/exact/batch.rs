@@ -4,7 +4,7 @@
 
 use std::cmp::Ordering;
 
-use super::buckets::{Chunk, LARGEST_CHUNK_WORDS, LINK_WORDS};
+use super::buckets::{Chunk, HEAD_WORDS, LARGEST_CHUNK_WORDS};
 use super::{Config, Keys, hash_of, length_of};
 use crate::algo::allocation::resize;
 use crate::algo::topn::RankFunction;
@@ -62,7 +62,7 @@ fn compare(chunks: &[Chunk], keys: &impl Keys, left: &Entry, right: &Entry) -> O
 fn each_record(chunks: &[Chunk], keys: &impl Keys, mut visit: impl FnMut(u32, &[u64])) {
     for (index, chunk) in chunks.iter().enumerate() {
         keys.check_interrupts();
-        let mut offset = LINK_WORDS;
+        let mut offset = HEAD_WORDS;
         while offset < chunk.end {
             let record = &chunk.words[offset..];
             visit((index << OFFSET_BITS | offset) as u32, record);
@@ -100,6 +100,8 @@ impl Batch {
     /// A counting sort into as many slots as there are rows, which keeps the order of the hashes. Afterward `counts`
     /// has the end of each slot.
     pub fn group_by_hash(&mut self, keys: &impl Keys) {
+        // Rows that arrived in order then need only one pass to sort, as in PostgreSQL's own sort.
+        self.chunks.sort_unstable_by_key(Chunk::number);
         let rows = self.rows;
         if self.entries.len() < rows {
             (self.entries, self.counts) = Default::default();

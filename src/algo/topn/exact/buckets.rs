@@ -7,8 +7,8 @@ use super::{FileId, Files, header};
 use crate::algo::allocation::resize;
 
 pub const MOST_BUCKETS: usize = 256;
-/// The words at the start of a chunk, which hold an [`Extent`].
-pub const LINK_WORDS: usize = 2;
+/// The words at the start of a chunk: an [`Extent`], and then the chunk's number.
+pub const HEAD_WORDS: usize = 3;
 /// A bucket's chunks double from the first size to the largest that memory allows. That is at least a page, since each
 /// costs a system call. A longer row has a chunk to itself.
 const FIRST_CHUNK_WORDS: usize = 128;
@@ -32,21 +32,28 @@ pub struct Extent {
 }
 
 impl Extent {
-    pub fn to_words(self) -> [u64; LINK_WORDS] {
+    pub fn to_words(self) -> [u64; 2] {
         [self.position, u64::from(self.words) << 32 | u64::from(self.rows)]
     }
 
-    pub fn from_words([position, sizes]: [u64; LINK_WORDS]) -> Self {
+    pub fn from_words([position, sizes]: [u64; 2]) -> Self {
         Self { position, words: (sizes >> 32) as u32, rows: sizes as u32 }
     }
 }
 
-/// Records, one after another in `words[LINK_WORDS..end]`.
+/// Records, one after another in `words[HEAD_WORDS..end]`.
 #[derive(Default)]
 pub struct Chunk {
     pub words: Vec<u64>,
     pub end: usize,
     pub rows: usize,
+}
+
+impl Chunk {
+    /// It grows with each chunk that a process opens.
+    pub fn number(&self) -> u64 {
+        self.words[HEAD_WORDS - 1]
+    }
 }
 
 #[derive(Default)]
@@ -66,6 +73,7 @@ pub struct Buckets {
     limit: usize,
     /// The bytes of all chunks, also of those that have been taken and not yet recycled.
     used: usize,
+    opened: u64,
     file_end: u64,
     /// The bucket that is being taken, and its parts that are in files.
     selected: usize,
@@ -78,10 +86,11 @@ impl Buckets {
     pub fn new(count: usize, limit: usize) -> Self {
         Self {
             buckets: std::iter::repeat_with(Bucket::default).take(count).collect(),
-            chunk_words: (limit / 2 / WORD / count.max(SHARES_OF_MEMORY)).clamp(LINK_WORDS + 1, LARGEST_CHUNK_WORDS),
+            chunk_words: (limit / 2 / WORD / count.max(SHARES_OF_MEMORY)).clamp(HEAD_WORDS + 1, LARGEST_CHUNK_WORDS),
             spare: Vec::new(),
             limit,
             used: 0,
+            opened: 0,
             file_end: 0,
             selected: 0,
             parts: Vec::new(),
@@ -96,7 +105,7 @@ impl Buckets {
         let index = (((hash >> 32) * self.buckets.len() as u64) >> 32) as usize;
         let open = &self.buckets[index].open;
         if open.end + 1 + words > open.words.len() {
-            self.open_chunk(index, LINK_WORDS + 1 + words, files);
+            self.open_chunk(index, HEAD_WORDS + 1 + words, files);
         }
         let open = &mut self.buckets[index].open;
         let start = open.end;
@@ -117,7 +126,9 @@ impl Buckets {
             self.buckets[index].full.push(old);
         }
         self.make_room(words, 0, files);
-        self.buckets[index].open = Chunk { words: self.allocate(words), end: LINK_WORDS, rows: 0 };
+        let mut words = self.allocate(words);
+        (words[HEAD_WORDS - 1], self.opened) = (self.opened, self.opened + 1);
+        self.buckets[index].open = Chunk { words, end: HEAD_WORDS, rows: 0 };
     }
 
     fn allocate(&mut self, words: usize) -> Vec<u64> {
@@ -147,7 +158,7 @@ impl Buckets {
     fn write(&mut self, index: usize, mut chunk: Chunk, files: &mut impl Files) {
         let extent = Extent { position: self.file_end, words: chunk.end as u32, rows: chunk.rows as u32 };
         let previous = std::mem::replace(&mut self.buckets[index].written, extent);
-        chunk.words[..LINK_WORDS].copy_from_slice(&previous.to_words());
+        chunk.words[..2].copy_from_slice(&previous.to_words());
         files.write(FileId::Buckets, self.file_end, &chunk.words[..chunk.end]);
         self.file_end += chunk.end as u64;
         self.spilled += chunk.rows as u64;

@@ -31,7 +31,7 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
         order,
         bound: Bound::One,
         lower_bound: None,
-        order_use: context.place()?.demand.order,
+        order_use: context.place()?.demand.order.of_partitions(keys),
         counting_windows: Vec::new(),
         hazards: Hazards::default(),
     }))))

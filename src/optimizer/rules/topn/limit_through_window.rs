@@ -8,8 +8,8 @@
 //! ten rows are among the first ten of their partitions.
 
 use super::window_cut::{BoundedRank, can_raise_above_window, cut_below, only_projects, ranks_of};
+use crate::optimizer::analysis::order_use::OrderDemand;
 use crate::optimizer::analysis::rank_bound;
-use crate::optimizer::decision::OrderUse;
 use crate::optimizer::plan::{Use, Window};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Pattern, Rule, Trigger, operator};
@@ -41,7 +41,7 @@ fn apply(matched: &Match, _: &Context) -> Outcome {
     }
     let ranks = ranks_of(windows).map(|(window, function, _)| BoundedRank { window, function, bound: bound.clone() });
     let raises = can_raise_above_window(matched);
-    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), raises, OrderUse::Decides)?))
+    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), raises, OrderDemand::DECIDES)?))
 }
 
 /// Whether rows that are sorted for `first` are sorted for `other` too.

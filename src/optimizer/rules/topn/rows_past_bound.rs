@@ -10,7 +10,6 @@
 use super::window_cut::{is_already_cut, ranks_of};
 use crate::optimizer::analysis::rank_bound;
 use crate::optimizer::decision::{Bound, Hazards, TopNClause};
-use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Filter, Logical, PartitionTopN, Reach, Window};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::implement::check_exact;
@@ -32,9 +31,6 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
     });
     let (window, function, lower_bound) =
         bounded.next().filter(|_| context.has_our_nodes && !is_already_cut(plan)).ok_or(Decline::NotApplicable)?;
-    if [matched.plan(), plan].iter().filter_map(|it| it.logical()).any(|it| it.facts().any(Facts::VOLATILE)) {
-        return Err(Decline::Volatile);
-    }
     for other in windows {
         let is_alike = other.partition == window.partition && other.order == window.order;
         let mut used = other.functions.iter().filter(|function| demand.needs(function.definition.column));
@@ -49,11 +45,11 @@ fn apply(matched: &Match, context: &Context) -> Outcome {
         order: window.order.clone(),
         bound: Bound::NONE,
         lower_bound: Some(lower_bound),
-        order_use: demand.order,
+        order_use: demand.order.of_partitions(&window.partition),
         counting_windows: Vec::new(),
         hazards: Hazards::default(),
     };
-    check_exact(&cut, context)?;
+    check_exact(&cut, matched.plan(), context)?;
     let input = plan.input().ok_or(Decline::NotApplicable)?;
     Ok(matched.with_last(&plan.with_input(input.under(Logical::PartitionTopN(cut)))))
 }

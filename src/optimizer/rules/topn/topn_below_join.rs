@@ -82,7 +82,7 @@ impl<'a> TableCut<'a> {
             (Some(Logical::Project(definitions)), Some(rows)) => (definitions.as_slice(), rows),
             _ => (&[][..], input),
         };
-        let sorted_by = outer.order.iter().filter_map(|key| value_of(key, definitions).as_column());
+        let sorted_by = outer.order.iter().filter_map(|key| key.value_among(definitions).as_column());
         let cuts = sorted_by.map(|column| Self::of_table(outer, definitions, rows, column.source));
         cuts.reduce(|first, next| if first.is_err() && next.is_ok() { next } else { first })
             .unwrap_or(Err(Decline::NoOrderKeyOfTable))
@@ -174,14 +174,9 @@ impl<'a> TableCut<'a> {
     }
 }
 
-fn value_of<'a>(key: &'a Key, definitions: &'a [Definition]) -> &'a Scalar {
-    let defined = definitions.iter().find(|definition| key.value.as_column() == Some(definition.column));
-    defined.map_or(&key.value, |definition| &definition.value)
-}
-
 /// The keys that read the table. Each must be a plain column of it.
 fn keys_on_table(keys: &[Key], definitions: &[Definition], source: Source) -> Result<Vec<Key>, Decline> {
-    let values = keys.iter().map(|key| (key, value_of(key, definitions)));
+    let values = keys.iter().map(|key| (key, key.value_among(definitions)));
     let own = values.filter(|(_, value)| !value.reads_only(&|column| column.source != source));
     own.map(|(key, value)| Ok(key.of_column(value.as_column().ok_or(Decline::KeyIsNoColumn)?))).collect()
 }

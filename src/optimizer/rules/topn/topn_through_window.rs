@@ -10,9 +10,10 @@
 //! partition. A filter in between must take or drop whole partitions.
 
 use super::window_cut::{BoundedRank, can_raise_above_window, cut_below, only_projects, ranks_of};
+use crate::optimizer::analysis::order_use::OrderDemand;
 use crate::optimizer::analysis::predicate::takes_whole_groups;
 use crate::optimizer::analysis::rank_bound;
-use crate::optimizer::decision::{OrderUse, RankFunction};
+use crate::optimizer::decision::RankFunction;
 use crate::optimizer::plan::{Column, Key, Logical, Plan, Scalar, Source, Use, Window};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::{Action, Context, Family, Feature, Match, Outcome, Pattern, Rule, Trigger, operator};
@@ -51,7 +52,7 @@ fn apply(matched: &Match, _: &Context) -> Outcome {
         }
     }
     let raises = can_raise_above_window(matched);
-    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), raises, OrderUse::Ignored)?))
+    Ok(matched.with_last(&cut_below(matched.last(), ranks, |_| Some(Use::Read), raises, OrderDemand::IGNORED)?))
 }
 
 /// The function that a LIMIT on rows in the order of `keys` bounds, given that `window` computes `function` as `rank`.

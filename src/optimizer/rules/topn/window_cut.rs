@@ -1,6 +1,7 @@
 //! When rows may be cut below a window. Every window rule ends here.
 
-use crate::optimizer::decision::{Bound, FunctionOutline, Hazards, OrderUse, RankFunction, TopNClause};
+use crate::optimizer::analysis::order_use::OrderDemand;
+use crate::optimizer::decision::{Bound, FunctionOutline, Hazards, RankFunction, TopNClause};
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::plan::{Column, Logical, PartitionTopN, Plan, Reach, Scalar, Use, Window, WindowFunction};
 use crate::optimizer::report::Decline;
@@ -29,7 +30,7 @@ pub fn cut_below<'a>(
     cuts: impl IntoIterator<Item = BoundedRank<'a>>,
     usage: impl Fn(Column) -> Option<Use>,
     raises_above: bool,
-    order_use: OrderUse,
+    order: OrderDemand,
 ) -> Outcome {
     let (Some(operator @ Logical::Window(windows)), Some(input)) = (plan.logical(), plan.input()) else {
         return Err(Decline::NotApplicable);
@@ -49,7 +50,7 @@ pub fn cut_below<'a>(
                     order: cut.window.order.clone(),
                     bound: cut.bound,
                     lower_bound: None,
-                    order_use,
+                    order_use: order.of_partitions(&cut.window.partition),
                     counting_windows,
                     hazards: Hazards { needs_exact_cut, spoiled_functions, is_input_cut: false },
                 }))));

@@ -20,6 +20,8 @@ use crate::pg::ffi::raw::PrepareSortSupportFromOrderingOp;
 enum FastPath {
     /// A signed integer in the low bits of the datum. The field is the number of unused high bits.
     Integer(u32),
+    Float4,
+    Float8,
     Uuid,
     Bytes,
     Numeric,
@@ -45,12 +47,29 @@ impl FastPath {
         match function {
             _ if INTEGERS.as_flattened().contains(&function) => integer,
             pg_sys::F_OIDEQ | pg_sys::F_ENUM_EQ | pg_sys::F_CHAREQ => integer,
+            pg_sys::F_FLOAT4EQ | pg_sys::F_FLOAT4LT | pg_sys::F_FLOAT4GT => Some(Self::Float4),
+            pg_sys::F_FLOAT8EQ | pg_sys::F_FLOAT8LT | pg_sys::F_FLOAT8GT => column.by_value.then_some(Self::Float8),
             pg_sys::F_UUID_EQ | pg_sys::F_UUID_LT | pg_sys::F_UUID_GT => Some(Self::Uuid),
             pg_sys::F_NUMERIC_EQ | pg_sys::F_NUMERIC_LT | pg_sys::F_NUMERIC_GT => Some(Self::Numeric),
             pg_sys::F_BYTEAEQ | pg_sys::F_BYTEALT | pg_sys::F_BYTEAGT => Some(Self::Bytes),
             pg_sys::F_TEXTEQ if deterministic() => Some(Self::Bytes),
             pg_sys::F_TEXT_LT | pg_sys::F_TEXT_GT if collation == pg_sys::C_COLLATION_OID => Some(Self::Bytes),
             _ => None,
+        }
+    }
+
+    /// An integer that sorts and equals as the float does in PostgreSQL: -0 is 0, and NaN is the largest value.
+    #[inline]
+    fn float(self, value: Datum) -> i64 {
+        let bits = value.value() as u64;
+        let value = if self == Self::Float4 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+        let magnitude = value.abs().to_bits() as i64;
+        if value.is_nan() {
+            i64::MAX
+        } else if value < 0.0 {
+            -magnitude
+        } else {
+            magnitude
         }
     }
 
@@ -62,6 +81,7 @@ impl FastPath {
         unsafe {
             match self {
                 Self::Integer(unused) => integer(left, unused).cmp(&integer(right, unused)),
+                Self::Float4 | Self::Float8 => self.float(left).cmp(&self.float(right)),
                 Self::Uuid => uuid(left).cmp(&uuid(right)),
                 Self::Bytes => scratch.contents(left).cmp(scratch.contents(right)),
                 Self::Numeric => {
@@ -161,6 +181,7 @@ impl HashedKey {
             let Some(value) = fields.get(self.column.source) else { return state.hash_one(i64::MIN) };
             match self.equality {
                 Equality::FastPath(FastPath::Integer(unused)) => state.hash_one(integer(value, unused)),
+                Equality::FastPath(kind @ (FastPath::Float4 | FastPath::Float8)) => state.hash_one(kind.float(value)),
                 Equality::FastPath(FastPath::Uuid) => state.hash_one(uuid(value)),
                 Equality::FastPath(FastPath::Bytes) => state.hash_one(scratch.contents(value)),
                 Equality::FastPath(FastPath::Numeric) => state.hash_one(Numeric::parse(scratch.contents(value))),
@@ -244,6 +265,7 @@ impl SortedKey {
         let ascending = unsafe {
             match self.fast_path {
                 Some(FastPath::Integer(unused)) => integer(value, unused).abs_diff(i64::MIN),
+                Some(kind @ (FastPath::Float4 | FastPath::Float8)) => kind.float(value).abs_diff(i64::MIN),
                 Some(FastPath::Uuid) => (uuid(value) >> 64) as u64,
                 Some(FastPath::Bytes) => {
                     let bytes = scratch.contents(value);
@@ -283,6 +305,7 @@ impl SortedKey {
 fn is_greater_than(operator: Oid) -> bool {
     let function = lsyscache::get_opcode(operator).to_u32();
     INTEGERS.iter().any(|[_, _, greater]| *greater == function)
+        || matches!(function, pg_sys::F_FLOAT4GT | pg_sys::F_FLOAT8GT)
         || matches!(function, pg_sys::F_UUID_GT | pg_sys::F_NUMERIC_GT | pg_sys::F_BYTEAGT | pg_sys::F_TEXT_GT)
 }
 

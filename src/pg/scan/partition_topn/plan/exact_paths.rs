@@ -1,5 +1,6 @@
 //! The exact strategy's paths. They take the place of the Sort and the WindowAgg or Unique.
 
+use std::cmp::Ordering;
 use std::ptr;
 
 use pgrx::pg_sys::{self, Const, Path, PathTarget, UpperRelationKind, WindowFunc};
@@ -26,6 +27,9 @@ use crate::pg::settings::FORCE;
 /// A parallel path always writes its rows to files. It is offered only if `temp_file_limit` allows this many times
 /// their estimated size, since stock's plan may need no file at all.
 const FILE_LIMIT_MARGIN: f64 = 100.0;
+
+/// One process ranks a whole partition. With fewer for each, one would be left to sort what stock sorts in parallel.
+const PARTITIONS_PER_PROCESS: f64 = 8.0;
 
 #[derive(Default)]
 pub struct ExactPaths {
@@ -59,13 +63,14 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     let estimate = if is_capped { InputEstimate { partitions: estimate.rows, ..estimate } } else { estimate };
     let thinned =
         |input, phase, estimate| hash_paths::below_exact(request, input, phase, estimate).filter(|_| !is_capped);
-    let is_sorted_again =
-        matches!(request.upper, UpperPaths::Unique(_)) && request.decision.order_use != OrderUse::Ignored;
-    let mut paths = ExactPaths { are_safer: is_capped && !is_sorted_again, ..ExactPaths::default() };
+    let mut paths = ExactPaths { are_safer: is_capped && !is_sorted_again(request), ..ExactPaths::default() };
     let mut add = |name: &str, path| paths.complete.push(CutPath { name: name.into(), path });
     let partial = hash_paths::partial_input(request);
     let is_forced_parallel = FORCE.get() && partial.is_some_and(|partial| hash_paths::workers_pay(request, partial));
-    let shared = partial.filter(|_| ranking.can_be_shared(estimate));
+    let has_work_for_all = |partial: &Node<Path>| {
+        FORCE.get() || estimate.partitions >= PARTITIONS_PER_PROCESS * f64::from(partial.parallel_workers + 1)
+    };
+    let shared = partial.filter(has_work_for_all).filter(|_| ranking.can_be_shared(estimate));
     if !(is_forced_parallel && shared.is_some()) {
         add("exact", ranking.path(input, estimate, None));
         if let Some(thinned) = thinned(input, NodePhase::Complete, estimate) {
@@ -85,9 +90,17 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
         // `add_partial_path` may free its path, so the Gather gets another.
         let path = || ranking.path(part, whole(part), Some(processes));
         add(name, gather(request, request.output, path(), rows));
-        paths.partial.push(path());
+        // The planner would put a ProjectSet on a partial path, without asking whether workers may run that.
+        paths.partial.extend(request.root.query().filter(|query| !query.hasTargetSRFs).map(|_| path()));
     }
     Ok(paths)
+}
+
+/// Whether a Sort for the ORDER BY of a DISTINCT ON will stand above the node.
+fn is_sorted_again(request: &TopNRequest) -> bool {
+    matches!(request.upper, UpperPaths::Unique(_))
+        && request.decision.order_use != OrderUse::Ignored
+        && !request.root.sort_pathkeys.is_null()
 }
 
 fn check_worthwhile(request: &TopNRequest, estimate: InputEstimate) -> Result<(), String> {
@@ -104,6 +117,10 @@ fn check_worthwhile(request: &TopNRequest, estimate: InputEstimate) -> Result<()
     }
     if hash_paths::partition_order(request, request.cheapest_input).is_some() && !FORCE.get() {
         return Err("the input is already ordered by the partition keys".into());
+    }
+    // Sorting rows that are in order already takes one pass, whatever the planner charges for it.
+    if is_sorted_again(request) && request.stored_order(&request.partition) == Some(Ordering::Less) && !FORCE.get() {
+        return Err("the table is stored in the order that the result needs".into());
     }
     let is_forced = FORCE.get() && request.decision.lower_bound.is_some();
     if estimate.kept() < settings::exact_min_rows() && !is_forced {

@@ -1,5 +1,6 @@
 //! The hash strategy's paths: serial, streaming, and two ways of combining what parallel workers keep.
 
+use std::cmp::Ordering;
 use std::ptr;
 
 use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
@@ -9,8 +10,6 @@ use super::request::{PlannedKey, TopNRequest};
 use super::upper_paths::sorted;
 use crate::algo::topn::estimate::{InputEstimate, RowStorage};
 use crate::algo::topn::{Forecast, ROWS_PER_STREAMED_PARTITION};
-use crate::pg::catalog::table_columns::TableColumn;
-use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::node::{Node, list_of};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::planner_fields::path_from_ptr;
@@ -22,9 +21,6 @@ use crate::pg::settings::FORCE;
 /// A final phase is offered only if the workers are expected to keep at least this share of the input. Below that it
 /// has little to save, and if the estimate is wrong it leaves the whole sort to the leader.
 const FINAL_PHASE_SHARE: f64 = 0.02;
-
-/// From this correlation on, the last pages of a table are taken to hold the largest values of a column.
-const STRONG_CORRELATION: f64 = 0.8;
 
 /// Smaller inputs are left to the Sort, since setting up the node would take longer than it can save.
 const FEWEST_ROWS: f64 = 30.0;
@@ -196,16 +192,8 @@ fn may_replay(request: &TopNRequest) -> bool {
     has_parameters && request.root.is_correlated() && !request.decision.has_volatile_input
 }
 
-/// Whether the first order key is a column that the statistics find stored in about the reverse of that order.
 fn has_best_rows_last(request: &TopNRequest) -> bool {
-    let agreement = || {
-        let key = request.order.first()?.key;
-        let column = unlabelled(request.target.columns()[key.column]).cast::<Var>()?;
-        let entry = request.root.entry(column.varno as pg_sys::Index)?;
-        let correlation = TableColumn::of(entry, column.varattno, column.vartype)?.correlation()?;
-        Some(if key.is_descending() { -correlation } else { correlation })
-    };
-    !request.decision.has_volatile_input && agreement().is_some_and(|agreement| agreement < -STRONG_CORRELATION)
+    !request.decision.has_volatile_input && request.stored_order(&request.order) == Some(Ordering::Greater)
 }
 
 /// Whether the first order key is compared through a collation other than "C".

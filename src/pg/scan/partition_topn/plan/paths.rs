@@ -11,7 +11,7 @@ use crate::optimizer::rules::path_rules::CUT_ROW_ESTIMATE;
 use crate::pg::ffi::node::{Node, members};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::report::trace::path_rule;
-use crate::pg::report::trace::{PathNote, note_topn};
+use crate::pg::report::trace::{PathNote, note_exact_path, note_topn};
 use crate::pg::rewrite::carrier::find_topn;
 use crate::pg::scan::partition_topn::spec::{NodePhase, StrategySpec};
 use crate::pg::settings;
@@ -108,6 +108,7 @@ fn offer(request: &TopNRequest, cuts: Vec<CutPath>, exact: ExactPaths) {
     }
     if has_exact {
         exact_paths::drop_unused_order(request);
+        note_exact_path();
     }
 }
 

@@ -1,5 +1,6 @@
 //! A rule's decision, matched to the query as the planner now has it.
 
+use std::cmp::Ordering;
 use std::ptr;
 
 use pgrx::pg_sys::{
@@ -12,6 +13,7 @@ use crate::algo::topn::estimate::InputEstimate;
 use crate::optimizer::decision::{Bound, FunctionOutline, RankFunction, TopNClause, TopNDecision};
 use crate::pg::catalog::expr_facts::Function;
 use crate::pg::catalog::rank_functions::rank_function;
+use crate::pg::catalog::table_columns::TableColumn;
 use crate::pg::catalog::types::unlabelled;
 use crate::pg::ffi::compat::topn as compat;
 use crate::pg::ffi::errors::protect;
@@ -30,6 +32,8 @@ use crate::pg::settings;
 const GUESSED: u32 = 1;
 /// A little less than the share of the rows at which that function caps the groups of several columns.
 const CAPPED_SHARE: f64 = 0.09;
+/// From this correlation on, a table is taken to be stored in the order of a column.
+const STRONG_CORRELATION: f64 = 0.8;
 /// A spec is stored as JSON, and serde_json reads at most 128 levels. Each level of a bound takes two.
 const DEEPEST_BOUND: usize = 50;
 
@@ -181,6 +185,17 @@ impl TopNRequest {
         let columns = self.target.columns();
         let singly = self.partition.iter().map(|key| self.groups([columns[key.key.column]], estimate.rows).0);
         estimate.partitions >= CAPPED_SHARE * estimate.rows && singly.product::<f64>() > estimate.rows
+    }
+
+    /// How a table's earlier rows sort against its later ones by the first of the keys, if that is a column whose
+    /// statistics show a clear trend.
+    pub fn stored_order(&self, keys: &[PlannedKey]) -> Option<Ordering> {
+        let key = keys.first()?.key;
+        let column = unlabelled(self.target.columns()[key.column]).cast::<pg_sys::Var>()?;
+        let entry = self.root.entry(column.varno as pg_sys::Index)?;
+        let correlation = TableColumn::of(entry, column.varattno, column.vartype)?.correlation()?;
+        let is_in_order = (correlation > 0.0) != key.is_descending();
+        (correlation.abs() > STRONG_CORRELATION).then_some(if is_in_order { Ordering::Less } else { Ordering::Greater })
     }
 
     pub fn bound_is_parallel_safe(&self) -> bool {
