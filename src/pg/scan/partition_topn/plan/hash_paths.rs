@@ -131,7 +131,10 @@ fn check_worthwhile(request: &TopNRequest, input: Node<Path>, estimate: InputEst
         ));
     }
     let thresholds = settings::thresholds();
-    let needed = if overflows(request, input, estimate) {
+    // Sorting rows that are stored in order takes one pass, whatever the planner charges for it.
+    let is_presorted =
+        || [&request.partition, &request.order].map(|keys| request.stored_order(keys)) == [Some(Ordering::Less); 2];
+    let needed = if overflows(request, input, estimate) || is_presorted() {
         thresholds.spill_drop.max(thresholds.min_drop)
     } else {
         thresholds.min_drop
