@@ -192,8 +192,8 @@ impl InputEstimate {
     }
 }
 
-/// The cost of visiting so many places in a file of `pages`, from one end to the other. As in `cost_bitmap_heap_scan`, a
-/// page costs less the larger the share that is fetched.
+/// The cost of visiting so many places in a file of `pages`, from one end to the other. As in `cost_bitmap_heap_scan`,
+/// a page costs less the larger the share that is fetched.
 fn fetch_in_order(places: f64, pages: f64, costs: CostSettings) -> f64 {
     let share = (places / pages.max(1.0)).min(1.0);
     pages * share * (costs.random_page + (costs.sequential_page - costs.random_page) * share.sqrt())

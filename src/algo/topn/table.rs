@@ -154,7 +154,8 @@ impl Table {
             let (arena, found) = (&self.store.arena, found.iter().flatten());
             let touch = |sum, block: BlockId| sum ^ arena.size(block) as u64 ^ arena.words(block).get(5).unwrap_or(&0);
             std::hint::black_box(found.clone().map(|partition| partition.last).fold(0, touch));
-            // Only a row that is kept looks at the ring. Each step is a loop of its own, so that no load waits for another.
+            // Only a row that is kept looks at the ring. Each step is a loop of its own, so that no load waits for
+            // another.
             if self.bound > 1 && 4 * self.admitted > self.tally.offered {
                 let mut fronts = [None; WARMED_TOGETHER];
                 for (front, partition) in fronts.iter_mut().zip(found) {

@@ -44,7 +44,8 @@ impl OrderDemand {
             // A statement that writes counts as volatile, but the order only decides where each row is stored.
             Logical::Opaque(_) => only(self.usage.max(OrderUse::Shown)),
             _ if operator.facts().any(Facts::VOLATILE) => Self::DECIDES,
-            // PostgreSQL sorts once for DISTINCT ON and its ORDER BY, so the DISTINCT ON must know if that order is needed.
+            // PostgreSQL sorts once for DISTINCT ON and its ORDER BY, so the DISTINCT ON must know if that order is
+            // needed.
             Logical::Sort(keys) if is_over_distinct(plan) => {
                 only(self.of_partitions(keys.get(..1).unwrap_or_default()).min(OrderUse::Shown))
             }

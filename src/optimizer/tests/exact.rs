@@ -41,7 +41,8 @@ cases! {
             NotOnlyRanks("count".into()),
         );
         under_a_limit: declines(filtered("rn > 1 LIMIT 5"), OrderDecides);
-        switched_off: declines(format!("SET disabled_rules = hash_topn; {}", filtered("rn > 1")), RuleDisabled("hash_topn"));
+        switched_off:
+            declines(format!("SET disabled_rules = hash_topn; {}", filtered("rn > 1")), RuleDisabled("hash_topn"));
     }
 
     exact_topn {

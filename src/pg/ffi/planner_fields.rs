@@ -148,8 +148,8 @@ macro_rules! path_kinds {
 }
 
 path_kinds! {
-    AppendPath, CustomPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MaterialPath, MemoizePath,
-    MergeAppendPath, NestPath, ProjectionPath, SortPath, UpperUniquePath, WindowAggPath,
+    AppendPath, CustomPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MaterialPath,
+    MemoizePath, MergeAppendPath, NestPath, ProjectionPath, SortPath, UpperUniquePath, WindowAggPath,
 }
 
 impl<T: PathKind> Node<T> {

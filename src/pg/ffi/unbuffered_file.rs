@@ -62,8 +62,8 @@ fn blocks(bytes: &[u8]) -> i64 {
     bytes.len().div_ceil(pg_sys::BLCKSZ as usize) as i64
 }
 
-/// Repeats `call`, which is told how many bytes are done, until all are. Every long loop of the keyed index comes through
-/// here, so this is where it checks for interrupts.
+/// Repeats `call`, which is told how many bytes are done, until all are. Every long loop of the keyed index comes
+/// through here, so this is where it checks for interrupts.
 ///
 /// # Safety
 /// `call` has nothing to drop at its raw calls.

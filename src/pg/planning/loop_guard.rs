@@ -73,7 +73,8 @@ pub fn replace_plain_loops(join: JoinPair) {
 }
 
 /// Puts a Materialize on the inner side of each remaining plain loop, if that side could hold PartitionTopN's exact
-/// strategy. Stock's Sort would return its rows again, whereas that node would read all of its input for each outer row.
+/// strategy. Stock's Sort would return its rows again, whereas that node would read all of its input for each outer
+/// row.
 pub fn store_inner_sides(join: JoinPair) {
     if !is_active() || !has_exact_path() {
         return;

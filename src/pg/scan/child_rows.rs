@@ -21,7 +21,8 @@ pub struct ChildRows {
 }
 
 impl ChildRows {
-    /// `columns` are the positions in the child's rows that are read, and include `keys`. Call it while the node starts.
+    /// `columns` are the positions in the child's rows that are read, and include `keys`. Call it while the node
+    /// starts.
     pub fn new(child: Child, keys: &[usize], columns: &[usize]) -> Self {
         let reach = |positions: &[usize]| positions.iter().max().map_or(0, |last| last + 1);
         let mut pages = HeapPages::new(child, keys, columns);

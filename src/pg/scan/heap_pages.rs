@@ -1,9 +1,9 @@
 //! Takes the rows of a plain Seq Scan a page at a time.
 //!
 //! When a heap scan enters a page, it pins the page, tests the visibility of all its tuples, checks for serialization
-//! conflicts, and lists the visible ones in `rs_vistuples`. So only a page's first row is fetched through the child. The
-//! rest are read straight from that list, and the scan is told that it has returned them. That saves most of what a row
-//! costs in `ExecScan`, `heap_getnextslot` and `slot_deform_heap_tuple`.
+//! conflicts, and lists the visible ones in `rs_vistuples`. So only a page's first row is fetched through the child.
+//! The rest are read straight from that list, and the scan is told that it has returned them. That saves most of what a
+//! row costs in `ExecScan`, `heap_getnextslot` and `slot_deform_heap_tuple`.
 
 use pgrx::pg_sys::{
     self, Const, Datum, HeapScanDescData, HeapTupleHeaderData, ItemIdData, NodeTag, OffsetNumber, Plan, ScanState, Var,

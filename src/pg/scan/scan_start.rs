@@ -1,7 +1,8 @@
 //! Makes a Seq Scan start near the end of its table, and wrap around, as a synchronized scan does.
 //!
-//! A table that grows in time has its latest rows at the end. Read from the start, each row is the best of its partition
-//! so far, and must be stored. Once the last pages have been seen, nearly all other rows are dropped at a glance.
+//! A table that grows in time has its latest rows at the end. Read from the start, each row is the best of its
+//! partition so far, and must be stored. Once the last pages have been seen, nearly all other rows are dropped at a
+//! glance.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -27,7 +28,8 @@ pub fn start_near_end(child: Child) {
             return;
         }
         if let Some(begun) = (*scan).ss_currentScanDesc.as_ref() {
-            // The first process to read a parallel scan would choose its start. Each stores the same one before it reads.
+            // The first process to read a parallel scan would choose its start. Each stores the same one before it
+            // reads.
             let shared = begun.rs_parallel.cast::<ParallelBlockTableScanDescData>();
             if !shared.is_null() {
                 AtomicU32::from_ptr(&raw mut (*shared).phs_startblock).store(start((*shared).phs_nblocks), Relaxed);

@@ -114,7 +114,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Takes each column's position in the child's rows, and its type. A row starts with `spare_words` that it leaves alone.
+    /// Takes each column's position in the child's rows, and its type. A row starts with `spare_words` that it leaves
+    /// alone.
     pub fn new(sources: &[(usize, pg_sys::Oid)], spare_words: usize) -> Self {
         let (mut fixed_words, mut free_half) = (spare_words, None);
         // Allots a whole word, or half of one. The other half is kept for the next request of that size.

@@ -76,7 +76,8 @@ enum StrategyState {
 
 pub struct PartitionTopN {
     spec: Spec,
-    /// For each output column, the `OUTER_VAR` that it copies. The weight or the ranks that this node adds are not listed.
+    /// For each output column, the `OUTER_VAR` that it copies. The weight or the ranks that this node adds are not
+    /// listed.
     columns: Vec<Node<Var>>,
     child: Child,
     output: OutputSlot,
@@ -110,7 +111,8 @@ impl ScanNode for PartitionTopN {
 
     fn begin(node: Node<CustomScanState>, flags: c_int) -> Self {
         let (spec, columns, bound) = read_plan(node);
-        // The Sort or the Materialize above this node serves rewinds, so the child need not. The sorted strategy has its Sort below.
+        // The Sort or the Materialize above this node serves rewinds, so the child need not. The sorted strategy has
+        // its Sort below.
         let unneeded = if matches!(spec.strategy, StrategySpec::Sorted) { 0 } else { pg_sys::EXEC_FLAG_REWIND };
         let child = Child::begin_outer(node, flags & !(unneeded as c_int));
         // SAFETY: the context lives as long as the node, which keeps nothing else in its per-tuple memory.

@@ -67,15 +67,10 @@ pub fn workers_pay(request: &TopNRequest, partial: Node<Path>) -> bool {
     partial.total_cost + guc::parallel_setup_cost() <= request.cheapest_input.total_cost
 }
 
-/// The hash strategy over `input`, if that is possible and pays.
-pub fn thinned(
-    request: &TopNRequest,
-    input: Node<Path>,
-    phase: NodePhase,
-    estimate: InputEstimate,
-) -> Option<Node<Path>> {
-    check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).ok()?;
-    Some(hashed(request, input, phase, estimate))
+/// A final phase above an Append in which some tables have no matching index, if hashing is possible and pays.
+pub fn finish(request: &TopNRequest, input: Node<Path>) -> Option<Node<Path>> {
+    let (estimate, _) = request.estimate(input.rows);
+    pays(request, input, estimate).then(|| hashed(request, input, NodePhase::Final, estimate))
 }
 
 /// The hash strategy as the exact one's input. It is not to spill, which the exact strategy does faster.
@@ -85,8 +80,12 @@ pub fn below_exact(
     phase: NodePhase,
     estimate: InputEstimate,
 ) -> Option<Node<Path>> {
-    check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).ok()?;
-    (!overflows(request, input, estimate)).then(|| hash_path(request, input, phase, estimate, Overflow::PassesThrough))
+    let fits = pays(request, input, estimate) && !overflows(request, input, estimate);
+    fits.then(|| hash_path(request, input, phase, estimate, Overflow::PassesThrough))
+}
+
+fn pays(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> bool {
+    check_possible(request).and_then(|()| check_worthwhile(request, input, estimate)).is_ok()
 }
 
 fn overflows(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> bool {

@@ -115,10 +115,7 @@ fn append(request: &TopNRequest, leaves: &[Leaf], skipped: &[Option<Node<Path>>]
         }
     };
     path.edit(|path| path.pathtarget = request.target.as_ptr());
-    let finished = skipped
-        .iter()
-        .any(Option::is_none)
-        .then(|| hash_paths::thinned(request, path, NodePhase::Final, request.estimate(path.rows).0));
+    let finished = skipped.iter().any(Option::is_none).then(|| hash_paths::finish(request, path));
     Some(finished.flatten().unwrap_or(path))
 }
 

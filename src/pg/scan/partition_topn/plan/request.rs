@@ -179,8 +179,8 @@ impl TopNRequest {
         (InputEstimate { function, bound: self.ranks as f64, rows, partitions, peers }, known && ties_known)
     }
 
-    /// Whether nearly every row may be a partition of its own, whatever the estimate says. `estimate_num_groups` assumes
-    /// that several keys are correlated, and caps their combinations at a tenth of the rows.
+    /// Whether nearly every row may be a partition of its own, whatever the estimate says. `estimate_num_groups`
+    /// assumes that several keys are correlated, and caps their combinations at a tenth of the rows.
     pub fn is_capped(&self, estimate: InputEstimate) -> bool {
         let columns = self.target.columns();
         let singly = self.partition.iter().map(|key| self.groups([columns[key.key.column]], estimate.rows).0);
