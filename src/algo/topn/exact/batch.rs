@@ -14,7 +14,10 @@ use crate::algo::topn::ranker::Ranks;
 const OFFSET_BITS: u32 = LARGEST_CHUNK_WORDS.ilog2();
 const MOST_CHUNKS: usize = 1 << (u32::BITS - OFFSET_BITS);
 /// An entry, and a counter for the counting sort.
-const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>();
+pub const BYTES_PER_ROW: usize = size_of::<Entry>() + size_of::<u32>();
+
+/// How many records' cache misses [`Batch::warm`] overlaps.
+const WARMED_TOGETHER: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
@@ -39,6 +42,8 @@ pub struct Batch {
     hash_end: usize,
     slot_end: usize,
     slot: usize,
+    /// The entries before this one have been prefetched.
+    warmed_end: usize,
     ranks: Ranks,
 }
 
@@ -93,7 +98,7 @@ impl Batch {
     /// Empties the batch, and gives its chunks back.
     pub fn drain(&mut self) -> impl Iterator<Item = Chunk> {
         (self.rows, self.next, self.sorted_end, self.partition_end) = (0, 0, 0, 0);
-        (self.hash_end, self.slot_end, self.slot) = (0, 0, 0);
+        (self.hash_end, self.slot_end, self.slot, self.warmed_end) = (0, 0, 0, 0);
         self.chunks.drain(..)
     }
 
@@ -131,6 +136,9 @@ impl Batch {
     #[inline]
     pub fn next(&mut self, config: &Config, keys: &impl Keys) -> Option<(&[u64], Ranks)> {
         keys.check_interrupts();
+        if self.next + WARMED_TOGETHER > self.warmed_end {
+            self.warm();
+        }
         if !(self.next < self.sorted_end && self.rank_next(config, keys)) {
             self.next = self.partition_end;
             self.sort_next_partition(config, keys)?;
@@ -138,6 +146,17 @@ impl Batch {
         }
         self.next += 1;
         Some((self.current(), self.ranks))
+    }
+
+    /// Prefetches the records that come next, which lie all over a batch that may exceed the processor's cache. Safe
+    /// Rust has no prefetch, so this reads a word from both ends of a short one.
+    #[inline(never)]
+    fn warm(&mut self) {
+        let start = self.warmed_end.max(self.next);
+        self.warmed_end = start + WARMED_TOGETHER;
+        let records = self.entries[..self.rows].iter().skip(start).take(WARMED_TOGETHER);
+        let records = records.map(|entry| record(&self.chunks, *entry));
+        std::hint::black_box(records.fold(0, |sum, words| sum ^ words[0] ^ words.get(7).unwrap_or(&0)));
     }
 
     /// Ranks the next row of the current partition, and returns whether it is within the bound.

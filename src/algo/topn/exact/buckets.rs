@@ -3,6 +3,7 @@
 //! A chunk in the file starts with the [`Extent`] of the chunk that its bucket wrote before. So a bucket takes constant
 //! memory however large it is, and is read newest chunk first.
 
+use super::batch::BYTES_PER_ROW;
 use super::{FileId, Files, header};
 use crate::algo::allocation::resize;
 
@@ -63,6 +64,8 @@ struct Bucket {
     full: Vec<Chunk>,
     /// The chunk that was written last.
     written: Extent,
+    /// The rows of all chunks but the open one.
+    rows: usize,
 }
 
 pub struct Buckets {
@@ -73,6 +76,9 @@ pub struct Buckets {
     limit: usize,
     /// The bytes of all chunks, also of those that have been taken and not yet recycled.
     used: usize,
+    /// The memory that is left for sorting the largest bucket. Chunks that are freed later would not make room for
+    /// that: the allocator keeps their memory, and finds more for a large array.
+    reserved: usize,
     opened: u64,
     file_end: u64,
     /// The bucket that is being taken, and its parts that are in files.
@@ -90,6 +96,7 @@ impl Buckets {
             spare: Vec::new(),
             limit,
             used: 0,
+            reserved: 0,
             opened: 0,
             file_end: 0,
             selected: 0,
@@ -119,13 +126,17 @@ impl Buckets {
     fn open_chunk(&mut self, index: usize, least: usize, files: &mut impl Files) {
         let old = std::mem::take(&mut self.buckets[index].open);
         let words = (2 * old.words.len()).max(FIRST_CHUNK_WORDS).min(self.chunk_words).max(least);
-        if old.rows > 0 && self.used + words * WORD > self.limit {
+        self.buckets[index].rows += old.rows;
+        let row_bytes = old.end * WORD / old.rows.max(1);
+        let batch_rows = self.buckets[index].rows.min(self.limit / (row_bytes + BYTES_PER_ROW));
+        self.reserved = self.reserved.max(batch_rows * BYTES_PER_ROW).min(self.limit / 2);
+        if old.rows > 0 && self.used + self.reserved + words * WORD > self.limit {
             // The chunk that has just filled is still in the processor's cache, so it is the one to write and reuse.
             self.write(index, old, files);
         } else if old.rows > 0 {
             self.buckets[index].full.push(old);
         }
-        self.make_room(words, 0, files);
+        self.make_room(words, self.reserved, files);
         let mut words = self.allocate(words);
         (words[HEAD_WORDS - 1], self.opened) = (self.opened, self.opened + 1);
         self.buckets[index].open = Chunk { words, end: HEAD_WORDS, rows: 0 };
