@@ -1,4 +1,5 @@
-//! Replaces *plain loops*, nested loops whose inner side is not parameterized, by hash joins in our plans.
+//! Guards the *plain loops* of our plans, nested loops whose inner side is not parameterized: replaces them by hash
+//! joins, or else stores an inner side that is dear to run again.
 //!
 //! The planner picks a plain loop when it expects about one row on a side. If that is right, a hash join takes little
 //! longer. If a moved filter or a cut has made the estimate wrong, the loop is quadratic.

@@ -51,7 +51,7 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// It grows with each chunk that a process opens.
+    /// How many chunks its process had opened before this one.
     pub fn number(&self) -> u64 {
         self.words[HEAD_WORDS - 1]
     }
@@ -68,6 +68,13 @@ struct Bucket {
     rows: usize,
 }
 
+impl Bucket {
+    /// Removes a full chunk, or else the open one.
+    fn take_chunk(&mut self) -> Chunk {
+        self.full.pop().unwrap_or_else(|| std::mem::take(&mut self.open))
+    }
+}
+
 pub struct Buckets {
     buckets: Vec<Bucket>,
     chunk_words: usize,
@@ -76,7 +83,7 @@ pub struct Buckets {
     limit: usize,
     /// The bytes of all chunks, also of those that have been taken and not yet recycled.
     used: usize,
-    /// The memory that is left for sorting the largest bucket. Chunks that are freed later would not make room for
+    /// The memory that is kept free for sorting the largest bucket. Chunks that are freed later would not make room for
     /// that: the allocator keeps their memory, and finds more for a large array.
     reserved: usize,
     opened: u64,
@@ -198,8 +205,7 @@ impl Buckets {
         let with_full = self.buckets.iter().rposition(|bucket| !bucket.full.is_empty());
         let index = with_full.or_else(|| self.buckets.iter().rposition(|bucket| bucket.open.rows > 0));
         let Some(index) = index else { return false };
-        let bucket = &mut self.buckets[index];
-        let chunk = bucket.full.pop().unwrap_or_else(|| std::mem::take(&mut bucket.open));
+        let chunk = self.buckets[index].take_chunk();
         self.write(index, chunk, files);
         true
     }
@@ -253,8 +259,7 @@ impl Buckets {
     /// Removes the selected bucket's next chunk. Its memory stays counted until it is recycled.
     pub fn take_next(&mut self, files: &mut impl Files) -> Chunk {
         let Some((file, extent)) = self.next_in_file().filter(|_| self.next_in_memory().is_none()) else {
-            let bucket = &mut self.buckets[self.selected];
-            return bucket.full.pop().unwrap_or_else(|| std::mem::take(&mut bucket.open));
+            return self.buckets[self.selected].take_chunk();
         };
         let (mut words, end) = (self.allocate(self.size_for(extent)), extent.words as usize);
         files.read(file, extent.position, &mut words[..end]);

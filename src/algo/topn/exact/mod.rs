@@ -119,7 +119,7 @@ pub struct HashRanker {
 impl HashRanker {
     pub fn new(config: Config) -> Self {
         let config = Config { needs_peers: config.needs_peers || config.function != RankFunction::RowNumber, ..config };
-        // The rest is for the buffer through which a run is written.
+        // The buffer through which a run is written comes out of the memory limit.
         let buffer = runs::buffer_words(config.memory);
         let buckets = Buckets::new(config.buckets, config.memory.saturating_sub(buffer * size_of::<u64>()));
         Self { config, buckets, batch: Batch::default(), runs: Runs::new(buffer), merges: false, partitions: 0 }

@@ -42,6 +42,7 @@ pub struct ExactStrategy {
     /// The function behind each output column after the child's. It is empty for DISTINCT ON.
     functions: Vec<RankFunction>,
     state: State,
+    /// Whether this scan has evaluated the bound, which waits for the first bucket that has a row.
     has_bound: bool,
     ranker: Option<HashRanker>,
     /// The totals, except for what the current scan's ranker counts.

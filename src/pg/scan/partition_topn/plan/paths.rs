@@ -70,9 +70,11 @@ fn find_paths(request: &TopNRequest) -> Result<(Vec<CutPath>, ExactPaths), Strin
 /// The estimate of the rows that the window or the DISTINCT ON returns once it is cut.
 fn result_rows(request: &TopNRequest) -> f64 {
     let input_rows = request.cheapest_input.rows;
-    match (&request.upper, request.estimate(input_rows)) {
-        (UpperPaths::Unique(stock), _) => stock.path.rows,
-        (_, (estimate, true)) => estimate.kept_with_unforeseen_ties().round(),
+    if let UpperPaths::Unique(stock) = &request.upper {
+        return stock.path.rows;
+    }
+    match request.estimate(input_rows) {
+        (estimate, true) => estimate.kept_with_unforeseen_ties().round(),
         // Without statistics, assume that nothing is dropped: an underestimate misleads the joins above more.
         _ => input_rows,
     }
