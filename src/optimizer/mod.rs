@@ -17,6 +17,7 @@ pub mod invariants;
 pub mod memo;
 pub mod plan;
 pub mod pricing;
+pub mod remote_sql;
 pub mod report;
 pub mod rules;
 pub mod search;

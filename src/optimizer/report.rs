@@ -44,6 +44,25 @@ pub enum Decline {
     #[error("a LIMIT, an aggregate, an ORDER BY or a volatile function relies on the order of the rows")]
     OrderDecides,
 
+    #[error("its wrapper is not postgres_fdw")]
+    OtherWrapper,
+    #[error("the statement locks or changes rows of a foreign table")]
+    ChangesForeignRows,
+    #[error("postgres_fdw does not send the join whole, or the scan reads an outer row")]
+    JoinIsLocal,
+    #[error("the ranked rows are groups or the results of a window, and not those of a table or a join")]
+    RanksGroups,
+    #[error("a condition below the cut is not sent to the foreign server")]
+    LocalCondition,
+    #[error(
+        "postgres_fdw does not send this ORDER BY: the server may lack a key's collation, operator, function or type"
+    )]
+    KeysAreNotShippable,
+    #[error("the bound is too large, can raise an error, or comes from a subquery, an outer row or an array parameter")]
+    BoundIsNotShippable,
+    #[error("too few rows are estimated to stay on the foreign server")]
+    FewRowsSaved,
+
     #[error("no index has one of the keys")]
     NoIndex,
     #[error("no condition is on a column that partitions every window of the subquery")]
@@ -77,9 +96,11 @@ pub enum Decline {
     NeedsEveryRow(String),
     #[error("no index starts with the keys of the groups, and then has the order")]
     NoIndexFor(IndexAdvice),
+    #[error("the indexes of a foreign table are not known")]
+    UnknownIndexes,
     #[error("an index finds the rows of each key already")]
     IndexServesIt,
-    #[error("the rows come from no local table without a sample, nor from a plain join or view of one")]
+    #[error("the rows come from no local or postgres_fdw table without a sample, nor from a plain join or view of one")]
     NoTable,
     #[error("a LATERAL item reads the table")]
     HasLateralReader,

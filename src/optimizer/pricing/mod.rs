@@ -41,7 +41,7 @@ pub struct Price {
     pub gambles: Vec<f64>,
     /// Whether a loop reads a stored CTE again and again.
     pub rescans_cte: bool,
-    /// The number of PartitionTopN nodes.
+    /// The number of PartitionTopN nodes, and of foreign scans whose servers cut the rows.
     pub cuts: usize,
 }
 

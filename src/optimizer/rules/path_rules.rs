@@ -21,6 +21,8 @@ pub const CTE_GUESSED_AT_ONE_ROW: PathRule = PathRule { name: "cte_guessed_at_on
 /// Keeps the filter on a rank from counting twice in the estimate of a subquery that is cut, and passes on the numbers
 /// of distinct values of a table that is cut.
 pub const CUT_ROW_ESTIMATE: PathRule = PathRule { name: "cut_row_estimate", family: Family::TopN };
+/// Has postgres_fdw ask each foreign server below a cut for only the rows within the bound.
+pub const REMOTE_TOPN: PathRule = PathRule { name: "remote_topn", family: Family::TopN };
 /// Replaces a nested loop without an index by a hash join.
 pub const HASH_JOIN_FOR_LOOP: PathRule = PathRule { name: "hash_join_for_loop", family: Family::Either };
 /// Shows the rules the body of a SQL function in FROM. Unlike the others it runs before lifting, on the Query.
@@ -32,6 +34,7 @@ pub const PATH_RULES: &[PathRule] = &[
     CTE_ROW_ESTIMATE,
     CTE_GUESSED_AT_ONE_ROW,
     CUT_ROW_ESTIMATE,
+    REMOTE_TOPN,
     HASH_JOIN_FOR_LOOP,
     INLINE_SQL_FUNCTION,
 ];

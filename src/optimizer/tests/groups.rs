@@ -71,7 +71,8 @@ cases! {
         volatile: declines("SELECT g, max(at) FROM log WHERE volatile(x) GROUP BY g", Volatile);
         behind_a_barrier: declines("SELECT g, max(at) FROM (SELECT * FROM log) barrier GROUP BY g", SecurityBarrier);
         behind_a_limit: declines("SELECT g, max(at) FROM (SELECT * FROM log LIMIT 9) s GROUP BY g", NoTable);
-        foreign_table: declines("SELECT g, max(v) FROM remote GROUP BY g", NoTable);
+        foreign_table: declines("SELECT g, max(v) FROM file GROUP BY g", NoTable);
+        table_of_postgres_fdw: declines("SELECT g, max(v) FROM remote GROUP BY g", UnknownIndexes);
         no_groups: ignores("SELECT max(at) FROM log");
         no_index: ignores("SELECT g, max(x) FROM log GROUP BY g");
     }

@@ -2,6 +2,7 @@
 
 pub mod aggregates;
 pub mod expr_facts;
+pub mod foreign;
 pub mod rank_functions;
 pub mod relation;
 pub mod table_columns;

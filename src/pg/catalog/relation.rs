@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
+use super::foreign::is_read_by_postgres_fdw;
 use super::types::{ValueType, is_deterministic};
 use crate::optimizer::plan::IndexKey;
 use crate::pg::ffi::compat::columns::{column_reference, has_valid_not_null, lists_virtual_column};
@@ -22,7 +23,7 @@ unsafe fn oids(list: *mut List) -> Vec<Oid> {
 
 thread_local! {
     /// Which tables have a foreign descendant. Reading every partition takes far longer than planning a pruned query.
-    static FOREIGN_DESCENDANTS: RefCell<HashMap<Oid, bool>> = RefCell::default();
+    static FOREIGN_DESCENDANTS: RefCell<HashMap<Oid, ForeignDescendants>> = RefCell::default();
     static IS_STALE: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -35,26 +36,41 @@ pub fn watch_for_changes() {
     unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(note_change), pg_sys::Datum::null()) };
 }
 
-/// Whether a partition or a child, at any depth, is a foreign table.
+/// The foreign tables among a table's partitions and children, at any depth.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ForeignDescendants {
+    None,
+    OfPostgresFdw,
+    OfAnyWrapper,
+}
+
 pub fn has_foreign_descendant(table: Oid) -> bool {
+    foreign_descendants(table) != ForeignDescendants::None
+}
+
+pub fn foreign_descendants(table: Oid) -> ForeignDescendants {
     // The map is taken out of its RefCell, so that an error in the look-up cannot leave the cell borrowed.
     let mut known = FOREIGN_DESCENDANTS.take();
     if IS_STALE.replace(false) {
         known.clear();
     }
-    let answer = *known.entry(table).or_insert_with(|| find_foreign_descendant(table));
+    let answer = *known.entry(table).or_insert_with(|| find_foreign_descendants(table));
     FOREIGN_DESCENDANTS.set(known);
     answer
 }
 
-fn find_foreign_descendant(table: Oid) -> bool {
-    // SAFETY: catalog lookups. A child that is dropped meanwhile has no kind, which is no error.
-    unsafe {
-        protect(|| has_subclass(table))
-            && oids(protect(|| find_all_inheritors(table, pg_sys::NoLock as i32, std::ptr::null_mut())))
-                .into_iter()
-                .any(|child| pg_sys::get_rel_relkind(child) as u8 == pg_sys::RELKIND_FOREIGN_TABLE)
-    }
+fn find_foreign_descendants(table: Oid) -> ForeignDescendants {
+    // SAFETY: catalog lookups, whose closures hold nothing.
+    let tables = unsafe {
+        let all = || protect(|| find_all_inheritors(table, pg_sys::NoLock as i32, std::ptr::null_mut()));
+        if protect(|| has_subclass(table)) { oids(all()) } else { Vec::new() }
+    };
+    let kind = |child| match is_read_by_postgres_fdw(child) {
+        None => ForeignDescendants::None,
+        Some(true) => ForeignDescendants::OfPostgresFdw,
+        Some(false) => ForeignDescendants::OfAnyWrapper,
+    };
+    tables.into_iter().map(kind).max().unwrap_or(ForeignDescendants::None)
 }
 
 /// The key columns of one of a table's indexes. An expression is column 0.

@@ -223,17 +223,17 @@ tagged! {
     SetOperationStmt T_SetOperationStmt, SortGroupClause T_SortGroupClause, SubLink T_SubLink,
     SubscriptingRef T_SubscriptingRef, RowCompareExpr T_RowCompareExpr, CaseWhen T_CaseWhen, RowExpr T_RowExpr,
     RangeTblFunction T_RangeTblFunction, PlannerInfo T_PlannerInfo, PlannerGlobal T_PlannerGlobal,
-    TargetEntry T_TargetEntry, Var T_Var, WindowClause T_WindowClause, WindowFunc T_WindowFunc,
+    TargetEntry T_TargetEntry, Var T_Var, WindowClause T_WindowClause, WindowFunc T_WindowFunc, String T_String,
     // Paths
     AppendPath T_AppendPath, CustomPath T_CustomPath, GatherMergePath T_GatherMergePath, GatherPath T_GatherPath,
     IncrementalSortPath T_IncrementalSortPath, IndexPath T_IndexPath, MergeAppendPath T_MergeAppendPath,
     Path T_Path, PlaceHolderVar T_PlaceHolderVar, ProjectionPath T_ProjectionPath, RestrictInfo T_RestrictInfo,
     SortPath T_SortPath, SubPlan T_SubPlan, SubqueryScanPath T_SubqueryScanPath, UpperUniquePath T_UpperUniquePath,
     WindowAggPath T_WindowAggPath, NestPath T_NestPath, MaterialPath T_MaterialPath,
-    IndexOptInfo T_IndexOptInfo, RelOptInfo T_RelOptInfo,
+    IndexOptInfo T_IndexOptInfo, RelOptInfo T_RelOptInfo, ForeignPath T_ForeignPath, FdwRoutine T_FdwRoutine,
     // Plans
     HashJoin T_HashJoin, MergeJoin T_MergeJoin, Memoize T_Memoize,
     Append T_Append, CteScan T_CteScan, NestLoop T_NestLoop, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
     IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan, Agg T_Agg, Gather T_Gather, GatherMerge T_GatherMerge,
-    Limit T_Limit, MergeAppend T_MergeAppend, WindowAgg T_WindowAgg,
+    Limit T_Limit, MergeAppend T_MergeAppend, WindowAgg T_WindowAgg, ForeignScan T_ForeignScan,
 }

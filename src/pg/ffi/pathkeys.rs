@@ -22,6 +22,16 @@ impl PathKeys {
         if distinct.len() < sort.len() { sort } else { distinct }
     }
 
+    pub fn of(path: Node<Path>) -> Self {
+        Self(path.pathkeys)
+    }
+
+    /// A new list of the first keys.
+    pub fn prefix(self, count: usize) -> Self {
+        // SAFETY: the list holds PathKeys.
+        Self(list_of(unsafe { members::<PathKey>(self.0) }.take(count)))
+    }
+
     pub fn as_ptr(self) -> *mut List {
         self.0
     }
@@ -30,7 +40,7 @@ impl PathKeys {
         self.0.is_null()
     }
 
-    fn len(self) -> usize {
+    pub fn len(self) -> usize {
         // SAFETY: the list is NIL or live.
         unsafe { cells(self.0) }.len()
     }
@@ -57,6 +67,6 @@ impl PartialEq for PathKeys {
 impl Node<Path> {
     /// Whether the path returns its rows in this order.
     pub fn is_sorted(self, order: PathKeys) -> bool {
-        order.is_prefix_of(PathKeys(self.pathkeys))
+        order.is_prefix_of(PathKeys::of(self))
     }
 }

@@ -11,7 +11,10 @@ accessors!(RelOptInfo {
     restrictions: list(baserestrictinfo) -> RestrictInfo,
     join_conditions: list(joininfo) -> RestrictInfo,
     target: node(reltarget) -> PathTarget,
+    wrapper: node(fdwroutine) -> FdwRoutine,
 });
+accessors!(PlannerInfo { parent: node(parent_root) -> PlannerInfo });
+accessors!(Path { rel: node(parent) -> RelOptInfo });
 accessors!(ProjectionPath { input: node(subpath) -> Path });
 accessors!(MaterialPath { input: node(subpath) -> Path });
 accessors!(SortPath { input: node(subpath) -> Path });
@@ -60,6 +63,29 @@ impl Node<RelOptInfo> {
     pub fn outputs(self) -> impl Iterator<Item = Node> {
         // SAFETY: a target lists expressions.
         self.target().into_iter().flat_map(|target| unsafe { members(target.exprs) })
+    }
+
+    /// The range table indexes of what the relation scans or joins.
+    pub fn members(self) -> impl Iterator<Item = Index> {
+        // SAFETY: the field is null or a live set.
+        let next = move |&previous: &i32| {
+            Some(unsafe { pg_sys::bms_next_member(self.relids, previous) }).filter(|&it| it >= 0)
+        };
+        std::iter::successors(next(&-1), next).map(|index| index as Index)
+    }
+
+    /// Whether it is a foreign table, or joins or groups only those of one server.
+    pub fn is_foreign(self) -> bool {
+        self.wrapper().is_some()
+    }
+
+    /// For a join that the planner has also planned partition by partition, those joins. This mirrors
+    /// `IS_PARTITIONED_REL`.
+    pub fn joins_of_partitions(self) -> Option<Vec<Self>> {
+        let is_partitioned = !self.part_scheme.is_null() && !self.boundinfo.is_null() && !self.part_rels.is_null();
+        let count = usize::try_from(self.nparts).ok().filter(|&count| is_partitioned && count > 0)?;
+        // SAFETY: the array has that many relations or nulls.
+        Some((0..count).filter_map(|part| unsafe { Node::from_ptr(*self.part_rels.add(part)) }).collect())
     }
 
     /// The partition keys, if the relation is partitioned by range and has a default partition. Otherwise none.
@@ -148,7 +174,7 @@ macro_rules! path_kinds {
 }
 
 path_kinds! {
-    AppendPath, CustomPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MaterialPath,
+    AppendPath, CustomPath, ForeignPath, GatherMergePath, GatherPath, HashPath, IncrementalSortPath, IndexPath, MaterialPath,
     MemoizePath, MergeAppendPath, NestPath, ProjectionPath, SortPath, UpperUniquePath, WindowAggPath,
 }
 

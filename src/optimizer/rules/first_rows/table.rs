@@ -62,7 +62,7 @@ impl<'a> Table<'a> {
     /// Of the block's results, only `results` are read.
     pub fn reading(block: &'a Block, item: &'a Plan, results: &[Column]) -> Result<Self, Decline> {
         let Some(Logical::Scan(scan)) = item.logical() else { return Err(Decline::NoTable) };
-        if scan.facts.any(Facts::UNREPEATABLE) {
+        if scan.facts.any(Facts::UNREPEATABLE) && scan.remote_role.is_none() {
             return Err(Decline::NoTable);
         }
         if block.clone().into_plan().is_none_or(|block| reads_row_itself(&block, scan.source)) {

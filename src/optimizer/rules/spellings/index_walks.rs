@@ -109,6 +109,10 @@ fn cut_for(call: &AggregateCall, input: &Plan, factory: &dyn Factory) -> Result<
 
 /// The rows that the walks find together.
 fn walks(table: &Table, needs: &Needs, filter: &[Scalar], context: &Context) -> Outcome {
+    // A foreign server may have no index, and would then sort its table for each walk.
+    if table.scan.remote_role.is_some() {
+        return Err(Decline::UnknownIndexes);
+    }
     let any_row = needs.within_groups(&Cut::ONE_ROW, filter);
     let mut wanted = Vec::new();
     for cut in needs.cuts.iter().map(|cut| needs.within_groups(cut, filter)).filter(|cut| *cut != any_row) {

@@ -61,7 +61,7 @@ impl<'a> Partner<'a> {
     /// `filters` are the conditions that each row of the table must pass.
     pub fn paired_with(&self, table: &Table, filters: &[Scalar]) -> Result<Pairing, Decline> {
         let for_table = |value: &Scalar| value.renamed(&|column| table.column(column.position));
-        if self.scan.relation.id != table.scan.relation.id {
+        if (self.scan.relation.id, self.scan.remote_role) != (table.scan.relation.id, table.scan.remote_role) {
             return Err(Decline::NotTheSameTable);
         }
         // Two sublinks can look the same and not be, since a sublink only names its subquery.

@@ -7,7 +7,8 @@
 //!
 //! Rows of a table that agree on every column which joins or partitions them get the same partners, and land in the
 //! same partitions. A row that ranks past the bound among them therefore ranks past it above the join too, where the
-//! first cut stays. Alone, the table can be read by jumping through an index. The search decides by cost.
+//! first cut stays. Alone, the table can be read by jumping through an index, or be cut on its foreign server. The
+//! search decides by cost.
 
 use std::collections::BTreeSet;
 
@@ -104,7 +105,7 @@ impl<'a> TableCut<'a> {
             return Err(Decline::NoOrderKeyOfTable);
         }
         let has_index = cut.partition.iter().any(|column| cut.scan.relation.indexed.contains(&column.position));
-        if has_index { Ok(cut) } else { Err(Decline::NoIndex) }
+        if has_index || cut.scan.remote_role.is_some() { Ok(cut) } else { Err(Decline::NoIndex) }
     }
 
     /// Finds the table below `plan`, and takes in each condition on the way that reads it.

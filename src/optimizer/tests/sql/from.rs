@@ -94,8 +94,10 @@ impl Lifter {
     fn scan(&mut self, name: &str, alias: &str) -> Plan {
         let (_, columns, indexes) = TABLES.iter().find(|table| table.0 == name).expect(name);
         let (source, origin) = self.declare(name, name, alias, columns.iter().map(ToString::to_string).collect());
-        let facts = Facts::UNREPEATABLE.when(name == "remote");
-        let key = if name == "remote" { Vec::new() } else { vec![1] };
+        let is_foreign = ["remote", "file"].contains(&name);
+        let (facts, remote_role) =
+            (Facts::UNREPEATABLE.when(is_foreign), (name == "remote").then(|| self.handle("role")));
+        let key = if is_foreign { Vec::new() } else { vec![1] };
         let ascending = |&position| IndexKey { position, descending: false, nulls_first: false };
         let relation = Relation {
             id: self.handle(name),
@@ -106,8 +108,14 @@ impl Lifter {
             not_null: key.into_iter().chain((name == "log").then_some(3)).collect(),
             ..Relation::default()
         };
-        let scan =
-            Scan { source, relation: Rc::new(relation), rights: self.handle("SELECT"), policies: Vec::new(), facts };
+        let scan = Scan {
+            source,
+            relation: Rc::new(relation),
+            rights: self.handle("SELECT"),
+            policies: Vec::new(),
+            facts,
+            remote_role,
+        };
         Plan::new(Logical::Scan(scan), Vec::new(), origin)
     }
 

@@ -27,14 +27,15 @@ use crate::optimizer::plan::{
 /// The positions of an index's columns.
 type Index = &'static [i32];
 
-/// Name, columns and indexes. `remote` is a foreign table. In the others, `id` is the primary key. Only that and `at` are
-/// NOT NULL.
+/// Name, columns and indexes. `remote` is a table of postgres_fdw, and `file` one of another wrapper. In the others, `id`
+/// is the primary key. Only that and `at` are NOT NULL.
 const TABLES: &[(&str, &[&str], &[Index])] = &[
     ("t", &["id", "g", "v", "n", "bits"], &[&[1], &[2]]),
     ("u", &["id", "k"], &[&[1]]),
     ("w", &["id", "k"], &[&[1]]),
     ("log", &["id", "g", "at", "v", "x"], &[&[1], &[2, 3], &[2, 4]]),
     ("remote", &["id", "g", "v"], &[]),
+    ("file", &["id", "g", "v"], &[]),
 ];
 
 /// The plan shares its templates with that of `like`, so that the two can be compared.

@@ -29,3 +29,6 @@ pub fn is_presorted(_call: Node<pg_sys::Aggref>) -> bool {
     #[cfg(not(feature = "pg15"))]
     return _call.aggpresorted;
 }
+
+/// The default of postgres_fdw's option `fdw_tuple_cost`.
+pub const DEFAULT_FDW_TUPLE_COST: f64 = if cfg!(any(feature = "pg15", feature = "pg16")) { 0.01 } else { 0.2 };

@@ -21,6 +21,11 @@ pub fn privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>) -> Option
     Some(format!("{:?} {} {:?} {columns:?}", check.relid, check.requiredPerms, check.checkAsUser))
 }
 
+/// The role whose rights an entry is read with, such as a view's owner. It is invalid for the current user.
+pub fn checked_role(query: Node<Query>, entry: Node<RangeTblEntry>) -> pg_sys::Oid {
+    permissions(query, entry).map_or(pg_sys::InvalidOid, |check| check.checkAsUser)
+}
+
 #[cfg(feature = "pg15")]
 fn permissions(_query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<Node<RangeTblEntry>> {
     (entry.rtekind == pg_sys::RTEKind::RTE_RELATION).then_some(entry)

@@ -3,6 +3,7 @@
 mod aggregates;
 mod expressions;
 mod filter_calls;
+mod foreign;
 mod kinds;
 mod scans;
 mod skew;
@@ -22,7 +23,7 @@ use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::{all_nodes, children, scanned_table, subplan, subplans};
 use crate::pg::ffi::{guc, lsyscache};
 use crate::pg::report::setback::Setback;
-use crate::pg::scan::partition_topn::is_partition_topn;
+use crate::pg::scan::partition_topn::{is_partition_topn, is_remote_cut};
 use crate::pg::scan::shared_cte::{GUESSED_ROWS, is_guessed_at_one_row};
 
 /// The limit on the recursion over a plan, at the default `max_stack_depth`.
@@ -66,13 +67,15 @@ pub fn price(statement: Node<PlannedStmt>, options: c_int) -> Result<Price, Setb
     };
     let outline = Outline { top, other_subplans, compilation: outliner.steps * for_each_step };
     let price = Price::of(&outline, cursor::expected_share(options));
-    let cuts = all_nodes(statement).filter(|&plan| is_partition_topn(plan)).count();
+    let cuts = all_nodes(statement).filter(|&plan| is_partition_topn(plan) || is_remote_cut(plan)).count();
     Ok(Price { expected: price.expected + disabled_cost(root), cuts, ..price })
 }
 
 /// Whether no node costs as much as `limit`, even if it runs to its end. It is far quicker than [`price`].
 pub fn is_cheaper_throughout(statement: Node<PlannedStmt>, limit: f64) -> bool {
-    all_nodes(statement).all(|plan| plan.total_cost * loops_in_doubt(statement, plan) < limit)
+    let cost =
+        |plan: Node<Plan>| plan.total_cost * loops_in_doubt(statement, plan) + foreign::surcharge(statement, plan);
+    all_nodes(statement).all(|plan| cost(plan) < limit)
 }
 
 /// By what factor a loop may run more often than estimated, if it starts over for each row of a CTE that is guessed at
@@ -143,8 +146,10 @@ impl Outliner {
                 .or_else(|| aggregates::calls_in_argument(plan, call));
             subplans.extend(self.subplan(call, None, place)?.map(|subplan| Subplan { in_filter, ..subplan }));
         }
-        step.surcharge =
-            found.surcharge + self.scan_surcharge(plan, kind) + aggregates::surcharge(self.statement, plan);
+        step.surcharge = found.surcharge
+            + self.scan_surcharge(plan, kind)
+            + aggregates::surcharge(self.statement, plan)
+            + foreign::surcharge(self.statement, plan);
         step.skew = skew::cost(self.statement, plan, &self.sources).unwrap_or(0.0);
         step.subplans = subplans;
         Ok(step)

@@ -16,10 +16,12 @@ use crate::optimizer::plan::{
 };
 use crate::optimizer::rules::CatalogDetail;
 use crate::pg::catalog::expr_facts::Invocation;
+use crate::pg::catalog::foreign::{is_remote, locks_or_changes_foreign_rows};
 use crate::pg::catalog::relation::{
     dropped_columns, has_foreign_descendant, has_virtual_columns, indexes_of, is_never_null, unique_keys,
 };
 use crate::pg::catalog::types::ValueType;
+use crate::pg::ffi::compat::privileges::checked_role;
 use crate::pg::ffi::compat::privileges::{own_entry_of_view, privilege_check};
 use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::node::{Node, cells};
@@ -149,7 +151,13 @@ impl Lifter<'_> {
             policies.extend(self.arguments(vec![sample])?);
             (Rc::make_mut(&mut relation).id, is_unrepeatable) = (self.templates.unique("sample"), true);
         }
-        Some(Scan { source, relation, rights, policies, facts: Facts::UNREPEATABLE.when(is_unrepeatable) })
+        let may_be_cut_remotely = is_unrepeatable
+            && node.sample().is_none()
+            && is_remote(node)
+            && !self.scopes.iter().any(|scope| locks_or_changes_foreign_rows(scope.query));
+        let role = may_be_cut_remotely.then_some(checked_role(self.scope()?.query, node));
+        let remote_role = role.map(|role| self.templates.description(format!("role {role:?}")));
+        Some(Scan { source, relation, rights, policies, facts: Facts::UNREPEATABLE.when(is_unrepeatable), remote_role })
     }
 
     fn relation(&self, table: Node<RangeTblEntry>, detail: CatalogDetail) -> Relation {

@@ -53,11 +53,13 @@ pub fn depth(bound: &Bound<Node>) -> usize {
 
 /// The bound's value, with a guess for each part that is not a constant. `None` if it is unlimited.
 pub fn estimate(bound: &Bound<Node>) -> Option<u64> {
-    bound.evaluate(&mut |value| {
-        let Some(constant) = value.cast::<Const>() else { return Some(ASSUMED_VALUE) };
-        // SAFETY: a constant holds a value of its type.
-        (!constant.constisnull).then(|| unsafe { number(constant.constvalue, constant.consttype) }).flatten()
-    })
+    bound.evaluate(&mut |value| value.cast().map_or(Some(ASSUMED_VALUE), constant))
+}
+
+/// As [`Bound::evaluate`] takes it.
+pub fn constant(value: Node<Const>) -> Option<f64> {
+    // SAFETY: a constant holds a value of its type.
+    (!value.constisnull).then(|| unsafe { number(value.constvalue, value.consttype) }).flatten()
 }
 
 /// The value as a float, or for an array its largest element. Any other type gives infinity, and so no limit.

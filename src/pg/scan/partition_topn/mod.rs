@@ -7,12 +7,14 @@ mod exec;
 mod plan;
 mod spec;
 
-use pgrx::pg_sys::{CustomPathMethods, CustomScan, Plan};
+use pgrx::pg_sys::{CustomPathMethods, CustomScan, ForeignScan, Plan};
 
 pub use self::plan::paths::{add_paths, correct_subquery_rows};
 use self::spec::{Spec, StrategySpec};
 use super::Methods;
 use crate::optimizer::decision::Bound;
+use crate::optimizer::remote_sql;
+use crate::pg::catalog::foreign::RemoteServer;
 use crate::pg::ffi::node::Node;
 
 const PATH_METHODS: &CustomPathMethods = Methods::<exec::PartitionTopN>::PATH;
@@ -27,6 +29,12 @@ pub fn is_exact_topn(plan: Node<Plan>) -> bool {
     // SAFETY: `create_plan::build` packed the list.
     let spec = scan.map(|scan| unsafe { Spec::unpack::<0>(scan.custom_private) }.0);
     spec.is_some_and(|spec| matches!(spec.strategy, StrategySpec::Exact(_)) && spec.bound != Bound::NONE)
+}
+
+/// Whether the node is a Foreign Scan whose server cuts the rows.
+pub fn is_remote_cut(plan: Node<Plan>) -> bool {
+    let scan = plan.cast::<ForeignScan>().filter(|scan| RemoteServer::of(scan.fs_server, None).is_some());
+    scan.and_then(plan::remote_scan::remote_sql).is_some_and(|sql| remote_sql::is_cut(&sql))
 }
 
 pub fn register() {

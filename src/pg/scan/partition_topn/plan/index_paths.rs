@@ -1,21 +1,21 @@
-//! The index strategy's path: one node for a table, or one for each table of a partitioned or inherited one.
+//! The index strategy's path for one table.
 
 use std::ptr;
 
-use pgrx::pg_sys::{self, AppendRelInfo, Path, PathTarget, PlannerInfo, RelOptInfo, RestrictInfo, Var};
+use pgrx::pg_sys::{self, Path, RelOptInfo, RestrictInfo, Var};
 
+use super::index_advice;
 use super::index_match::{self, EssentialKeys, IndexMatch};
-use super::paths::CutPath;
+use super::leaves::Leaf;
 use super::request::TopNRequest;
-use super::{hash_paths, index_advice};
 use crate::algo::topn::estimate::{IndexScanCosts, LaterConditions};
+use crate::optimizer::decision::Strategy;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::pricing::UNNOTICED_COST;
 use crate::pg::catalog::expr_facts::{facts_of, is_blind};
 use crate::pg::ffi::compat::topn as compat;
-use crate::pg::ffi::errors::{check_recursion, protect};
+use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, list_of, members};
-use crate::pg::ffi::planner_fields::path_from_ptr;
 use crate::pg::ffi::raw::clauselist_selectivity;
 use crate::pg::ffi::walk::descendants;
 use crate::pg::report::trace::{PathNote, note_topn};
@@ -23,100 +23,36 @@ use crate::pg::scan::partition_topn::spec::{IndexSpec, NodePhase, StrategySpec};
 use crate::pg::settings;
 use crate::pg::settings::FORCE;
 
-/// A table without children, and the input's target translated to its columns.
-struct Leaf {
-    rel: Node<RelOptInfo>,
-    target: Node<PathTarget>,
+/// Cuts the tables of one input.
+pub struct IndexCuts<'a> {
+    request: &'a TopNRequest,
+    keys: EssentialKeys,
+    phase: NodePhase,
 }
 
-/// The index strategy's path, if at least one of the input's tables has a matching index.
-pub fn cut(request: &TopNRequest) -> Option<CutPath> {
-    let (root, input) = (request.root, request.input);
-    // SAFETY: the target is well formed.
-    let returns_sets = unsafe { pg_sys::expression_returns_set(request.target.exprs.cast()) };
-    if input.reloptkind != pg_sys::RelOptKind::RELOPT_BASEREL || returns_sets {
-        return None;
-    }
-    let entry = root.entry(input.relid)?;
-    let mut leaves = Vec::new();
-    find_leaves(root, Leaf { rel: input, target: request.target }, &mut leaves)?;
-    let keys = EssentialKeys::of(request);
-    let phase = if leaves.len() == 1 { NodePhase::Complete } else { NodePhase::Partial };
-    let skipped: Vec<_> = leaves.iter().map(|leaf| cheapest_skip(request, leaf, &keys, phase)).collect();
-    if skipped.iter().any(Option::is_none) {
-        let advise = || index_advice::create_index(request, entry, &keys).map(PathNote::IndexAdvice);
-        note_topn(request.decision.block, request.decision.clause, advise);
-    }
-    let first = skipped.iter().copied().flatten().next()?;
-    let path = if entry.inh { append(request, &leaves, &skipped)? } else { first };
-    Some(CutPath { name: "index".into(), path })
-}
-
-/// Collects the tables below `parent` that have not been pruned.
-fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) -> Option<()> {
-    check_recursion();
-    if !root.entry(parent.rel.relid)?.inh {
-        leaves.push(parent);
-        return Some(());
-    }
-    // SAFETY: the planner lists its parents and children. A pruned child has no relation, or a dummy one.
-    unsafe {
-        for link in members::<AppendRelInfo>(root.append_rel_list).filter(|link| link.parent_relid == parent.rel.relid)
-        {
-            let Some(rel) = root.rel(link.child_relid).filter(|child| !pg_sys::is_dummy_rel(child.as_ptr())) else {
-                continue;
-            };
-            let (target, mut link) = (parent.target.copy(), link.as_ptr());
-            let translated = pg_sys::adjust_appendrel_attrs(root.as_ptr(), target.exprs.cast(), 1, &raw mut link);
-            target.edit(|target| target.exprs = translated.cast());
-            find_leaves(root, Leaf { rel, target }, leaves)?;
-        }
-    }
-    Some(())
-}
-
-/// An Append or MergeAppend of the tables. `skipped` has the index strategy's path for each leaf that has one, and any
-/// other leaf is read whole.
-fn append(request: &TopNRequest, leaves: &[Leaf], skipped: &[Option<Node<Path>>]) -> Option<Node<Path>> {
-    let (root, input, none) = (request.root.as_ptr(), request.input.as_ptr(), ptr::null_mut());
-    let whole = |leaf: &Leaf| {
-        let path = leaf.rel.cheapest_path().filter(|path| path.param_info.is_null())?;
-        // SAFETY: the leaf's paths return every column that its target reads.
-        Some(unsafe {
-            path_from_ptr(pg_sys::create_projection_path(root, leaf.rel.as_ptr(), path.as_ptr(), leaf.target.as_ptr()))
+impl<'a> IndexCuts<'a> {
+    /// `None` unless the strategy is legal, and the input is one table, which has so many `leaves`.
+    pub fn new(request: &'a TopNRequest, leaves: usize) -> Option<Self> {
+        let is_table = request.input.reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL;
+        let phase = if leaves == 1 { NodePhase::Complete } else { NodePhase::Partial };
+        (is_table && request.decision.strategies.contains(&Strategy::Index) && !request.weighted()).then(|| Self {
+            request,
+            keys: EssentialKeys::of(request),
+            phase,
         })
-    };
-    let parts = leaves.iter().zip(skipped).map(|(leaf, skipped)| skipped.or_else(|| whole(leaf)));
-    let parts = parts.collect::<Option<Vec<_>>>()?;
-    let order = request.upper.input_order(request.root);
-    let merges = !order.is_empty() && parts.iter().all(|part| part.is_sorted(order));
-    // SAFETY: the parts cover the input, and all return its columns.
-    let path = unsafe {
-        if merges {
-            path_from_ptr(pg_sys::create_merge_append_path(
-                root,
-                input,
-                list_of(parts),
-                order.as_ptr(),
-                ptr::null_mut(),
-            ))
-        } else {
-            path_from_ptr(pg_sys::create_append_path(
-                root,
-                input,
-                list_of(parts),
-                none,
-                none,
-                ptr::null_mut(),
-                0,
-                false,
-                -1.0,
-            ))
-        }
-    };
-    path.edit(|path| path.pathtarget = request.target.as_ptr());
-    let finished = skipped.iter().any(Option::is_none).then(|| hash_paths::finish(request, path));
-    Some(finished.flatten().unwrap_or(path))
+    }
+
+    /// The node over the leaf's best index, if one matches.
+    pub fn cut(&self, leaf: &Leaf) -> Option<Node<Path>> {
+        cheapest_skip(self.request, leaf, &self.keys, self.phase)
+    }
+
+    /// Tells `winnow.explain` which index is lacking.
+    pub fn advise(&self) {
+        let TopNRequest { root, input, decision, .. } = self.request;
+        let advice = || index_advice::create_index(self.request, root.entry(input.relid)?, &self.keys);
+        note_topn(decision.block, decision.clause, || advice().map(PathNote::IndexAdvice));
+    }
 }
 
 fn cheapest_skip(request: &TopNRequest, leaf: &Leaf, keys: &EssentialKeys, phase: NodePhase) -> Option<Node<Path>> {

@@ -5,7 +5,7 @@ use pgrx::pg_sys::{self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryS
 use super::exact_paths::{self, ExactPaths};
 use super::request::TopNRequest;
 use super::upper_paths::{UpperPaths, sorted};
-use super::{hash_paths, index_paths};
+use super::{hash_paths, leaves};
 use crate::optimizer::decision::Strategy;
 use crate::optimizer::rules::path_rules::CUT_ROW_ESTIMATE;
 use crate::pg::ffi::node::{Node, members};
@@ -51,19 +51,19 @@ fn find_paths(request: &TopNRequest) -> Result<(Vec<CutPath>, ExactPaths), Strin
         return Err("the input is known to be empty".into());
     }
     let allows = |strategy| request.decision.strategies.contains(&strategy);
-    let indexed = (allows(Strategy::Index) && !request.weighted()).then(|| index_paths::cut(request)).flatten();
+    let by_leaf = leaves::cut(request);
     let exact = allows(Strategy::Exact).then(|| exact_paths::paths(request, result_rows(request)));
     let hashed = match &exact {
         _ if allows(Strategy::Hash) => hash_paths::cuts(request),
         Some(Err(reason)) => Err(reason.clone()),
         _ => Err("no index has the partition keys and then the order keys".into()),
     };
-    match (indexed, exact.and_then(Result::ok)) {
-        (Some(indexed), _) if FORCE.get() => Ok((vec![indexed], ExactPaths::default())),
+    match (by_leaf, exact.and_then(Result::ok)) {
+        (Some(by_leaf), _) if FORCE.get() => Ok((vec![by_leaf], ExactPaths::default())),
         (None, Some(exact)) if FORCE.get() => Ok((Vec::new(), exact)),
-        (indexed, Some(exact)) if exact.are_safer => Ok((Vec::from_iter(indexed), exact)),
+        (by_leaf, Some(exact)) if exact.are_safer => Ok((Vec::from_iter(by_leaf), exact)),
         (None, None) => Ok((hashed?, ExactPaths::default())),
-        (indexed, exact) => Ok((hashed.into_iter().flatten().chain(indexed).collect(), exact.unwrap_or_default())),
+        (by_leaf, exact) => Ok((hashed.into_iter().flatten().chain(by_leaf).collect(), exact.unwrap_or_default())),
     }
 }
 

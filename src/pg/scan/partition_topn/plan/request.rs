@@ -115,6 +115,10 @@ impl TopNRequest {
         has_keys(self.root, window, &clauses(&self.partition), &clauses(&self.order))
     }
 
+    pub fn bound(&self) -> Bound<Node> {
+        self.bound.map(&mut |position| self.values[*position])
+    }
+
     /// Whether rows must carry weights, because a window counts whole partitions.
     pub fn weighted(&self) -> bool {
         !self.decision.counting_windows.is_empty()
@@ -144,13 +148,18 @@ impl TopNRequest {
     }
 
     /// The estimate for `rows` rows of the input, and whether statistics stand behind it.
+    pub fn estimate(&self, rows: f64) -> (InputEstimate, bool) {
+        self.estimate_with_guesses(self.target, rows)
+    }
+
+    /// The same for a table whose columns are `target`.
     ///
     /// The planner gives `date_trunc('month', at)` as many distinct values as `at`. Where that would rule the cut out,
     /// a computed key gets at most `DEFAULT_NUM_DISTINCT` values instead. If that guess is wrong, the node soon passes
     /// rows through.
-    pub fn estimate(&self, rows: f64) -> (InputEstimate, bool) {
-        let (estimate, known) = self.estimate_for(self.target, rows);
-        let columns = self.target.columns();
+    pub fn estimate_with_guesses(&self, target: Node<PathTarget>, rows: f64) -> (InputEstimate, bool) {
+        let (estimate, known) = self.estimate_for(target, rows);
+        let columns = target.columns();
         let keys = self.partition.iter().map(|key| columns[key.key.column]);
         let (plain, computed): (Vec<_>, Vec<_>) = keys.partition(|&key| unlabelled(key).is::<pg_sys::Var>());
         if computed.is_empty() || estimate.dropped_share() >= settings::thresholds().spill_drop {
