@@ -74,6 +74,7 @@ pub fn query_using(node: Feature, condition: &str) -> String {
         Feature::IndexTopN => top_two(&format!("sorted WHERE {condition}")),
         Feature::StreamedTopN => top_two(&format!("(SELECT * FROM heap WHERE {condition} ORDER BY g) ordered")),
         Feature::SortedTopN => top_two(&format!("heap WHERE {condition}")).replace("SELECT id,", "SELECT 10 / id, id,"),
+        Feature::RemoteTopN => top_two(&format!("sharded WHERE {condition}")),
         Feature::SharedScan | Feature::KeyedScan => format!(
             "WITH c AS MATERIALIZED (SELECT id, g, v, note FROM heap WHERE {condition})
              SELECT a.id, (SELECT max(b.note) FROM c b WHERE b.v = a.id) AS found FROM c a WHERE a.id <= 20"

@@ -21,5 +21,6 @@ mod planner_hooks;
 mod regret;
 mod rules;
 mod settings;
+mod shards;
 mod shared_cte;
 mod spellings;

@@ -14,12 +14,14 @@ pub enum Feature {
     SharedExactTopN,
     IndexTopN,
     SortedTopN,
+    /// It shows only with VERBOSE.
+    RemoteTopN,
     SharedScan,
     KeyedScan,
 }
 
 impl Feature {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::HashTopN,
         Self::PartialTopN,
         Self::StreamedTopN,
@@ -27,6 +29,7 @@ impl Feature {
         Self::SharedExactTopN,
         Self::IndexTopN,
         Self::SortedTopN,
+        Self::RemoteTopN,
         Self::SharedScan,
         Self::KeyedScan,
     ];
@@ -42,6 +45,7 @@ impl Feature {
             Self::SharedExactTopN => Self::ExactTopN.is_shown_by(node) && node["Parallel Aware"] == true,
             Self::IndexTopN => provider("PartitionTopN") && has("Strategy", "index"),
             Self::SortedTopN => provider("PartitionTopN") && has("Strategy", "sorted"),
+            Self::RemoteTopN => node["Remote SQL"].as_str().is_some_and(|sql| sql.contains("() OVER (")),
             Self::SharedScan => provider("SharedCteScan"),
             Self::KeyedScan => provider("SharedCteScan") && !node["Lookup Key"].is_null(),
         }

@@ -26,6 +26,8 @@ cases! {
                                          WHERE n <= 1) first_rows) w ON w.id = u.k
              ORDER BY u.k, w.k DESC",
         );
+        table_of_postgres_fdw_needs_no_index: fires(top_three("u JOIN remote t ON t.g = u.k"), BY_G);
+        table_of_another_wrapper: declines(top_three("u JOIN file t ON t.g = u.k"), NoIndex);
         nullable_side: fires(top_three("u LEFT JOIN t ON t.g = u.k"), BY_G);
         any_comparison: fires(top_three("u, t WHERE t.g < u.k"), BY_G);
         order_keys_of_other_tables: fires(ranked("PARTITION BY t.g ORDER BY u.id, t.v", "u JOIN t ON t.g = u.k"), BY_G);

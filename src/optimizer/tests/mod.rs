@@ -20,6 +20,7 @@ mod plans;
 mod predicate;
 mod producers;
 mod properties;
+mod remote_sql;
 mod repeats;
 mod search;
 mod self_joins;

@@ -32,6 +32,11 @@ cases! {
             "SELECT id FROM (SELECT id, NULL AS k FROM (SELECT DISTINCT ON (k) id FROM w ORDER BY k, id DESC) first_rows) w",
         );
         join: fires(joined_back("a.id", "GROUP BY g", "m.g = a.g AND m.top = a.at"), JOINED_NEWEST);
+        table_of_postgres_fdw: fires(
+            "SELECT id FROM remote a WHERE v = (SELECT min(v) FROM remote b WHERE b.g = a.g)",
+            ["rank 1 by [g] on [v] where [g IS NOT NULL, v IS NOT NULL]"],
+        );
+        table_of_another_wrapper: declines("SELECT id FROM file a WHERE v = (SELECT min(v) FROM file b WHERE b.g = a.g)", NoTable);
         in_test: fires(rows_where("(g, at) IN (SELECT g, max(at) FROM log GROUP BY g)"), NEWEST);
         correlated: fires(rows_where("at = (SELECT max(at) FROM log b WHERE b.g = a.g)"), NEWEST);
         correlated_and_grouped: fires(rows_where("at >= (SELECT max(at) FROM log b WHERE b.g = a.g GROUP BY g)"), NEWEST);

@@ -110,6 +110,11 @@ impl Relation {
         self.columns.iter().any(|column| column.role == role)
     }
 
+    /// Whether it is one of the tables that postgres_fdw reads.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.sql.as_str(), "remote" | "sharded")
+    }
+
     /// The column of this name, with or without a qualifier.
     pub fn column(&self, name: &str) -> Value {
         let found = self.columns.iter().find(|column| column.sql.rsplit('.').next() == Some(name));
@@ -147,7 +152,7 @@ pub struct Index {
 }
 
 pub struct Schema {
-    /// Those that queries read, the smallest first.
+    /// Those that queries read. The first is the smallest.
     pub tables: Vec<Relation>,
     pub indexes: Vec<Index>,
     /// Values that occur in the tables.
@@ -158,7 +163,8 @@ impl Schema {
     pub fn load(session: &mut Session) -> Self {
         let mut schema = Self { tables: Vec::new(), indexes: Vec::new(), literals: BTreeMap::new() };
         let tables = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace
-                      AND relkind IN ('r', 'p') AND NOT relispartition AND relname <> 'target' ORDER BY reltuples";
+                      AND relkind IN ('r', 'p', 'f') AND NOT relispartition AND relname <> 'target'
+                      ORDER BY reltuples < 0, reltuples";
         for table in session.column(tables) {
             let columns = columns_of(session, &table, "attname");
             for Value { sql, class, .. } in &columns {

@@ -1,6 +1,8 @@
 -- The tables of the query generator, which reads their columns, values and indexes back from the catalog.
 -- To replay a failure, load this file into an empty database and run the script that was printed.
+BEGIN;
 CREATE EXTENSION citext;
+CREATE EXTENSION postgres_fdw;
 
 CREATE FUNCTION pick(i int, salt int, n int) RETURNS int LANGUAGE sql IMMUTABLE
   AS 'SELECT ((hashint4extended(i, salt) & 65535) % n)::int';
@@ -63,6 +65,24 @@ CREATE TABLE listed AS SELECT id, CASE WHEN id <= 40 THEN p ELSE 0 END AS p, g, 
 CREATE POLICY in_plain ON listed USING (id IN (SELECT id FROM plain));
 ALTER TABLE listed ENABLE ROW LEVEL SECURITY;
 
+-- postgres_fdw reads these from this same database. The shard has citext, but has not been declared to.
+CREATE SCHEMA shard;
+CREATE TABLE shard.whole AS SELECT id, p, g, h, v, n, f, s, ci, ts FROM generated WHERE id <= 36;
+CREATE TABLE shard.low AS SELECT id, p, g, h, v, s FROM generated WHERE id <= 44 AND v < 3;
+CREATE TABLE shard.high AS SELECT id, p, g, h, v, s FROM generated WHERE id <= 44 AND v >= 7;
+DO $$ BEGIN
+  EXECUTE format('CREATE SERVER shard FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host %L, port %L, dbname %L, async_capable %L)',
+                 current_setting('unix_socket_directories'), current_setting('port'), current_database(), 'on');
+END $$;
+CREATE USER MAPPING FOR PUBLIC SERVER shard OPTIONS (user 'postgres', password_required 'false');
+CREATE FOREIGN TABLE remote (id int, p int, g int, h smallint, v bigint, n numeric, f float8, s text, ci citext, ts timestamptz)
+  SERVER shard OPTIONS (schema_name 'shard', table_name 'whole');
+CREATE TABLE sharded (LIKE shard.low) PARTITION BY RANGE (v);
+CREATE FOREIGN TABLE shard.remote_low PARTITION OF sharded FOR VALUES FROM (MINVALUE) TO (3) SERVER shard OPTIONS (table_name 'low');
+CREATE FOREIGN TABLE shard.remote_high PARTITION OF sharded FOR VALUES FROM (7) TO (MAXVALUE) SERVER shard OPTIONS (table_name 'high');
+CREATE TABLE sharded_here PARTITION OF sharded DEFAULT;
+INSERT INTO sharded SELECT id, p, g, h, v, s FROM generated WHERE id <= 44 AND (v >= 3 AND v < 7) IS NOT FALSE;
+
 -- The only table that statements change or lock.
 CREATE UNLOGGED TABLE target AS SELECT id::bigint - 3 AS id, g::bigint, v FROM generated WHERE id <= 45;
 DROP VIEW generated;
@@ -86,6 +106,7 @@ ALTER TABLE parted ALTER id SET NOT NULL;
 ALTER TABLE policed ADD PRIMARY KEY (id);
 CREATE INDEX ON padded (g, v DESC, id);
 CREATE INDEX ON parted (g, ts, id);
+CREATE INDEX ON sharded (g, v DESC, id);
 CREATE INDEX ON tallied (g, v, id);
 CREATE INDEX ON policed (g, v, id);
 CREATE INDEX ON policed (h, v, s);
@@ -108,7 +129,9 @@ DO 'BEGIN CREATE ROLE fuzz_user; EXCEPTION WHEN duplicate_object THEN END';
 GRANT CREATE ON SCHEMA public TO fuzz_user;
 GRANT SELECT ON ALL TABLES IN SCHEMA public TO fuzz_user;
 GRANT ALL ON target, calls TO fuzz_user;
+COMMIT;
 
+-- Of the foreign tables, this reaches only the partitions. `remote` stays without statistics.
 ANALYZE;
 -- Dead index entries, and statistics that are a little wrong.
 DELETE FROM indexed WHERE id % 11 = 0;

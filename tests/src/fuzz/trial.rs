@@ -30,6 +30,7 @@ shapes! {
     CteBehindBarrier,
     ViewNamedTwice,
     RowPolicy,
+    ForeignTable,
     SeveralWindows,
     GroupingSets,
     ConstantInGroupingSets,

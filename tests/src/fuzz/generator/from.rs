@@ -59,6 +59,8 @@ impl Generator<'_> {
     pub(super) fn table(&mut self) -> Relation {
         let weight = |table: &Relation| match table.rows {
             101.. => when(self.outer.is_empty(), 2),
+            // A scan for each outer row would take a round trip.
+            _ if table.is_remote() => when(self.outer.is_empty(), 2),
             _ if table.has(Role::Guarded) => 1,
             _ => 8,
         };
@@ -72,6 +74,9 @@ impl Generator<'_> {
         self.note_size(table.rows);
         if table.has(Role::Guarded) {
             self.note(Shape::RowPolicy);
+        }
+        if table.is_remote() {
+            self.note(Shape::ForeignTable);
         }
     }
 

@@ -132,11 +132,17 @@ fn keys_keep_their_collations(request: &TopNRequest, leaf: &Leaf) -> bool {
 
 /// The share of the scan's rows that rank within the bound, and whether that is a guess.
 fn kept_share(request: &TopNRequest, leaf: &Leaf, scan: Node<ForeignPath>, server: RemoteServer) -> (f64, bool) {
-    let (estimate, is_known) = request.estimate_with_guesses(leaf.target, scan.path.rows);
-    let is_guess = !is_known || request.is_capped(estimate);
-    let has_guessed_size = !server.is_asked_for_estimates && tables(request, leaf).into_iter().any(is_unanalyzed);
-    let rows = estimate.rows * if has_guessed_size { UNANALYZED_GROWTH } else { 1.0 };
-    (1.0 - InputEstimate { rows, ..estimate }.dropped_share(), is_guess || has_guessed_size)
+    let rows = scan.path.rows;
+    // An ANALYZE of the whole database skips foreign partitions, but samples them for their parent.
+    let by_parent = || Some(request.estimate(request.cheapest_input.rows)).filter(|&(_, is_known)| is_known);
+    let (estimate, is_known) = match request.estimate_with_guesses(leaf.target, rows) {
+        (own, false) => by_parent().map_or((own, false), |(whole, _)| (whole.sample(rows), true)),
+        own => own,
+    };
+    let has_guessed_size =
+        !is_known && !server.is_asked_for_estimates && tables(request, leaf).into_iter().any(is_unanalyzed);
+    let rows = if has_guessed_size { rows * UNANALYZED_GROWTH } else { rows };
+    (1.0 - InputEstimate { rows, ..estimate }.dropped_share(), !is_known || request.is_capped(estimate))
 }
 
 /// postgres_fdw evaluates a parameter before it knows whether there is any row, so that must not raise an error. A value

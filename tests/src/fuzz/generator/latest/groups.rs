@@ -60,6 +60,7 @@ impl Generator<'_> {
         match table.rows {
             101.. => when(self.outer.is_empty(), 1),
             51.. => when(self.outer.is_empty(), 4),
+            _ if table.is_remote() => when(self.outer.is_empty(), 1),
             _ if table.sql == "constrained" => 8,
             _ => 4,
         }

@@ -45,7 +45,8 @@ impl Generator<'_> {
     pub(super) fn table_or_view(&mut self, most: usize) -> Relation {
         let most = if self.outer.is_empty() { most } else { most.min(50) };
         // `plain` has no index, which some rules need.
-        let weight = |table: &Relation| when(table.rows <= most, if table.sql == "plain" { 3 } else { 1 });
+        let weight =
+            |table: &Relation| when(table.rows <= most && !table.is_remote(), if table.sql == "plain" { 3 } else { 1 });
         let weights: Vec<_> = self.schema.tables.iter().map(weight).collect();
         let table = self.schema.tables[self.weighted(&weights)].clone();
         self.note_table(&table);
