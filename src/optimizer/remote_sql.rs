@@ -13,6 +13,7 @@
 use super::decision::{Bound, RankFunction};
 
 const RANKED_ALIAS: &str = ") AS winnow_cut(";
+const DISTINCT_ON: &str = "SELECT DISTINCT ON (";
 const DEFAULT_DIRECTION: &str = "ASC NULLS LAST";
 /// Stands for no limit. Two of these still add up to a `bigint`.
 const HUGE: i64 = i64::MAX / 2;
@@ -37,6 +38,10 @@ impl RemoteKey {
         };
         let value = sorted.strip_suffix(" ASC").or_else(|| sorted.strip_suffix(" DESC")).or_else(by_operator)?;
         Some(Self { value: value.to_owned(), direction: item[value.len()..].trim_start().to_owned() })
+    }
+
+    fn sql(&self) -> String {
+        format!("{} {}", self.value, self.direction)
     }
 }
 
@@ -98,8 +103,12 @@ fn test_of<V: Clone>(bound: &Bound<V>, operand: &impl Fn(&V) -> Operand, paramet
         Bound::Greatest(parts) if !is_constant => {
             combined(parts.iter().map(|part| rank_test(part, operand, parameters)).collect::<Option<_>>()?, " OR ")
         }
-        _ => constants.evaluate(&mut |number| *number).map(|ranks| format!("rank <= {ranks}")),
+        _ => constants.evaluate(&mut |number| *number).map(at_most),
     }
+}
+
+fn at_most(ranks: u64) -> String {
+    format!("rank <= {ranks}")
 }
 
 /// A cut of the rows of one remote SELECT.
@@ -113,13 +122,16 @@ pub struct RemoteCut<'a> {
     pub order: &'a [RemoteKey],
     /// From [`rank_test`].
     pub test: &'a str,
-    /// The order in which the rows must come. It may be empty.
+    /// The order in which the rows must come. It is empty, or starts with the partition keys and the order keys.
     pub result_order: &'a [RemoteKey],
 }
 
 impl RemoteCut<'_> {
     pub fn sql(&self) -> Option<String> {
         let columns_and_rest = self.select.strip_prefix("SELECT ")?;
+        if let Some(sql) = self.as_distinct_on(columns_and_rest) {
+            return Some(sql);
+        }
         let numbered = |prefix, count| Vec::from_iter((1..=count).map(|number| format!("{prefix}{number}")));
         let (keys, columns) = (numbered("k", self.result_order.len()), numbered("c", self.width).join(", "));
         let key_values: String = self.result_order.iter().map(|key| format!("{}, ", key.value)).collect();
@@ -135,11 +147,19 @@ impl RemoteCut<'_> {
         ))
     }
 
+    /// If the rows must come in order anyway, this adds next to nothing to the SELECT, even where it drops no row.
+    fn as_distinct_on(&self, columns_and_rest: &str) -> Option<String> {
+        let keeps_one_row = self.function == RankFunction::RowNumber && self.test == at_most(1);
+        let order = clause("ORDER BY", self.result_order.iter().map(RemoteKey::sql))?;
+        let keys = Vec::from_iter(self.partition.iter().map(|key| key.value.as_str())).join(", ");
+        (keeps_one_row && !keys.is_empty()).then(|| format!("{DISTINCT_ON}{keys}) {columns_and_rest} {order}"))
+    }
+
     /// PARTITION BY takes a key's direction and its equality from the ORDER BY, if the key stands there too. An index
     /// that served postgres_fdw's own ORDER BY then serves the window.
     fn window(&self) -> String {
         let unusual = self.partition.iter().filter(|key| key.direction != DEFAULT_DIRECTION);
-        let order = unusual.chain(self.order).map(|key| format!("{} {}", key.value, key.direction));
+        let order = unusual.chain(self.order).map(RemoteKey::sql);
         let partition = self.partition.iter().map(|key| key.value.clone());
         Vec::from_iter(clause("PARTITION BY", partition).into_iter().chain(clause("ORDER BY", order))).join(" ")
     }
@@ -152,5 +172,5 @@ fn clause(keywords: &str, items: impl Iterator<Item = String>) -> Option<String>
 
 /// Whether [`RemoteCut::sql`] wrote the text. A string constant can mislead this, so it serves only for prices.
 pub fn is_cut(sql: &str) -> bool {
-    sql.contains(RANKED_ALIAS)
+    sql.starts_with(DISTINCT_ON) || sql.contains(RANKED_ALIAS)
 }

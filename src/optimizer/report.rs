@@ -98,6 +98,10 @@ pub enum Decline {
     NoIndexFor(IndexAdvice),
     #[error("the indexes of a foreign table are not known")]
     UnknownIndexes,
+    #[error("a foreign server might sort text otherwise than this one")]
+    RemoteTextOrder,
+    #[error("a foreign server would read rows that the query's conditions now spare it")]
+    WidensRemoteScan,
     #[error("an index finds the rows of each key already")]
     IndexServesIt,
     #[error("the rows come from no local or postgres_fdw table without a sample, nor from a plain join or view of one")]

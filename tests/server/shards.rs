@@ -168,14 +168,29 @@ fn other_spellings_are_sent_too() {
         "SELECT * FROM (SELECT *, max(v) OVER (PARTITION BY g) AS top FROM sharded) s WHERE v = top",
         "SELECT g, (array_agg(id ORDER BY v, id))[1] FROM sharded GROUP BY g",
         "SELECT DISTINCT g, first_value(id) OVER (PARTITION BY g ORDER BY v, id) FROM sharded",
-        "SELECT * FROM few, LATERAL (SELECT id FROM sharded WHERE g = few.g ORDER BY v, id LIMIT 2) s",
         "SELECT DISTINCT ON (few.g) id FROM few JOIN sharded USING (g) ORDER BY few.g, v, id",
         "SELECT g, max(id) FILTER (WHERE rn = 2)
          FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v, id) AS rn FROM sharded) s GROUP BY g",
     ] {
         assert_sent(&mut session, query, 2);
     }
-    assert_reason(&mut session, "SELECT g, max(v) FROM sharded GROUP BY g", "ends of each group", "are not known");
+    for (query, reason) in [
+        ("SELECT g, max(v) FROM sharded GROUP BY g", "the indexes of a foreign table are not known"),
+        ("SELECT * FROM sharded s WHERE NOT EXISTS (SELECT FROM sharded WHERE g = s.g AND note > s.note)", "sort text"),
+        ("SELECT * FROM sharded s WHERE v = (SELECT max(v) FROM sharded WHERE note = s.note)", "sort text"),
+        (
+            "SELECT * FROM (SELECT *, max(note) OVER (PARTITION BY g) AS top FROM sharded) s WHERE note = top",
+            "sort text",
+        ),
+        ("SELECT * FROM sharded s WHERE id < 9 AND v = (SELECT max(v) FROM sharded WHERE g = s.g)", "now spare it"),
+        (
+            "SELECT * FROM few, LATERAL (SELECT id FROM sharded WHERE g = few.g ORDER BY v, id LIMIT 2) s",
+            "now spare it",
+        ),
+    ] {
+        assert_sent(&mut session, query, 0);
+        assert_reason(&mut session, query, "", reason);
+    }
 }
 
 #[test]
@@ -255,6 +270,11 @@ fn what_the_shard_might_do_otherwise_stays_here() {
     session.run("ALTER SERVER plain OPTIONS (extensions 'citext')");
     assert_sent(&mut session, &by("PARTITION BY tag ORDER BY v"), 1);
     assert_sent(&mut session, &first_two("sharded WHERE tag = 'X'"), 1);
+    // postgres_fdw would print the other side of the equality, without its relabelling.
+    for equal in [r#"name COLLATE "default""#, "tag::text"] {
+        let query = ranked("rank", "PARTITION BY g ORDER BY note", &format!("plain WHERE {equal} = note"), "rn = 1");
+        assert_stays(&mut session, &query, "does not send this ORDER BY");
+    }
 
     session.run(
         "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
@@ -347,9 +367,8 @@ fn cost_decides_and_a_table_without_statistics_is_not_taken_for_tiny() {
     let unique = ranked("row_number", "PARTITION BY id ORDER BY v", "sharded", "rn = 1");
     assert_stays(&mut session, &unique, "too few rows are estimated to stay");
     // The shard may have an index for a few lookups.
-    session.run("CREATE TABLE few AS SELECT generate_series(1, 10) AS g; ANALYZE few");
-    let lookups = "SELECT * FROM few, LATERAL (SELECT id FROM sharded WHERE g = few.g ORDER BY v, id LIMIT 2) s";
-    assert_sent(&mut session, lookups, 0);
+    let lookup = "SELECT * FROM plain p WHERE id IN (1, 2) AND v = (SELECT max(v) FROM plain WHERE g = p.g)";
+    assert_stock_plan(&mut session, lookup);
     session.run(
         "CREATE FOREIGN TABLE new (id int, g int, rank int) SERVER plain OPTIONS (schema_name 'a b', table_name 'order')",
     );

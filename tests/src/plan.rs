@@ -45,7 +45,9 @@ impl Feature {
             Self::SharedExactTopN => Self::ExactTopN.is_shown_by(node) && node["Parallel Aware"] == true,
             Self::IndexTopN => provider("PartitionTopN") && has("Strategy", "index"),
             Self::SortedTopN => provider("PartitionTopN") && has("Strategy", "sorted"),
-            Self::RemoteTopN => node["Remote SQL"].as_str().is_some_and(|sql| sql.contains("() OVER (")),
+            Self::RemoteTopN => {
+                node["Remote SQL"].as_str().is_some_and(|sql| sql.contains("() OVER (") || sql.contains("DISTINCT ON"))
+            }
             Self::SharedScan => provider("SharedCteScan"),
             Self::KeyedScan => provider("SharedCteScan") && !node["Lookup Key"].is_null(),
         }

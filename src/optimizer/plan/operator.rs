@@ -207,6 +207,7 @@ pub struct Key {
     pub standard: bool,
     /// Values that the key finds equal are identical, as 1.0 and 1.00 are not.
     pub is_equalimage: bool,
+    pub is_collatable: bool,
     pub hashable: bool,
 }
 

@@ -51,6 +51,20 @@ fn an_ordered_result_is_sorted_by_copies_of_the_keys() {
 }
 
 #[test]
+fn one_ordered_row_of_each_partition_needs_no_window() {
+    let keys = keys(&["g DESC NULLS FIRST", "v ASC NULLS LAST"]);
+    let ((partition, order), function) = (keys.split_at(1), RankFunction::RowNumber);
+    let cut =
+        RemoteCut { select: SELECT, width: 2, function, partition, order, test: "rank <= 1", result_order: &keys };
+    let sql = cut.sql().unwrap();
+    assert_eq!(
+        sql,
+        SELECT.replace("SELECT", "SELECT DISTINCT ON (g)") + " ORDER BY g DESC NULLS FIRST, v ASC NULLS LAST"
+    );
+    assert!(is_cut(&sql) && RemoteCut { function: RankFunction::Rank, ..cut }.sql().unwrap().contains("OVER"));
+}
+
+#[test]
 fn a_partition_key_keeps_its_direction_and_its_operator() {
     for key in ["DESC NULLS FIRST", "USING ~<~ NULLS LAST", r#"USING OPERATOR("a USING b".<) NULLS LAST"#] {
         let sql = sql(&[&format!(r#""g USING h ASC" {key}"#)], &["v ASC NULLS LAST"], &[]);

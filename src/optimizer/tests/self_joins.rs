@@ -37,6 +37,10 @@ cases! {
             ["rank 1 by [g] on [v] where [g IS NOT NULL, v IS NOT NULL]"],
         );
         table_of_another_wrapper: declines("SELECT id FROM file a WHERE v = (SELECT min(v) FROM file b WHERE b.g = a.g)", NoTable);
+        filter_that_a_foreign_server_would_lose: declines(
+            "SELECT id FROM remote a WHERE id < 9 AND v = (SELECT min(v) FROM remote b WHERE b.g = a.g)",
+            WidensRemoteScan,
+        );
         in_test: fires(rows_where("(g, at) IN (SELECT g, max(at) FROM log GROUP BY g)"), NEWEST);
         correlated: fires(rows_where("at = (SELECT max(at) FROM log b WHERE b.g = a.g)"), NEWEST);
         correlated_and_grouped: fires(rows_where("at >= (SELECT max(at) FROM log b WHERE b.g = a.g GROUP BY g)"), NEWEST);

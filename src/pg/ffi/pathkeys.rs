@@ -1,6 +1,6 @@
 //! Sort orders, as the planner describes them. See `pathkeys.c`.
 
-use pgrx::pg_sys::{self, List, Path, PathKey, PlannerInfo, SortGroupClause};
+use pgrx::pg_sys::{self, EquivalenceMember, List, Path, PathKey, PlannerInfo, SortGroupClause};
 
 use super::node::{Node, cells, list_of, members};
 
@@ -48,6 +48,16 @@ impl PathKeys {
     pub fn first(self) -> Option<Node<PathKey>> {
         // SAFETY: the list holds PathKeys.
         unsafe { members(self.0) }.next()
+    }
+
+    /// The expressions that the planner knows to equal one of the keys.
+    pub fn equal_values(self) -> Vec<Node> {
+        // SAFETY: the list holds PathKeys, each with a class that lists members, which have expressions.
+        unsafe {
+            let all =
+                members::<PathKey>(self.0).flat_map(|key| members::<EquivalenceMember>((*key.pk_eclass).ec_members));
+            all.filter_map(|member| Node::from_ptr(member.em_expr.cast())).collect()
+        }
     }
 
     /// `pathkeys_contained_in`: whether rows in the `other` order are in this one too.

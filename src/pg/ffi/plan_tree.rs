@@ -12,7 +12,7 @@ accessors!(Plan {
     init_plans: list(initPlan) -> SubPlan,
 });
 accessors!(Limit { count: node(limitCount) -> Node, offset: node(limitOffset) -> Node });
-accessors!(ForeignScan { parameters: list(fdw_exprs) -> Node });
+accessors!(ForeignScan { parameters: list(fdw_exprs) -> Node, remote_conditions: list(fdw_recheck_quals) -> Node });
 accessors!(WindowAgg { run_conditions: list(runConditionOrig) -> Node });
 
 impl Node<Plan> {

@@ -10,4 +10,4 @@ pub mod ranked;
 mod table;
 pub mod thinning;
 
-pub use self::table::{Cut, Table};
+pub use self::table::{Cut, Table, check_new_keys};

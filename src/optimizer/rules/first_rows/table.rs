@@ -174,7 +174,9 @@ impl<'a> Table<'a> {
         let key = |(value, descending, nulls_first): (Scalar, bool, bool)| {
             Some(Key { nulls_first, ..factory.key(&value, descending, self.plan)? })
         };
-        Ok((partition.into_iter().map(key).collect::<Option<_>>().ok_or(Decline::KeyIsNoColumn)?, order))
+        let partition: Vec<_> = partition.into_iter().map(key).collect::<Option<_>>().ok_or(Decline::KeyIsNoColumn)?;
+        check_new_keys(partition.iter().chain(&order), self.plan)?;
+        Ok((partition, order))
     }
 
     fn has_no_ties(&self, cut: &Cut) -> bool {
@@ -237,6 +239,15 @@ impl<'a> Table<'a> {
         remove_sublinks_of(&mut block, &self.scan.policies);
         block
     }
+}
+
+/// For keys by which the query as written does not sort these rows. postgres_fdw may send the new ORDER BY, and a column
+/// that is declared as text often has another collation on its server, or is an enum or json there.
+pub fn check_new_keys<'a>(keys: impl IntoIterator<Item = &'a Key>, rows: &Plan) -> Result<(), Decline> {
+    let is_foreign =
+        |operator: &Logical| matches!(operator, Logical::Scan(scan) if scan.facts.any(Facts::UNREPEATABLE));
+    let is_risky = keys.into_iter().any(|key| key.is_collatable) && rows.operators().any(is_foreign);
+    if is_risky { Err(Decline::RemoteTextOrder) } else { Ok(()) }
 }
 
 /// Adds `DISTINCT ON (partition) ... ORDER BY partition, order` to the block, or `LIMIT 1` if there is one partition.

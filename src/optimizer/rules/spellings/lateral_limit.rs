@@ -76,6 +76,10 @@ fn looked_up(table: &Table, needs: &Needs, filter: &[Scalar], context: &Context)
     if table.has_index_on(&Vec::from_iter(keys.iter().filter_map(Scalar::as_column)), &filter) {
         return Err(Decline::IndexServesIt);
     }
+    // It may have an index, and shards that no key leads to may not be readable at all.
+    if table.scan.remote_role.is_some() {
+        return Err(Decline::WidensRemoteScan);
+    }
     if keys.len() < correlated.len() {
         return Err(Decline::OuterValueIsNoKey);
     }

@@ -154,6 +154,7 @@ fn newest_rows(
     if !pairing.filter.iter().all(|condition| filters.contains(condition)) {
         return Err(Decline::OtherFilters);
     }
+    pairing.check_remote_filters(&table, &filters)?;
     let order = order_of(&pairing, &table)?;
     let compared: Vec<_> = pairing.keys.iter().copied().chain(order.first().map(|&(column, _)| column)).collect();
     let not_null = table.not_null(&pairing.filter);

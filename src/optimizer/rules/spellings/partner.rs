@@ -99,6 +99,14 @@ fn shared_key(condition: &Scalar, table: &Table, filters: &[Scalar]) -> Option<C
 }
 
 impl Pairing {
+    /// A filter that is neither the partner's too, nor about the keys, comes to stand above the cut. A foreign server may
+    /// have had an index for it, and its other rows may lie behind a view that raises an error.
+    pub fn check_remote_filters(&self, table: &Table, filters: &[Scalar]) -> Result<(), Decline> {
+        let stays_below = |filter: &Scalar| self.filter.contains(filter) || self.is_about_keys(filter, table);
+        let mut own = filters.iter().filter(|filter| filter.reads_just(table.scan.source));
+        (table.scan.remote_role.is_none() || own.all(stays_below)).then_some(()).ok_or(Decline::WidensRemoteScan)
+    }
+
     /// Whether the condition gives one answer for all rows of the table that have the same keys.
     pub fn is_about_keys(&self, condition: &Scalar, table: &Table) -> bool {
         condition.reads_only(&|column| column.source != table.scan.source || self.keys.contains(&column))

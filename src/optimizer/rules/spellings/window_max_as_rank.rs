@@ -15,6 +15,7 @@ use crate::optimizer::decision::{Bound, RankFunction};
 use crate::optimizer::factory::{Factory, NewExpression};
 use crate::optimizer::plan::{Block, Column, Comparison, Key, Reach, Scalar, Window, WindowFunction};
 use crate::optimizer::report::Decline;
+use crate::optimizer::rules::first_rows::check_new_keys;
 use crate::optimizer::rules::first_rows::clauses::has_immovable_part;
 use crate::optimizer::rules::first_rows::ranked::within_bound;
 use crate::optimizer::rules::{
@@ -79,6 +80,7 @@ fn with_rank(
     let (input, value) = (block.clone().into_plan(), extreme.definition.value.arguments().first());
     let (input, value) = input.zip(value).filter(|(_, value)| value.is_self_contained()).ok_or(Decline::CouldRaise)?;
     let mut key = extreme_first(value, descending, &input, factory)?;
+    check_new_keys([&key], &input)?;
     // The window's own order decides which of several equal values, such as 1.0 and 1.00, is the extreme.
     (key.is_equalimage || window.order.is_empty()).then_some(()).ok_or(Decline::OtherWindow(extreme.name.clone()))?;
     let others: Vec<_> = window.functions.iter().filter(|function| *function != extreme).cloned().collect();

@@ -27,6 +27,7 @@ pub(super) fn default_key(value: Scalar, descending: bool) -> Key {
         nulls_first: descending,
         standard: true,
         is_equalimage: true,
+        is_collatable: false,
         hashable: true,
     }
 }
@@ -158,6 +159,7 @@ impl Lifter {
         Key {
             nulls_first: options.nulls_first.unwrap_or(descending),
             is_equalimage: !self.is_called(&value, "n"),
+            is_collatable: false,
             hashable: !self.is_called(&value, "bits"),
             ..default_key(value, descending)
         }

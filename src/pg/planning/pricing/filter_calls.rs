@@ -1,15 +1,16 @@
 //! How often a scan's filter calls a SubPlan.
 //!
 //! The planner charges each condition for every row that the scan reads. The executor tests the cheapest first, so a
-//! SubPlan runs only for the rows that pass the others.
+//! SubPlan runs only for the rows that pass the others, and on a foreign table only for those that its server sends.
 
-use pgrx::pg_sys::{self, OpExpr, Plan, PlannedStmt, SubPlan};
+use pgrx::pg_sys::{self, ForeignScan, OpExpr, Plan, PlannedStmt, SubPlan};
 
 use crate::optimizer::pricing::outline::{FilterCalls, Kind};
 use crate::pg::catalog::expr_facts::is_blind;
-use crate::pg::catalog::table_columns::TableColumn;
+use crate::pg::catalog::table_columns::{TableColumn, size_of_table};
 use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
+use crate::pg::ffi::plan_tree::scanned_table;
 use crate::pg::ffi::walk::descendants;
 
 /// What the planner takes to pass a condition that is no comparison, such as IN or EXISTS.
@@ -17,12 +18,17 @@ const DEFAULT_BOOLEAN_SEL: f64 = 0.5;
 
 /// `None` unless the node is a scan, and the call stands in its filter.
 pub fn of(statement: Node<PlannedStmt>, scan: Node<Plan>, kind: Kind, call: Node<SubPlan>) -> Option<FilterCalls> {
+    let foreign = scan.cast::<ForeignScan>();
     let source = match kind {
+        // A table that was never analyzed has no count, and the charge below stands in.
+        _ if foreign.is_some() => {
+            Some(size_of_table(scanned_table(statement, scan)?).rows).filter(|&it| it >= 0.0).unwrap_or(f64::INFINITY)
+        }
         Kind::Scan { source, .. } => source,
         Kind::CteScan { source, .. } => source.likely,
         _ => return None,
     };
-    let conditions = scan.conditions();
+    let conditions = [foreign.map(|scan| scan.remote_conditions()).unwrap_or_default(), scan.conditions()].concat();
     let holds_call = |&condition: &Node| descendants([condition]).any(|(node, _)| node == call.erase());
     let (earlier, rest) = conditions.split_at(conditions.iter().position(holds_call)?);
     // An index scan does not record how many rows it reads, but cannot have been charged more than its cost.

@@ -257,6 +257,7 @@ pub fn lifted_key(value: Scalar, clause: Node<SortGroupClause>, of_type: ValueTy
         nulls_first: clause.nulls_first,
         standard,
         is_equalimage: standard && of_type.is_equalimage(),
+        is_collatable: of_type.collation != pg_sys::InvalidOid,
         hashable: clause.hashable,
     }
 }

@@ -93,6 +93,7 @@ impl Lookup {
         if !pairing.others.is_empty() {
             return Err(Decline::OuterValueIsNoKey);
         }
+        pairing.check_remote_filters(table, filters)?;
         let has_one_group = pick.groups.iter().all(|key| correlated.contains(key));
         let limits_groups = self.subquery.aggregate.is_some() && self.subquery.limit.is_some();
         if !has_one_group && (self.is_scalar || limits_groups) {

@@ -5,18 +5,20 @@
 //! the same order. So no condition may stay here, and postgres_fdw must itself have offered to sort by the keys there:
 //! it has then checked their collations, operators, types and functions against its `extensions` option.
 
-use pgrx::pg_sys::{self, Const, ForeignPath, Path, ProjectionPath, RelOptKind};
+use pgrx::pg_sys::{self, Const, ForeignPath, Path, ProjectionPath, RelOptKind, Var};
 
 use super::leaves::Leaf;
 use super::remote_scan::{RemoteSelect, sending};
 use super::request::{PlannedKey, TopNRequest};
 use crate::algo::topn::estimate::InputEstimate;
+use crate::optimizer::decision::RankFunction;
 use crate::optimizer::plan::facts::Facts;
 use crate::optimizer::remote_sql::{Operand, RemoteCut, RemoteKey, rank_test};
 use crate::optimizer::report::Decline;
 use crate::optimizer::rules::path_rules::REMOTE_TOPN;
 use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::catalog::foreign::{RemoteServer, UNANALYZED_GROWTH, is_unanalyzed, locks_or_changes_foreign_rows};
+use crate::pg::catalog::types::{ValueType, unlabelled};
 use crate::pg::ffi::node::{Node, rust_string};
 use crate::pg::ffi::pathkeys::PathKeys;
 use crate::pg::ffi::walk::{parameters_in, variables_in};
@@ -58,7 +60,7 @@ fn remote_path(request: &TopNRequest, leaf: &Leaf) -> Result<Node<ForeignPath>, 
     let partition = order_of(request, &request.partition);
     let order = order_of(request, &[&request.partition[..], &request.order].concat());
     let sorted = offered.iter().map(|path| PathKeys::of(path.as_path())).filter(|&it| order.is_prefix_of(it));
-    let sorted = sorted.max_by_key(|it| it.len()).filter(|_| keys_keep_their_collations(request, leaf));
+    let sorted = sorted.max_by_key(|it| it.len()).filter(|&it| keys_are_printed_faithfully(request, leaf, it));
 
     // On a guess, most rows may be sent after all. If they then come in order, the cut adds only a window to the shard's
     // work. Otherwise the shards may work at the same time, and are free to choose how.
@@ -119,15 +121,18 @@ fn order_of(request: &TopNRequest, keys: &[PlannedKey]) -> PathKeys {
     PathKeys::for_clauses(request.root, &Vec::from_iter(keys.iter().map(|key| key.clause)))
 }
 
-/// postgres_fdw sends `name COLLATE "default"` as `name`, which the shard then sorts by the column's own collation.
-fn keys_keep_their_collations(request: &TopNRequest, leaf: &Leaf) -> bool {
+/// postgres_fdw prints any expression that the planner knows to equal a key, and leaves out a relabelling. The shard
+/// would sort `name COLLATE "default"` by the column's own collation, and a `citext` that is read as text as a `citext`.
+fn keys_are_printed_faithfully(request: &TopNRequest, leaf: &Leaf, order: PathKeys) -> bool {
+    let is_faithful = |value: Node| {
+        let (own, relabelled) = (ValueType::of(value), ValueType::of(unlabelled(value)));
+        let has_own_collation = |column: &Node<Var>| [pg_sys::InvalidOid, own.collation].contains(&column.varcollid);
+        (own.is_pseudo() || own.btree_family() == relabelled.btree_family())
+            && (own.collation != pg_sys::DEFAULT_COLLATION_OID || variables_in([value]).iter().all(has_own_collation))
+    };
     let columns = leaf.target.columns();
-    let mut keys = request.partition.iter().chain(&request.order).map(|key| key.key);
-    keys.all(|key| {
-        let read = variables_in([columns[key.column]]);
-        let is_alike = |collation| [pg_sys::InvalidOid, key.collation].contains(&collation);
-        key.collation != pg_sys::DEFAULT_COLLATION_OID || read.iter().all(|column| is_alike(column.varcollid))
-    })
+    let written = request.partition.iter().chain(&request.order).map(|key| columns[key.key.column]);
+    written.chain(order.equal_values()).all(is_faithful)
 }
 
 /// The share of the scan's rows that rank within the bound, and whether that is a guess.
@@ -142,7 +147,10 @@ fn kept_share(request: &TopNRequest, leaf: &Leaf, scan: Node<ForeignPath>, serve
     let has_guessed_size =
         !is_known && !server.is_asked_for_estimates && tables(request, leaf).into_iter().any(is_unanalyzed);
     let rows = if has_guessed_size { rows * UNANALYZED_GROWTH } else { rows };
-    (1.0 - InputEstimate { rows, ..estimate }.dropped_share(), !is_known || request.is_capped(estimate))
+    // The planner gives `sign(v)` as many values as `v`.
+    let is_computed = |key: &PlannedKey| !unlabelled(leaf.target.columns()[key.key.column]).is::<Var>();
+    let may_tie = estimate.function != RankFunction::RowNumber && request.order.iter().any(is_computed);
+    (1.0 - InputEstimate { rows, ..estimate }.dropped_share(), !is_known || may_tie || request.is_capped(estimate))
 }
 
 /// postgres_fdw evaluates a parameter before it knows whether there is any row, so that must not raise an error. A value
