@@ -3,7 +3,7 @@
  * each query that it is given as SQL, in a notice.
  *
  * A comment in the statement makes it reject any query in which pg_winnow has shared a subquery: "break" with an
- * internal error, and "refuse" as unsupported.
+ * internal error, and "refuse" as unsupported. With "number", it marks the tables as Citus does.
  */
 #include "postgres.h"
 
@@ -21,6 +21,20 @@ static create_upper_paths_hook_type previous_upper_paths;
 /* Points into the running planner hook's frame. A path hook that runs without one crashes. */
 static int *volatile paths_seen;
 
+/* Citus numbers each table in a field that only VALUES otherwise uses. */
+static void number_tables(Query *query) {
+    ListCell *cell;
+
+    foreach (cell, query->rtable) {
+        RangeTblEntry *entry = lfirst(cell);
+
+        if (entry->rtekind == RTE_RELATION)
+            entry->values_lists = list_make2_int(1, 0);
+        else if (entry->rtekind == RTE_SUBQUERY)
+            number_tables(entry->subquery);
+    }
+}
+
 static PlannedStmt *plan(Query *query, const char *text, int options, ParamListInfo parameters) {
     const char *sql = pg_get_querydef((Query *) copyObjectImpl(query), false);
     int *outer = paths_seen, own = 0;
@@ -32,6 +46,8 @@ static PlannedStmt *plan(Query *query, const char *text, int options, ParamListI
         if (strstr(text, "/* refuse */"))
             ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("the neighbour refuses"));
     }
+    if (text && strstr(text, "/* number */"))
+        number_tables(query);
     paths_seen = &own;
     PG_TRY();
     {

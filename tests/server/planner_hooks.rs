@@ -52,6 +52,14 @@ fn every_plan_goes_through_the_other_hook_whether_loaded_before_or_after() {
 }
 
 #[test]
+fn tables_that_an_outer_hook_has_marked_are_rewritten() {
+    let mut session = connect(false);
+    let query = "/* number */ SELECT * FROM (SELECT g, (array_agg(id ORDER BY v, id))[1] FROM heap GROUP BY g) x";
+    assert!(session.plan(query).contains("PartitionTopN"));
+    assert_stock_answer(&mut session, query);
+}
+
+#[test]
 fn the_query_that_is_handed_on_prints_as_sql_with_the_same_answer() {
     let ranked = "(SELECT id, g, rank() OVER (PARTITION BY g ORDER BY v, id) AS place FROM sorted) r";
     let queries = [

@@ -43,6 +43,8 @@ pub struct Price {
     pub rescans_cte: bool,
     /// The number of PartitionTopN nodes, and of foreign scans whose servers cut the rows.
     pub cuts: usize,
+    /// Whether another extension runs a part of the plan and gives it no cost, as Citus does.
+    pub is_incomplete: bool,
 }
 
 impl Price {
@@ -61,6 +63,7 @@ impl Price {
             gambles: likely.gambles,
             rescans_cte: likely.rescans_cte,
             cuts: 0,
+            is_incomplete: false,
         }
     }
 
@@ -108,6 +111,9 @@ impl Price {
 
     /// A reason to keep the incumbent, even though this plan may be expected to be cheaper.
     fn objection(&self, incumbent: &Self) -> Option<Loss> {
+        if self.is_incomplete || incumbent.is_incomplete {
+            return Some(Loss::Unpriced);
+        }
         if self.gambles_above(incumbent) > incumbent.gambles_above(incumbent) {
             return Some(Loss::Gamble);
         }
@@ -137,6 +143,8 @@ impl Price {
 pub enum Loss {
     #[error("PostgreSQL's own plan costs less than winnow.min_plan_cost")]
     Cheap,
+    #[error("another extension runs a part of the plan, and gives it no cost to compare")]
+    Unpriced,
     #[error("planning it again would take too large a share of its time")]
     CostlyToPlan,
     #[error("no rule may change its CTEs, and no loop reads one of them again and again")]

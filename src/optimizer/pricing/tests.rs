@@ -223,3 +223,12 @@ fn a_small_gain_over_index_lookups_is_given_up_since_their_pages_may_be_cached()
     let lookups = price(scan_with(Selection::default(), Access::Keyed, 2.0 * SCAN_COST, 1000.0));
     assert_eq!(price(whole_scan()).beats(&lookups), Err(Loss::CachedLookups));
 }
+
+#[test]
+fn a_plan_that_is_priced_only_in_part_neither_wins_nor_loses() {
+    let (cheap, dear) = (price(whole_scan()), price(blocking(1e6, whole_scan())));
+    let incomplete = |price: &Price| Price { is_incomplete: true, ..price.clone() };
+    assert_eq!(cheap.beats(&dear), Ok(()));
+    assert_eq!(incomplete(&cheap).beats(&dear), Err(Loss::Unpriced));
+    assert_eq!(cheap.beats(&incomplete(&dear)), Err(Loss::Unpriced));
+}

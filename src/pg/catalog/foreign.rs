@@ -102,8 +102,7 @@ pub fn locks_or_changes_foreign_rows(query: Node<Query>) -> bool {
     queries.any(|query| {
         // SAFETY: the field lists RowMarkClauses.
         let locked = unsafe { members::<RowMarkClause>(query.rowMarks) }.map(|mark| mark.rti as usize);
-        let mut tables =
-            locked.chain([query.resultRelation as usize]).filter_map(|it| query.entries().nth(it.checked_sub(1)?));
+        let mut tables = locked.chain([query.resultRelation as usize]).filter_map(|it| query.entry_at(it));
         tables.any(|table| is_foreign(table) || has_foreign_descendant(table.relid))
     })
 }

@@ -13,7 +13,6 @@ accessors!(RelOptInfo {
     target: node(reltarget) -> PathTarget,
     wrapper: node(fdwroutine) -> FdwRoutine,
 });
-accessors!(PlannerInfo { parent: node(parent_root) -> PlannerInfo });
 accessors!(Path { rel: node(parent) -> RelOptInfo });
 accessors!(ProjectionPath { input: node(subpath) -> Path });
 accessors!(MaterialPath { input: node(subpath) -> Path });

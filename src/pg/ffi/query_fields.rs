@@ -27,7 +27,6 @@ accessors!(RangeTblEntry {
     policies: list(securityQuals) -> Node,
     sample: node(tablesample) -> Node,
     function_calls: list(functions) -> Node,
-    rows: list(values_lists) -> Node,
     table_function: node(tablefunc) -> Node,
     join_columns: list(joinaliasvars) -> Node,
 });
@@ -91,6 +90,15 @@ impl Node<Query> {
     /// The entry with this range table index, which counts from 1.
     pub fn entry_at(self, index: usize) -> Option<Node<RangeTblEntry>> {
         self.entries().nth(index.checked_sub(1)?)
+    }
+}
+
+impl Node<RangeTblEntry> {
+    /// The rows of a VALUES list. In a table's entry, Citus keeps integers in that field.
+    pub fn rows(self) -> Vec<Node> {
+        let rows = if self.rtekind == pg_sys::RTEKind::RTE_VALUES { self.values_lists } else { std::ptr::null_mut() };
+        // SAFETY: a VALUES entry lists its rows.
+        unsafe { members(rows) }.collect()
     }
 }
 

@@ -200,7 +200,8 @@ impl Statement {
                 snapshot,
                 null_mut(),
                 receiver,
-                self.parameters,
+                // Citus takes an empty list for a full one.
+                if self.has_parameters() { self.parameters } else { null_mut() },
                 null_mut(),
                 0,
             );

@@ -43,7 +43,9 @@ impl Incumbent {
     pub fn is_worth_challenging(&self, blocks: &QueryBlocks, settings: &Settings) -> Result<(), Loss> {
         let least = settings::MIN_PLAN_COST.get();
         let affordable = |cost: f64| cost * SECOND_PLANNING_SHARE + UNNOTICED_COST.min(cost * SECOND_PLANNING_SHARE);
-        if least == 0.0 {
+        if self.price.is_incomplete {
+            Err(Loss::Unpriced)
+        } else if least == 0.0 {
             Ok(())
         } else if self.price.cached < least {
             Err(Loss::Cheap)

@@ -68,7 +68,9 @@ pub fn price(statement: Node<PlannedStmt>, options: c_int) -> Result<Price, Setb
     let outline = Outline { top, other_subplans, compilation: outliner.steps * for_each_step };
     let price = Price::of(&outline, cursor::expected_share(options));
     let cuts = all_nodes(statement).filter(|&plan| is_partition_topn(plan) || is_remote_cut(plan)).count();
-    Ok(Price { expected: price.expected + disabled_cost(root), cuts, ..price })
+    let is_incomplete = all_nodes(statement)
+        .any(|plan| plan.is::<pg_sys::CustomScan>() && plan.total_cost == 0.0 && children(plan).is_empty());
+    Ok(Price { expected: price.expected + disabled_cost(root), cuts, is_incomplete, ..price })
 }
 
 /// Whether no node costs as much as `limit`, even if it runs to its end. It is far quicker than [`price`].

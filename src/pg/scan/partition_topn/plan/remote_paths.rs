@@ -99,7 +99,7 @@ fn remote_path(request: &TopNRequest, leaf: &Leaf) -> Result<Node<ForeignPath>, 
 }
 
 fn check_rows_may_stay_remote(request: &TopNRequest) -> Result<(), Decline> {
-    let mut queries = std::iter::successors(Some(request.root), |root| root.parent()).filter_map(|root| root.query());
+    let mut queries = request.root.enclosing_queries().chain([request.root]).filter_map(|root| root.query());
     match &request.decision {
         decision if decision.has_volatile_input => Err(Decline::Volatile),
         decision if request.weighted() || decision.lower_bound.is_some() => Err(Decline::NeedsDroppedRows),
