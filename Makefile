@@ -7,7 +7,7 @@ cluster := $(server) pgrx-config/with-cluster
 harness := $(server) cargo run --locked --quiet --package winnow-tests --
 psql := psql -Xq -v ON_ERROR_STOP=1
 
-.PHONY: help demo psql install package lint
+.PHONY: help demo psql install uninstall package check-pgrx lint
 .PHONY: test test-core test-pgrx test-server cases fuzz leaks regress sqlsmith bench
 .NOTPARALLEL:
 .SILENT:
@@ -23,6 +23,9 @@ psql: ## Open psql on the demo's data, on a throwaway server
 
 install: ## Build in release and install into the server
 	pgrx-config/install $(DESTDIR)
+
+uninstall: ## Remove the installed files from the server
+	pgrx-config/uninstall $(DESTDIR)
 
 test: test-core test-pgrx test-server ## Run every test
 
@@ -60,6 +63,9 @@ bench: ## Time the workload and the regret scenarios off and on, or what matches
 package: ## Build a tarball, and a .deb for Debian's server, in target/package, and try them
 	pgrx-config/package target/package
 	pgrx-config/check-package target/package
+
+check-pgrx: ## Try cargo pgrx install and cargo pgrx package, on a copy of the server
+	pgrx-config/check-pgrx
 
 lint: ## Check formatting, clippy and shellcheck
 	pgrx-config/lint

@@ -86,3 +86,30 @@ stage_server() {
   PG_CONFIG=$root$bindir/pg_config
   [[ $("$PG_CONFIG" --pkglibdir) = "$root"/* ]] || die "the server in $bindir cannot be relocated"
 }
+
+# Readies cargo-pgrx to work on a copy of the server in $stage, with $data for its files. Both go when the script ends.
+prepare_for_pgrx() {
+  "$scripts/setup" pgrx
+  # The copy's path is the same on every run, so that pgrx keeps its bindings.
+  stage=/var/tmp/pg_winnow-pgrx-$(id -u)-$(cksum <<<"$target $PG_CONFIG" | cut -d ' ' -f 1)
+  rm -rf "$stage"
+  mkdir -m 755 "$stage"
+  data=$(server_tempdir)
+  trap 'rm -rf "$stage" "$data"' EXIT
+  stage_server "$stage"
+  [ "$(uname -m)" != x86_64 ] || export CARGO_PGRX_DISABLE_GC_SECTIONS_WORKAROUND=1
+  export PGRX_PG_CONFIG_PATH=$PG_CONFIG PGRX_HOME=$cache/pgrx PATH=$cache/tools/bin:$PATH USER=$server_user
+  mkdir -p "$PGRX_HOME"
+  [ -f "$PGRX_HOME/config.toml" ] || echo '[configs]' >"$PGRX_HOME/config.toml"
+  cd "$checkout" || exit
+}
+
+# check_installation WAY: the README's first SQL example works on the chosen server, which can also upgrade from 0.1.0.
+check_installation() {
+  local output example upgrade="SELECT path FROM pg_extension_update_paths('pg_winnow') WHERE source = '0.1.0'"
+  example=$(awk '/^```sql/ { inside = 1; next } inside && /^```/ { exit } inside' "$checkout/README.md")
+  output=$("$scripts/with-cluster" -c shared_preload_libraries= psql -X -v ON_ERROR_STOP=1 \
+    <<<"$example SELECT 'winnow.statements'::regclass; $upgrade;")
+  [[ $output = *"Custom Scan (PartitionTopN)"*"--$extension_version"* ]] || die "no PartitionTopN, or no upgrade: $output"
+  say "installed by $1, the README's example works"
+}

@@ -31,6 +31,11 @@ SELECT *
 FROM (SELECT *, row_number() OVER (PARTITION BY store_id ORDER BY amount DESC, id) AS place FROM orders) ranked
 WHERE place <= 3$$);
 
+SELECT pg_temp.before_and_after('The latest order of each store, written without a rank', $$
+SELECT *
+FROM orders o
+WHERE NOT EXISTS (SELECT FROM orders newer WHERE newer.store_id = o.store_id AND newer.placed_at > o.placed_at)$$);
+
 SELECT pg_temp.before_and_after('Products that sell well above their store''s average', $$
 WITH sales AS (SELECT store_id, product_id, sum(amount) AS total FROM orders GROUP BY store_id, product_id)
 SELECT * FROM sales s

@@ -15,8 +15,11 @@ use pgrx::pg_sys::ffi;
 #[cfg(feature = "server")]
 pgrx::pg_module_magic!(name, version);
 
+// A new installation is the first release's script, and then each upgrade.
 #[cfg(feature = "server")]
-pgrx::extension_sql_file!("../sql/install.sql", bootstrap);
+pgrx::extension_sql_file!("../sql/pg_winnow--0.1.0.sql", name = "v0_1_0", bootstrap);
+#[cfg(feature = "server")]
+pgrx::extension_sql_file!("../sql/pg_winnow--0.1.0--0.2.0.sql", name = "v0_2_0");
 
 /// Read by `cargo pgrx test`.
 #[cfg(all(test, feature = "pg_test"))]

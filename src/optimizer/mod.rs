@@ -82,6 +82,10 @@ impl<'a> Session<'a> {
 }
 
 impl Settings {
+    pub fn allows_every_rule(&self) -> bool {
+        self.partition_topn && self.cte_reuse && self.disabled_rules.is_empty()
+    }
+
     /// Debug builds check the [`invariants`], and so does `winnow.force`, under which tests run a release build.
     pub fn verifies(&self) -> bool {
         cfg!(debug_assertions) || self.force

@@ -25,3 +25,12 @@ fn rules_are_documented() {
     let real = Database::new("").connect(Mode::Default).rule_counts().unwrap();
     assert_eq!(names("docs/rules.md", "### "), real.into_keys().collect());
 }
+
+#[test]
+fn every_file_names_the_same_version() {
+    let version =
+        Database::new("").connect(Mode::Default).text("SELECT value FROM winnow.status() WHERE name = 'version'");
+    let meta: serde_json::Value = serde_json::from_str(&read(project_path("META.json"))).unwrap();
+    assert!(meta["version"] == version && meta["provides"]["pg_winnow"]["version"] == version);
+    assert!(read(project_path("CHANGELOG.md")).contains(&format!("## {version}\n")));
+}

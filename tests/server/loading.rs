@@ -101,3 +101,30 @@ fn a_dump_restores_and_holds_views_as_they_were_written() {
         assert_eq!(restored.run(query).sorted(), session.run(query).sorted());
     }
 }
+
+#[test]
+fn an_upgrade_keeps_what_depends_on_the_first_release_and_ends_like_a_new_installation() {
+    let objects = "SELECT concat_ws(' ', pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::text),
+                                    pg_get_functiondef(p.oid), proacl, pg_get_viewdef(c.oid), relacl, nspacl)
+                   FROM pg_depend LEFT JOIN pg_proc p ON p.oid = objid LEFT JOIN pg_class c ON c.oid = objid
+                     LEFT JOIN pg_namespace n ON n.oid = objid
+                   WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'pg_winnow') ORDER BY 1";
+    let query = winnow_tests::session::literal(&top_two("heap"));
+    let calls = format!(
+        "SELECT (SELECT count(*) > 0 FROM winnow.explain({query})) AND winnow.rewrite(query => {query}) <> ''
+            AND (SELECT e::json->'rules' IS NOT NULL FROM winnow.explain({query}, 'json') e)
+            AND (SELECT count(*) = 1 FROM winnow.explain(format => 'json', query => {query}))
+            AND (SELECT same_result FROM winnow.verify({query})) AND EXISTS (SELECT name, value FROM winnow.status())"
+    );
+    let mut session = CLUSTER.create_plain_database("upgraded");
+    session.run(&format!(
+        "CREATE EXTENSION pg_winnow VERSION '0.1.0'; {} CREATE VIEW mine (works) AS {calls}",
+        tables(10_000)
+    ));
+    assert_eq!(session.text("TABLE mine"), "t");
+    assert_shows(&mut session, &top_two("heap"), Feature::HashTopN);
+    session.run("ALTER EXTENSION pg_winnow UPDATE");
+    assert_eq!([session.text("TABLE mine"), session.text(&calls)], ["t", "t"]);
+    assert!(session.run("TABLE winnow.statements").count > 0);
+    assert_eq!(session.column(objects), Database::new("").connect(Mode::Default).column(objects));
+}

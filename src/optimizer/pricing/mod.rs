@@ -159,6 +159,8 @@ pub enum Loss {
     SlowStart,
     #[error("the rewritten plan is far slower if a condition without statistics keeps few rows")]
     Overhead,
+    #[error("the rewritten plan would not allow the cursor's WHERE CURRENT OF")]
+    Cursor,
     #[error("the index lookups of PostgreSQL's own plan are far faster if their pages are cached")]
     CachedLookups,
 }

@@ -75,8 +75,27 @@ const ALIASES: &[(&str, &str)] =
 
 /// Every name that a user may give, with the name of the rule that it means.
 pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let own = RULES.iter().map(|rule| rule.name).chain(path_rules::PATH_RULES.iter().map(|rule| rule.name));
-    own.map(|name| (name, name)).chain(ALIASES.iter().copied())
+    own_names().map(|name| (name, name)).chain(ALIASES.iter().copied())
+}
+
+fn own_names() -> impl Iterator<Item = &'static str> {
+    RULES.iter().map(|rule| rule.name).chain(path_rules::PATH_RULES.iter().map(|rule| rule.name))
+}
+
+/// A bit for each rule. It means something only to the build that made it.
+#[derive(Clone, Copy, Default)]
+pub struct RuleSet(pub u64);
+
+const _: () = assert!(RULES.len() + path_rules::PATH_RULES.len() <= u64::BITS as usize);
+
+impl RuleSet {
+    pub fn of<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        Self(names.filter_map(|name| own_names().position(|own| own == name)).fold(0, |bits, bit| bits | 1 << bit))
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        own_names().enumerate().filter(move |(bit, _)| self.0 >> bit & 1 == 1).map(|(_, name)| name)
+    }
 }
 
 pub struct Rule {

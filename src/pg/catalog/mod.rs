@@ -3,6 +3,7 @@
 pub mod aggregates;
 pub mod expr_facts;
 pub mod foreign;
+pub mod hypothetical;
 pub mod rank_functions;
 pub mod relation;
 pub mod table_columns;

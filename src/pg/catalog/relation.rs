@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use pgrx::pg_sys::{self, List, Oid, RTEKind, RangeTblEntry};
 
 use super::foreign::is_read_by_postgres_fdw;
+use super::hypothetical::assumed_keys;
 use super::types::{ValueType, is_deterministic};
 use crate::optimizer::plan::IndexKey;
 use crate::pg::ffi::compat::columns::{column_reference, has_valid_not_null, lists_virtual_column};
@@ -59,18 +60,22 @@ pub fn foreign_descendants(table: Oid) -> ForeignDescendants {
     answer
 }
 
-fn find_foreign_descendants(table: Oid) -> ForeignDescendants {
+/// The table and its descendants, or nothing if it has no child. They are not locked.
+pub fn inheritors(table: Oid) -> Vec<Oid> {
     // SAFETY: catalog lookups, whose closures hold nothing.
-    let tables = unsafe {
+    unsafe {
         let all = || protect(|| find_all_inheritors(table, pg_sys::NoLock as i32, std::ptr::null_mut()));
         if protect(|| has_subclass(table)) { oids(all()) } else { Vec::new() }
-    };
+    }
+}
+
+fn find_foreign_descendants(table: Oid) -> ForeignDescendants {
     let kind = |child| match is_read_by_postgres_fdw(child) {
         None => ForeignDescendants::None,
         Some(true) => ForeignDescendants::OfPostgresFdw,
         Some(false) => ForeignDescendants::OfAnyWrapper,
     };
-    tables.into_iter().map(kind).max().unwrap_or(ForeignDescendants::None)
+    inheritors(table).into_iter().map(kind).max().unwrap_or(ForeignDescendants::None)
 }
 
 /// The key columns of one of a table's indexes. An expression is column 0.
@@ -111,7 +116,13 @@ pub fn indexes_of(table: Oid) -> Vec<IndexKeys> {
             IndexKeys { columns, btree_keys, oid, is_always_unique }
         })
     };
-    indexes.into_iter().filter_map(read).collect()
+    let assumed = assumed_keys(table).into_iter().map(|keys| IndexKeys {
+        columns: keys.iter().map(|key| key.position).collect(),
+        btree_keys: Some(keys),
+        oid: Oid::INVALID,
+        is_always_unique: false,
+    });
+    indexes.into_iter().filter_map(read).chain(assumed).collect()
 }
 
 fn is_btree(index: Oid) -> bool {
@@ -194,13 +205,6 @@ pub fn qualified_name(table: Oid) -> Option<String> {
         let schema = pg_sys::get_namespace_name_or_temp(pg_sys::get_rel_namespace(table));
         rust_string(pg_sys::quote_qualified_identifier(schema, pg_sys::get_rel_name(table)))
     }
-}
-
-/// A column's name as SQL. `None` for a system column.
-pub fn quoted_column_name(table: Oid, column: i32) -> Option<String> {
-    let column = i16::try_from(column).ok().filter(|&column| column > 0)?;
-    // SAFETY: the table is locked, and the look-up raises an error for a column that it lacks.
-    unsafe { rust_string(pg_sys::quote_identifier(pg_sys::get_attname(table, column, false))) }
 }
 
 /// The number of key columns, if the index is unique.

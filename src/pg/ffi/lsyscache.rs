@@ -23,6 +23,7 @@ lookups! {
     fn get_opcode(operator: Oid) -> Oid;
     fn get_opfamily_member(family: Oid, left: Oid, right: Oid, strategy: i16) -> Oid;
     fn get_oprrest(operator: Oid) -> Oid;
+    fn get_rel_relkind(relation: Oid) -> std::ffi::c_char;
     fn get_typavgwidth(type_id: Oid, modifier: i32) -> i32;
     fn type_is_collatable(type_id: Oid) -> bool;
 }

@@ -223,7 +223,8 @@ tagged! {
     SetOperationStmt T_SetOperationStmt, SortGroupClause T_SortGroupClause, SubLink T_SubLink,
     SubscriptingRef T_SubscriptingRef, RowCompareExpr T_RowCompareExpr, CaseWhen T_CaseWhen, RowExpr T_RowExpr,
     RangeTblFunction T_RangeTblFunction, PlannerInfo T_PlannerInfo, PlannerGlobal T_PlannerGlobal,
-    TargetEntry T_TargetEntry, Var T_Var, WindowClause T_WindowClause, WindowFunc T_WindowFunc, String T_String,
+    TargetEntry T_TargetEntry, Var T_Var, WindowClause T_WindowClause, WindowFunc T_WindowFunc,
+    DeclareCursorStmt T_DeclareCursorStmt,
     // Paths
     AppendPath T_AppendPath, CustomPath T_CustomPath, GatherMergePath T_GatherMergePath, GatherPath T_GatherPath,
     IncrementalSortPath T_IncrementalSortPath, IndexPath T_IndexPath, MergeAppendPath T_MergeAppendPath,
@@ -236,4 +237,5 @@ tagged! {
     Append T_Append, CteScan T_CteScan, NestLoop T_NestLoop, CustomScan T_CustomScan, IndexOnlyScan T_IndexOnlyScan,
     IndexScan T_IndexScan, Result T_Result, SeqScan T_SeqScan, Agg T_Agg, Gather T_Gather, GatherMerge T_GatherMerge,
     Limit T_Limit, MergeAppend T_MergeAppend, WindowAgg T_WindowAgg, ForeignScan T_ForeignScan,
+    PlanInvalItem T_PlanInvalItem, BitmapIndexScan T_BitmapIndexScan,
 }

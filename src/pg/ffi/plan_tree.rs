@@ -86,6 +86,13 @@ pub fn scanned_table(statement: Node<PlannedStmt>, plan: Node<Plan>) -> Option<O
     Some(range_entry(statement, unsafe { (*plan.as_ptr::<pg_sys::Scan>()).scanrelid })?.relid)
 }
 
+/// The index that a node reads.
+pub fn scanned_index(plan: Node<Plan>) -> Option<Oid> {
+    let only = || plan.cast::<pg_sys::IndexOnlyScan>().map(|scan| scan.indexid);
+    let bitmap = || plan.cast::<pg_sys::BitmapIndexScan>().map(|scan| scan.indexid);
+    plan.cast::<pg_sys::IndexScan>().map(|scan| scan.indexid).or_else(only).or_else(bitmap)
+}
+
 pub fn children(plan: Node<Plan>) -> Vec<Node<Plan>> {
     // SAFETY: each arm reads the type that the tag names. All of these fields hold plans or nulls.
     unsafe {

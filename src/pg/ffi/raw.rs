@@ -71,6 +71,8 @@ checked_externs! {
 
 // The executor. These run a child plan or a user's code, or are called for each row.
 checked_externs! {
+    fn standard_ExecutorStart(run: *mut QueryDesc, flags: c_int);
+    fn standard_ExecutorEnd(run: *mut QueryDesc);
     fn ExecInitNode(plan: *mut Plan, estate: *mut EState, flags: c_int) -> *mut PlanState;
     fn ExecReScan(state: *mut PlanState);
     fn ExecEndNode(state: *mut PlanState);
@@ -115,6 +117,7 @@ checked_externs! {
     fn ExecutorFinish(run: *mut QueryDesc);
     fn ExecutorEnd(run: *mut QueryDesc);
     fn pg_get_querydef(query: *mut Query, pretty: bool) -> *mut c_char;
+    fn OidInputFunctionCall(function: Oid, text: *mut c_char, type_parameter: Oid, modifier: i32) -> Datum;
     fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
     fn geterrposition() -> c_int;
     fn errposition(position: c_int) -> c_int;

@@ -4,9 +4,11 @@
 mod explain;
 mod rewrite;
 mod statement;
+mod statements;
 pub mod status;
 mod verify;
 
+use pgrx::FromDatum;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Pg_finfo_record};
 
 use crate::pg::ffi::errors::boundary;
@@ -30,24 +32,55 @@ macro_rules! sql_function {
     };
 }
 
-sql_function!(winnow_explain, pg_finfo_winnow_explain, |call| {
-    call.return_rows(explain::explain(&call.text(0), &call.text(1)).into_iter().map(|line| vec![Some(line)]))
+sql_function!(winnow_explain, pg_finfo_winnow_explain, |call| call.return_explanation(call.text(1), None));
+sql_function!(winnow_explain_with_params, pg_finfo_winnow_explain_with_params, |call| {
+    call.return_explanation(call.text(2), call.texts(1))
 });
-sql_function!(winnow_rewrite, pg_finfo_winnow_rewrite, |call| call.return_text(&rewrite::rewrite(&call.text(0))));
-sql_function!(winnow_verify, pg_finfo_winnow_verify, |call| call.return_rows([verify::verify(&call.text(0))]));
+sql_function!(winnow_rewrite, pg_finfo_winnow_rewrite, |call| {
+    call.return_text(&rewrite::rewrite(&call.text(0).unwrap_or_default()))
+});
+sql_function!(winnow_verify, pg_finfo_winnow_verify, |call| call.return_verdict(None));
+sql_function!(winnow_verify_with_params, pg_finfo_winnow_verify_with_params, |call| call.return_verdict(call.texts(1)));
 sql_function!(winnow_status, pg_finfo_winnow_status, |call| call.return_rows(status::status()));
+sql_function!(winnow_statements, pg_finfo_winnow_statements, |call| call.return_rows(statements::rows()));
+sql_function!(winnow_statements_reset, pg_finfo_winnow_statements_reset, |call| {
+    let [user, database, query_id] = [0, 1, 2].map(|index| call.argument(index).map_or(0, Datum::value));
+    statements::reset((user as u32).into(), (database as u32).into(), query_id as i64);
+    Datum::from(0)
+});
 
-/// A call of a strict function whose arguments are text, as `sql/install.sql` declares them all.
+/// A call of a function that a script in `sql/` declares. Its methods trust the caller to know the arguments' types.
 struct Call(FunctionCallInfo);
 
 impl Call {
-    fn text(&self, index: usize) -> String {
-        // SAFETY: the call is live, and each of its arguments is a text that is not NULL.
+    /// `None` for NULL.
+    fn argument(&self, index: usize) -> Option<Datum> {
+        // SAFETY: the call is live, and has that many arguments.
+        let argument = unsafe { (*self.0).args.as_slice((*self.0).nargs as usize) }.get(index)?;
+        (!argument.isnull).then_some(argument.value)
+    }
+
+    fn text(&self, index: usize) -> Option<String> {
+        // SAFETY: the argument is a text.
+        unsafe { rust_string(pg_sys::text_to_cstring(self.argument(index)?.cast_mut_ptr())) }
+    }
+
+    fn texts(&self, index: usize) -> Option<Row> {
+        // SAFETY: the argument is an array of text, whose elements are all read before it is freed.
         unsafe {
-            let argument = (*self.0).args.as_slice((*self.0).nargs as usize).get(index);
-            argument.and_then(|argument| rust_string(pg_sys::text_to_cstring(argument.value.cast_mut_ptr())))
+            let array = pgrx::Array::<Datum>::from_datum(self.argument(index)?, false)?;
+            Some(array.iter().map(|value| rust_string(pg_sys::text_to_cstring(value?.cast_mut_ptr()))).collect())
         }
-        .unwrap_or_default()
+    }
+
+    /// As from a strict function, a NULL query or format gives no rows.
+    fn return_explanation(&self, format: Option<String>, values: Option<Row>) -> Datum {
+        let lines = self.text(0).zip(format).map(|(sql, format)| explain::explain(&sql, &format, values.as_deref()));
+        self.return_rows(lines.into_iter().flatten().map(|line| vec![Some(line)]))
+    }
+
+    fn return_verdict(&self, values: Option<Row>) -> Datum {
+        self.return_rows(self.text(0).map(|sql| verify::verify(&sql, values.as_deref())))
     }
 
     fn return_text(&self, text: &str) -> Datum {

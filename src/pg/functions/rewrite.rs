@@ -22,7 +22,7 @@ use crate::pg::settings;
 
 /// The statement as it was given, if no rule changes anything that SQL can say.
 pub fn rewrite(sql: &str) -> String {
-    let (statement, stock) = Statement::checked(sql);
+    let (statement, stock) = Statement::checked(sql, None);
     let settings = settings::settings();
     let Ok(stock) = &stock else { return sql.to_owned() };
     let (spelled, others) = (with_offers(&settings, is_spelling), with_offers(&settings, |rule| !is_spelling(rule)));

@@ -3,8 +3,10 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use pgrx::PgSqlErrorCode::{ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_SYNTAX_ERROR};
-use pgrx::pg_sys::{self, CmdType, DestReceiver, ParamListInfo, PlannedStmt, Query, RawStmt};
+use pgrx::PgSqlErrorCode::{
+    ERRCODE_FEATURE_NOT_SUPPORTED, ERRCODE_INVALID_PARAMETER_VALUE, ERRCODE_SYNTAX_ERROR, ERRCODE_UNDEFINED_PARAMETER,
+};
+use pgrx::pg_sys::{self, CmdType, DeclareCursorStmt, DestReceiver, ParamListInfo, PlannedStmt, Query, RawStmt};
 
 use super::refuse;
 use crate::optimizer::Settings;
@@ -21,8 +23,8 @@ use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
 
 use crate::pg::ffi::raw::{
-    ExecutorEnd, ExecutorFinish, ExecutorStart, QueryRewrite, errposition, geterrposition, internalerrposition,
-    internalerrquery, parse_analyze_varparams, pg_parse_query, pg_plan_query,
+    ExecutorEnd, ExecutorFinish, ExecutorStart, OidInputFunctionCall, QueryRewrite, errposition, geterrposition,
+    internalerrposition, internalerrquery, parse_analyze_varparams, pg_parse_query, pg_plan_query,
 };
 
 #[derive(Clone, Copy)]
@@ -32,9 +34,13 @@ pub struct Statement {
     pub analyzed: Node<Query>,
     /// With views, rules and row policies applied.
     pub query: Node<Query>,
-    /// A NULL for each `$n`.
+    /// The value of each `$n`, or a NULL that the planner does not see.
     parameters: ParamListInfo,
+    has_values: bool,
 }
+
+/// The values for `$1` and so on, as their types' input functions read them.
+pub type Values = [Option<String>];
 
 /// Makes an error's position point into the statement, and not into the call that passed it.
 unsafe extern "C-unwind" fn point_into_statement(text: *mut c_void) {
@@ -77,23 +83,63 @@ pub fn reported<T>(outcome: Result<T, Setback>) -> Result<T, Setback> {
 
 impl Statement {
     /// Parses the statement, and makes the privilege checks that EXPLAIN makes. Returns its stock plan too.
-    pub fn checked(sql: &str) -> (Self, Result<Incumbent, Setback>) {
-        let statement = Self::parse(c_string(sql));
-        let query = statement.query.deep_copy();
-        // pg_stat_statements counts nothing for a query without an id.
-        query.edit(|query| query.queryId = 0);
-        let effort_before = counters::planning_effort();
-        let plan = statement.request().plan(query);
-        let stock = Incumbent::new(plan, statement.request().options, counters::planning_effort() - effort_before);
+    pub fn checked(sql: &str, values: Option<&Values>) -> (Self, Result<Incumbent, Setback>) {
+        let mut statement = Self::parse(c_string(sql));
+        values.into_iter().for_each(|values| statement.bind(values));
+        let (plan, stock) = statement.plan_as_written();
         // SAFETY: the plan is finished, and the server's own receiver discards rows.
         unsafe { statement.execute(plan.as_ptr(), pg_sys::None_Receiver, pg_sys::EXEC_FLAG_EXPLAIN_ONLY) };
         (statement, stock)
     }
 
+    pub fn stock_plan(&self) -> Result<Incumbent, Setback> {
+        self.plan_as_written().1
+    }
+
+    fn plan_as_written(&self) -> (Node<PlannedStmt>, Result<Incumbent, Setback>) {
+        let effort_before = counters::planning_effort();
+        let plan = self.request().plan(self.anonymous_copy());
+        (plan, Incumbent::new(plan, self.request().options, counters::planning_effort() - effort_before))
+    }
+
+    /// Without an id, a query is counted in no view, and `winnow.skip_query_ids` does not hold it back.
+    fn anonymous_copy(&self) -> Node<Query> {
+        let query = self.query.deep_copy();
+        query.edit(|query| query.queryId = 0);
+        query
+    }
+
+    fn bind(&mut self, values: &Values) {
+        // SAFETY: `parse` made the list, with that many parameters.
+        let parameters = unsafe { (*self.parameters).params.as_mut_slice((*self.parameters).numParams as usize) };
+        if values.len() != parameters.len() {
+            let code = if values.len() < parameters.len() {
+                ERRCODE_UNDEFINED_PARAMETER
+            } else {
+                ERRCODE_INVALID_PARAMETER_VALUE
+            };
+            let hint =
+                format!("The statement has {} parameters, and params has {} values.", parameters.len(), values.len());
+            refuse(code, "wrong number of parameters", &hint);
+        }
+        // A number that the statement skips has no type.
+        for (parameter, value) in parameters.iter_mut().zip(values).filter(|(it, _)| it.ptype != pg_sys::InvalidOid) {
+            let (mut function, mut type_parameter) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+            let text = value.as_deref().map_or(null_mut(), c_string);
+            // SAFETY: the type exists, and the closure has nothing to drop. A domain checks a NULL too.
+            parameter.value = unsafe {
+                pg_sys::getTypeInputInfo(parameter.ptype, &raw mut function, &raw mut type_parameter);
+                protect(|| OidInputFunctionCall(function, text, type_parameter, -1))
+            };
+            (parameter.isnull, parameter.pflags) = (value.is_none(), pg_sys::PARAM_FLAG_CONST as _);
+        }
+        self.has_values = !values.is_empty();
+    }
+
     /// Whether [`Statement::checked`] would succeed.
     pub fn is_valid(sql: &str) -> bool {
         // SAFETY: the closure makes no raw call outside `protect`.
-        unsafe { subtransaction::attempt(|| Self::checked(sql)) }.is_some()
+        unsafe { subtransaction::attempt(|| Self::checked(sql, None)) }.is_some()
     }
 
     fn parse(text: *const c_char) -> Self {
@@ -133,7 +179,7 @@ impl Statement {
                 *parameter =
                     pg_sys::ParamExternData { value: 0.into(), isnull: true, pflags: 0, ptype: *types.add(index) };
             }
-            Self { text, analyzed, query, parameters }
+            Self { text, analyzed, query, parameters, has_values: false }
         }
     }
 
@@ -145,16 +191,22 @@ impl Statement {
         )
     }
 
-    pub fn has_parameters(&self) -> bool {
+    pub fn lacks_values(&self) -> bool {
+        self.has_parameters() && !self.has_values
+    }
+
+    fn has_parameters(&self) -> bool {
         // SAFETY: `parse` made the list.
         unsafe { (*self.parameters).numParams > 0 }
     }
 
     pub fn request(&self) -> PlannerCall {
+        // SAFETY: the field is null or a statement.
+        let cursor = unsafe { Node::from_ptr(self.analyzed.utilityStmt) }.and_then(Node::cast::<DeclareCursorStmt>);
         PlannerCall {
             text: self.text,
-            options: pg_sys::CURSOR_OPT_PARALLEL_OK as c_int | THROUGH_ALL_HOOKS,
-            values: null_mut(),
+            options: cursor.map_or(pg_sys::CURSOR_OPT_PARALLEL_OK as c_int, |it| it.options) | THROUGH_ALL_HOOKS,
+            values: if self.has_values { self.parameters } else { null_mut() },
             is_traced: true,
             guards_loops: false,
         }
@@ -177,7 +229,7 @@ impl Statement {
     /// # Safety
     /// `receiver` is live until this returns.
     pub unsafe fn run(&self, receiver: *mut DestReceiver) {
-        let (query, PlannerCall { text, options, values, .. }) = (self.query.deep_copy(), self.request());
+        let (query, PlannerCall { text, options, values, .. }) = (self.anonymous_copy(), self.request());
         // SAFETY: the planner gets its own copy of the query.
         unsafe {
             self.execute(

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use pgrx::PgSqlErrorCode::{ERRCODE_READ_ONLY_SQL_TRANSACTION, ERRCODE_UNDEFINED_PARAMETER};
 use pgrx::pg_sys::{self, CmdType, DestReceiver, MemoryContext, Oid, TupleDesc, TupleTableSlot};
 
-use super::statement::Statement;
+use super::statement::{Statement, Values};
 use super::{Row, refuse};
 use crate::optimizer::plan::facts::Facts;
 use crate::pg::ffi::errors::{boundary, protect};
@@ -18,8 +18,8 @@ use crate::pg::rewrite::lift::lift;
 use crate::pg::rewrite::templates::Templates;
 use crate::pg::settings;
 
-pub fn verify(sql: &str) -> Row {
-    let (statement, _) = Statement::checked(sql);
+pub fn verify(sql: &str, values: Option<&Values>) -> Row {
+    let (statement, _) = Statement::checked(sql, values);
     if statement.analyzed.commandType != CmdType::CMD_SELECT || statement.query.hasModifyingCTE {
         refuse(
             ERRCODE_READ_ONLY_SQL_TRANSACTION,
@@ -27,11 +27,11 @@ pub fn verify(sql: &str) -> Row {
             "Pass a read-only SELECT.",
         );
     }
-    if statement.has_parameters() {
+    if statement.lacks_values() {
         refuse(
             ERRCODE_UNDEFINED_PARAMETER,
-            "winnow.verify cannot run a statement with parameters",
-            "Write their values into it.",
+            "winnow.verify cannot run a statement with parameters that have no values",
+            "Pass their values, as in params => ARRAY['7', 'open'].",
         );
     }
     // The first run may meet a cold cache. Ours goes first, so that this never flatters it.
@@ -117,6 +117,7 @@ fn run(statement: &Statement, enabled: &CStr) -> (Digest, Duration) {
         let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(true);
         let level = pg_sys::NewGUCNestLevel();
         settings::set_for_nest_level(c"winnow.enabled", enabled);
+        settings::set_for_nest_level(c"winnow.rollout", c"1");
         let start = Instant::now();
         statement.run((&raw mut receiver).cast());
         let elapsed = start.elapsed();

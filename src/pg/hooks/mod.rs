@@ -1,4 +1,5 @@
 //! The entry points that PostgreSQL's planner calls.
 
+pub mod executor;
 pub mod paths;
 pub mod planner;

@@ -8,10 +8,11 @@ use pgrx::pg_sys::{
     VariableStatData,
 };
 
+use crate::pg::catalog::hypothetical::are_assumed;
 use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::node::{Node, cells};
 use crate::pg::ffi::planner_fields::JoinPair;
-use crate::pg::planning::{hazards, loop_guard};
+use crate::pg::planning::{hazards, hypothetical, loop_guard};
 use crate::pg::report::{counters, trace};
 use crate::pg::scan::statistics::supply_statistics;
 use crate::pg::scan::{memoize, partition_topn, shared_cte};
@@ -20,6 +21,7 @@ thread_local! {
     static PREVIOUS_UPPER_PATHS: Cell<pg_sys::create_upper_paths_hook_type> = const { Cell::new(None) };
     static PREVIOUS_REL_PATHS: Cell<pg_sys::set_rel_pathlist_hook_type> = const { Cell::new(None) };
     static PREVIOUS_JOIN_PATHS: Cell<pg_sys::set_join_pathlist_hook_type> = const { Cell::new(None) };
+    static PREVIOUS_RELATION_INFO: Cell<pg_sys::get_relation_info_hook_type> = const { Cell::new(None) };
     static PREVIOUS_STATISTICS: Cell<pg_sys::get_relation_stats_hook_type> = const { Cell::new(None) };
 }
 
@@ -29,6 +31,7 @@ pub fn install() {
         PREVIOUS_UPPER_PATHS.set((&raw mut pg_sys::create_upper_paths_hook).replace(Some(upper_paths)));
         PREVIOUS_REL_PATHS.set((&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(rel_paths)));
         PREVIOUS_JOIN_PATHS.set((&raw mut pg_sys::set_join_pathlist_hook).replace(Some(join_paths)));
+        PREVIOUS_RELATION_INFO.set((&raw mut pg_sys::get_relation_info_hook).replace(Some(relation_info)));
         PREVIOUS_STATISTICS.set((&raw mut pg_sys::get_relation_stats_hook).replace(Some(statistics)));
     }
 }
@@ -113,6 +116,24 @@ unsafe extern "C-unwind" fn join_paths(
                 loop_guard::replace_plain_loops(join);
                 loop_guard::store_inner_sides(join);
             });
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn relation_info(
+    root: *mut PlannerInfo,
+    table: pg_sys::Oid,
+    is_parent: bool,
+    rel: *mut RelOptInfo,
+) {
+    // SAFETY: the planner passes live structures, and this frame has nothing to drop if the previous hook raises an
+    // error.
+    unsafe {
+        if let Some(previous) = PREVIOUS_RELATION_INFO.get() {
+            previous(root, table, is_parent, rel);
+        }
+        if let Some(rel) = Node::from_ptr(rel).filter(|_| !is_parent && are_assumed()) {
+            boundary(|| hypothetical::add_indexes(table, rel));
         }
     }
 }

@@ -6,10 +6,12 @@ use std::ffi::{c_char, c_int};
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
 use crate::optimizer::Settings;
+use crate::optimizer::rules::RuleSet;
 use crate::optimizer::rules::cte::inline_cte;
+use crate::pg::catalog::hypothetical;
 use crate::pg::ffi::errors::{boundary, protect};
 use crate::pg::ffi::memory::{in_context, new_context};
-use crate::pg::ffi::node::{Node, c_string, rust_string};
+use crate::pg::ffi::node::{Node, c_string, or_null, rust_string};
 use crate::pg::ffi::subtransaction;
 use crate::pg::planning::cursor::{self, Fit};
 use crate::pg::planning::hazards::check_hazards;
@@ -18,14 +20,17 @@ use crate::pg::planning::loop_guard;
 use crate::pg::planning::next_planner::{PREVIOUS_HOOK, PlannerCall, THROUGH_ALL_HOOKS};
 use crate::pg::planning::pipeline::{Optimized, Step, optimize};
 use crate::pg::planning::pricing::is_cheaper_throughout;
+use crate::pg::planning::rollout::{Permit, QueryIds};
 use crate::pg::planning::trial::TrialPlan;
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
+use crate::pg::report::statements::{self, Label, Summary};
 use crate::pg::report::trace::traced;
 use crate::pg::rewrite::blocks::QueryBlocks;
 use crate::pg::rewrite::lower::Purpose;
 use crate::pg::rewrite::precheck::{Features, is_one_block, may_gain};
 use crate::pg::settings;
+use crate::pg::settings::replanning::{SWITCHES, TUNING, of_query_id};
 
 pub fn install() {
     // SAFETY: the backend's only thread swaps the hook while it loads the library.
@@ -35,8 +40,14 @@ pub fn install() {
 /// What came of trying to rewrite a query. It has no destructor, since an error of the next planner jumps over it.
 #[derive(Clone, Copy)]
 enum Attempt {
-    Planned(Node<PlannedStmt>),
+    Planned(Node<PlannedStmt>, Summary),
+    /// Our plan has won, but `winnow.rollout` holds it back.
+    Observed(Summary),
+    /// No rule has run, since the user allows none.
+    Forbidden,
     LeftAlone,
+    /// No setting could make a rule apply.
+    Irrelevant,
     /// With the cause, as a C string.
     Broken(*const c_char),
 }
@@ -55,38 +66,57 @@ unsafe extern "C-unwind" fn plan(
         let Some(query) = Node::from_ptr(query).filter(|_| options == request.options) else {
             return request.plan_raw(query);
         };
-        // Constant folding may run a function that plans a query of its own, whose joins we must leave alone.
-        if loop_guard::is_active() {
+        // Constant folding may run a function that plans a query of its own. We must leave its joins alone, and show it
+        // only real indexes.
+        if loop_guard::is_active() || hypothetical::are_assumed() {
             return boundary(|| {
                 let _scope = loop_guard::Scope::enter(false);
-                protect(|| plan(query.as_ptr(), text, options, values))
+                hypothetical::suspending(|| protect(|| plan(query.as_ptr(), text, options, values)))
             });
         }
-        let approach = if settings::ENABLED.get() && may_gain(query) {
-            boundary(|| approach(query, request))
-        } else {
-            Approach::Done(Attempt::LeftAlone)
-        };
-        let (statement, outcome) = match approach {
-            Approach::Done(Attempt::Planned(statement)) => return statement.as_ptr(),
-            Approach::Done(outcome) => (request.plan_raw(query.as_ptr()), outcome),
+        if !may_gain(query) {
+            return request.plan_raw(query.as_ptr());
+        }
+        let (ids, permit, approach) = boundary(|| {
+            let ids = QueryIds::while_planning(query, text);
+            let permit = Permit::draw(ids);
+            (ids, permit, approach(query, request, permit))
+        });
+        let (stock, outcome) = match approach {
+            Approach::Done(outcome @ Attempt::Planned(..)) => (None, outcome),
+            Approach::Done(outcome) => (Node::from_ptr(request.plan_raw(query.as_ptr())), outcome),
             Approach::StockFirst { copy } => {
                 let effort_before = counters::planning_effort();
-                let stock = request.plan_raw(query.as_ptr());
+                let stock = Node::from_ptr(request.plan_raw(query.as_ptr()));
                 let effort = counters::planning_effort() - effort_before;
-                let challenged = |stock| boundary(|| challenge(stock, effort, copy, request));
-                (stock, Node::from_ptr(stock).map_or(Attempt::LeftAlone, challenged))
+                let challenged = |stock| boundary(|| challenge(stock, effort, copy, request, permit));
+                (stock, stock.map_or(Attempt::LeftAlone, challenged))
             }
         };
-        match outcome {
-            Attempt::Planned(ours) => return ours.as_ptr(),
-            Attempt::LeftAlone => {}
-            // If the untouched query raises the error too, it was not our fault, and planning it has ended this
-            // function.
-            Attempt::Broken(cause) => boundary(|| record_fallback(&rust_string(cause).unwrap_or_default())),
-        }
-        statement
+        let statement = if let Attempt::Planned(ours, _) = outcome { Some(ours) } else { stock };
+        or_null(statement.inspect(|&statement| boundary(|| record(statement, outcome, ids, permit))))
     }
+}
+
+/// Notes on the plan which settings could change it, and whether `winnow.statements` counts its runs.
+fn record(statement: Node<PlannedStmt>, outcome: Attempt, ids: QueryIds, permit: Permit) {
+    let label = |is_ours, summary| Label { query_id: ids.shown(), is_ours, summary };
+    match outcome {
+        Attempt::Irrelevant => return,
+        Attempt::LeftAlone => return TUNING.add_to(statement),
+        Attempt::Forbidden if permit == Permit::Skipped => label(false, None).attach(statement, false),
+        Attempt::Forbidden => {}
+        Attempt::Planned(_, summary) => label(true, Some(summary)).attach(statement, false),
+        Attempt::Observed(summary) => label(false, Some(summary)).attach(statement, false),
+        // If the untouched query raised the error too, it was not our fault, and we did not get here.
+        Attempt::Broken(cause) => {
+            // SAFETY: the cause is a C string.
+            record_fallback(&unsafe { rust_string(cause) }.unwrap_or_default());
+            label(false, None).attach(statement, true);
+        }
+    }
+    let tuning = (!matches!(outcome, Attempt::Forbidden)).then_some(TUNING);
+    ids.all().map(of_query_id).chain([SWITCHES]).chain(tuning).for_each(|dependency| dependency.add_to(statement));
 }
 
 /// How a statement is planned. Like an [`Attempt`], it has no destructor.
@@ -98,81 +128,106 @@ enum Approach {
     },
 }
 
-fn approach(query: Node<Query>, request: PlannerCall) -> Approach {
+fn approach(query: Node<Query>, request: PlannerCall, permit: Permit) -> Approach {
+    // Without the view, nobody would see what is observed.
+    if matches!(permit, Permit::Off | Permit::Skipped) || permit == Permit::Observe && statements::table().is_none() {
+        return Approach::Done(Attempt::Forbidden);
+    }
     // Copying one block takes less time than testing its triggers, so `challenge` tests them only if stock's plan is dear.
     if is_one_block(query) && !settings::FORCE.get() && subtransaction::is_possible() {
         return Approach::StockFirst { copy: query.deep_copy() };
     }
     let settings = settings::settings();
     match triggering_blocks(query, &settings) {
-        Some(blocks) if is_overruled(&blocks, &settings) => {
+        Err(untriggered) => Approach::Done(untriggered),
+        Ok(blocks) if is_overruled(&blocks, &settings) && permit == Permit::Use => {
             Approach::Done(attempt(|| plan_regardless(query, blocks, &settings, request)))
         }
-        Some(_) if subtransaction::is_possible() => Approach::StockFirst { copy: query.deep_copy() },
-        _ => Approach::Done(Attempt::LeftAlone),
+        Ok(_) if subtransaction::is_possible() => Approach::StockFirst { copy: query.deep_copy() },
+        Ok(_) => Approach::Done(Attempt::LeftAlone),
     }
 }
 
-fn triggering_blocks(query: Node<Query>, settings: &Settings) -> Option<QueryBlocks> {
-    QueryBlocks::of(query).filter(|blocks| Features::of(blocks, settings).is_worth_lifting())
+fn triggering_blocks(query: Node<Query>, settings: &Settings) -> Result<QueryBlocks, Attempt> {
+    let blocks = QueryBlocks::of(query).ok_or(Attempt::Irrelevant)?;
+    if Features::of(&blocks, settings).is_worth_lifting() {
+        return Ok(blocks);
+    }
+    // The threshold decides whether a CTE triggers a rule.
+    let depends_on_settings = !settings.allows_every_rule() || blocks.all.iter().any(|block| block.cte.is_some());
+    Err(if depends_on_settings { Attempt::LeftAlone } else { Attempt::Irrelevant })
 }
 
 /// Runs `rewrite` so that nothing is left of it if it fails or gives no plan.
-fn attempt(rewrite: impl FnOnce() -> Result<Option<Node<PlannedStmt>>, Setback>) -> Attempt {
+fn attempt(rewrite: impl FnOnce() -> Result<Attempt, Setback>) -> Attempt {
     let memory = new_context(c"pg_winnow planning");
-    let planned = in_context(memory, || match subtransaction::is_possible() {
+    let outcome = in_context(memory, || match subtransaction::is_possible() {
         // Running out of memory ends only our attempt, since PostgreSQL's own plan may need less.
         // SAFETY: the closure makes no raw call outside `protect`.
         true => unsafe { subtransaction::run(&["53200"], rewrite) }?,
         false => rewrite(),
     });
-    if let Ok(Some(statement)) = planned {
-        return Attempt::Planned(statement);
+    if !matches!(outcome, Ok(Attempt::Planned(..))) {
+        // SAFETY: no plan came of it, and a setback owns its text.
+        unsafe { pg_sys::MemoryContextDelete(memory) };
     }
-    // SAFETY: no plan came of it, and a setback owns its text.
-    unsafe { pg_sys::MemoryContextDelete(memory) };
-    if let Err(Setback::Broken(cause)) = planned { Attempt::Broken(c_string(&cause)) } else { Attempt::LeftAlone }
+    outcome.unwrap_or_else(|it| {
+        if let Setback::Broken(cause) = it { Attempt::Broken(c_string(&cause)) } else { Attempt::LeftAlone }
+    })
 }
 
 /// Looks for a plan that beats `stock`, whose planning took `effort`.
-fn challenge(stock: Node<PlannedStmt>, effort: f64, query: Node<Query>, request: PlannerCall) -> Attempt {
-    if is_cheaper_throughout(stock, settings::MIN_PLAN_COST.get())
-        || is_one_block(query) && triggering_blocks(query, &settings::settings()).is_none()
-    {
+fn challenge(
+    stock: Node<PlannedStmt>,
+    effort: f64,
+    query: Node<Query>,
+    request: PlannerCall,
+    permit: Permit,
+) -> Attempt {
+    if is_cheaper_throughout(stock, settings::MIN_PLAN_COST.get()) {
         return Attempt::LeftAlone;
+    }
+    if is_one_block(query)
+        && let Err(untriggered) = triggering_blocks(query, &settings::settings())
+    {
+        return untriggered;
     }
     attempt(|| {
         let (settings, incumbent) = (settings::settings(), Incumbent::new(stock, request.options, effort)?);
         let blocks = QueryBlocks::of(query).ok_or(Setback::TooLarge)?;
         if incumbent.is_worth_challenging(&blocks, &settings).is_err() {
-            return Ok(None);
+            return Ok(Attempt::LeftAlone);
         }
         let mut optimized = optimize(blocks, &settings, request, Purpose::Planning, Some(&incumbent))?;
         if !optimized.may_gain() {
-            return Ok(None);
+            return Ok(Attempt::LeftAlone);
         }
         let (ours, price) = optimized.priced_plan()?;
         let ours = if price.beats(&incumbent.price).is_ok() { for_cursor(ours, stock, &optimized)? } else { None };
-        Ok(ours.map(|ours| {
-            optimized.fired(&ours.trace).for_each(counters::count);
-            let ours = ours.adopt(query);
-            incumbent.limit_jit(ours);
-            optimized.pipeline.functions.add_dependencies(ours);
-            ours
-        }))
+        let Some(ours) = ours else { return Ok(Attempt::LeftAlone) };
+        let rules = RuleSet::of(optimized.fired(&ours.trace));
+        let summary = Summary { rules, cost: price.expected as f32, stock_cost: incumbent.price.expected as f32 };
+        if permit == Permit::Observe {
+            return Ok(Attempt::Observed(summary));
+        }
+        optimized.fired(&ours.trace).for_each(counters::count);
+        let ours = ours.adopt(query);
+        incumbent.limit_jit(ours);
+        optimized.pipeline.functions.add_dependencies(ours);
+        Ok(Attempt::Planned(ours, summary))
     })
 }
 
-/// Plans the rewritten query without a comparison. `None` leaves the query to be planned as it is.
+/// Plans the rewritten query without a comparison.
 fn plan_regardless(
     query: Node<Query>,
     blocks: QueryBlocks,
     settings: &Settings,
     request: PlannerCall,
-) -> Result<Option<Node<PlannedStmt>>, Setback> {
+) -> Result<Attempt, Setback> {
     let mut optimized = optimize(blocks, settings, request, Purpose::Planning, None)?;
     if !optimized.is_changed() || !subtransaction::is_possible() && may_fail_to_plan(&optimized, settings) {
-        return Ok(None);
+        return Ok(Attempt::LeftAlone);
     }
     if cursor::is_declared(request.options) {
         let (ours, _) = optimized.priced_plan()?;
@@ -180,7 +235,7 @@ fn plan_regardless(
         match ours.inspect(|ours| stock.inspect(|stock| cursor::fit(request.options, ours, stock))) {
             Fit::AsPlanned => {}
             Fit::WithScroll => optimized.pipeline.request.options |= pg_sys::CURSOR_OPT_SCROLL as c_int,
-            Fit::Never => return Ok(None),
+            Fit::Never => return Ok(Attempt::LeftAlone),
         }
     }
     // A trial hides the query's id from the other hooks. Stock has not planned this query, so this planning must show
@@ -190,7 +245,8 @@ fn plan_regardless(
     check_hazards(statement, &trace)?;
     optimized.fired(&trace).for_each(counters::count);
     optimized.pipeline.functions.add_dependencies(statement);
-    Ok(Some(statement))
+    let cost = statement.top().map_or(f32::NAN, |top| top.total_cost as f32);
+    Ok(Attempt::Planned(statement, Summary { rules: RuleSet::of(optimized.fired(&trace)), cost, stock_cost: f32::NAN }))
 }
 
 /// Our plan, in a form that allows a cursor all that `stock` would.

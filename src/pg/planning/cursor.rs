@@ -20,12 +20,25 @@ pub enum Fit {
 
 /// Whether the statement is a cursor's. DECLARE and PL/pgSQL's OPEN both set `CURSOR_OPT_FAST_PLAN`.
 pub fn is_declared(options: c_int) -> bool {
-    options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0
+    options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0 || is_held(options)
 }
 
-/// The share of the rows that a cursor is expected to fetch, or `None` if there is no cursor. A PL/pgSQL `FOR` loop has
+/// A cursor WITH HOLD runs to its end when its transaction commits, which is often before the first fetch.
+fn is_held(options: c_int) -> bool {
+    options as u32 & pg_sys::CURSOR_OPT_HOLD != 0
+}
+
+/// The options with which to make our plans.
+pub fn for_our_plans(options: c_int) -> c_int {
+    if is_held(options) { options & !(pg_sys::CURSOR_OPT_FAST_PLAN as c_int) } else { options }
+}
+
+/// The share of the rows that a cursor is expected to fetch, or `None` if all are certain to be. A PL/pgSQL `FOR` loop has
 /// a NO SCROLL cursor that is planned to be read to its end, but the loop may exit at any row.
 pub fn expected_share(options: c_int) -> Option<f64> {
+    if is_held(options) {
+        return None;
+    }
     if is_declared(options) {
         return Some(guc::cursor_tuple_fraction().max(1e-10));
     }

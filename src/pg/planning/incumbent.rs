@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::PlannedStmt;
 
-use super::pricing::price;
+use super::pricing::{is_cheaper_throughout, price};
 use crate::optimizer::Settings;
 use crate::optimizer::pricing::{Loss, Price, UNNOTICED_COST};
 use crate::pg::ffi::node::Node;
@@ -47,7 +47,7 @@ impl Incumbent {
             Err(Loss::Unpriced)
         } else if least == 0.0 {
             Ok(())
-        } else if self.price.cached < least {
+        } else if self.price.cached < least || is_cheaper_throughout(self.statement, least) {
             Err(Loss::Cheap)
         } else if self.effort > affordable(self.price.cached).min(affordable(self.price.sparse) + UNNOTICED_COST) {
             Err(Loss::CostlyToPlan)

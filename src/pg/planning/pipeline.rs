@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::Query;
 
+use super::cursor;
 use super::hazards::check_hazards;
 use super::incumbent::{Incumbent, OWN_EFFORT};
 use super::next_planner::PlannerCall;
@@ -100,10 +101,19 @@ impl Optimized<'_> {
         self.steps.iter().flat_map(|step| &step.result.changes).any(|change| change.rule.phase() != Phase::Settle)
     }
 
-    /// The name of each rule that has fired, given the trace of planning the final query.
+    /// The name of each rule that has fired, given the trace of planning the final query. One that allows a node
+    /// counts only if the plan has that node.
     pub fn fired<'b>(&'b self, trace: &'b Trace) -> impl Iterator<Item = &'static str> {
         let in_steps = self.all_steps().flat_map(|step| &step.report.fired);
-        self.pipeline.functions.trace.fired.iter().chain(in_steps).chain(&trace.fired).copied()
+        self.pipeline
+            .functions
+            .trace
+            .fired
+            .iter()
+            .chain(in_steps)
+            .chain(&trace.fired)
+            .copied()
+            .filter(|rule| !trace.lacks_node_of(rule))
     }
 
     /// The plan of the final query.
@@ -141,6 +151,7 @@ pub fn optimize<'a>(
         return Err(Setback::Unsupported("nothing that a rule is about"));
     }
     let templates = Templates::default();
+    let request = PlannerCall { options: cursor::for_our_plans(request.options), ..request };
     let mut pipeline = Pipeline { templates, request, functions, settings, purpose, incumbent, is_triggered };
     let mut lifted = pipeline.lift(blocks)?;
     // The method of a join decides how often a volatile function below it runs.

@@ -3,21 +3,41 @@
 
 use std::cell::RefCell;
 
-use serde::Serialize;
-
 use crate::optimizer::decision::TopNClause;
 use crate::optimizer::report::Decline;
-use crate::optimizer::rules::path_rules::PathRule;
+use crate::optimizer::rules::implement::{EXACT_TOPN, HASH_TOPN, INDEX_TOPN, SHARED_CTE_SCAN};
+use crate::optimizer::rules::path_rules::{PathRule, REMOTE_TOPN};
+use crate::pg::catalog::hypothetical::HypotheticalIndex;
 use crate::pg::settings;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum PathNote {
     /// A path that was offered, with its total cost and that of the cheapest stock path.
-    Costed { path: String, cost: f64, stock_cost: f64 },
+    Costed { path: &'static str, cost: f64, stock_cost: f64 },
     /// Why no path was offered, in a plain sentence without a full stop.
     Declined(String),
-    /// A `CREATE INDEX` statement that would allow the index strategy.
-    IndexAdvice(String),
+    /// The index that would allow the index strategy.
+    WantedIndex(HypotheticalIndex),
+    /// The guess for a bound that is no constant.
+    AssumedBound(u64),
+}
+
+/// One of the things that a cut's path is made of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CutPart {
+    Hash { phase: HashPhase },
+    Exact { is_parallel: bool },
+    Index,
+    Sorted,
+    Remote,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HashPhase {
+    Complete,
+    Streamed,
+    Partial,
+    Final,
 }
 
 /// A note on one top-N decision, with the query block and the clause that the decision is for.
@@ -36,6 +56,9 @@ pub struct Trace {
     /// The path rules that have changed a path or an estimate, each once.
     pub fired: Vec<&'static str>,
     pub cuts: Vec<TopNNote>,
+    /// What has become a plan node, where a path may still lose. It is recorded even without details.
+    built_cuts: Vec<(u32, TopNClause, CutPart)>,
+    has_shared_cte_scan: bool,
     pub rules: Vec<RuleNote>,
     /// Whether the planner may have pruned a partition that holds rows of the answer.
     pub may_lack_partition: bool,
@@ -44,6 +67,29 @@ pub struct Trace {
     /// False while PostgreSQL plans a statement as it was written.
     is_ours: bool,
     has_details: bool,
+}
+
+impl Trace {
+    /// The parts of the plan that run the cut of this block's windows, or of its DISTINCT ON.
+    pub fn parts_of_cut(&self, block: u32, is_distinct_on: bool) -> Vec<CutPart> {
+        let is_own =
+            |it: &&(u32, TopNClause, CutPart)| it.0 == block && (it.1 == TopNClause::DistinctOn) == is_distinct_on;
+        self.built_cuts.iter().filter(is_own).map(|&(.., part)| part).collect()
+    }
+
+    /// Whether the rule only allows a node, and the plan has none of its kind.
+    pub fn lacks_node_of(&self, rule: &str) -> bool {
+        let rule_of = |part| match part {
+            CutPart::Hash { .. } => HASH_TOPN.name,
+            CutPart::Exact { .. } => EXACT_TOPN.name,
+            CutPart::Index => INDEX_TOPN.name,
+            CutPart::Remote => REMOTE_TOPN.name,
+            CutPart::Sorted => "",
+        };
+        let is_of_cut = [HASH_TOPN.name, EXACT_TOPN.name, INDEX_TOPN.name, REMOTE_TOPN.name].contains(&rule);
+        is_of_cut && !self.built_cuts.iter().any(|&(.., part)| rule_of(part) == rule)
+            || rule == SHARED_CTE_SCAN.name && !self.has_shared_cte_scan
+    }
 }
 
 thread_local! {
@@ -59,6 +105,14 @@ pub fn note_topn(block: u32, clause: TopNClause, note: impl FnOnce() -> Option<P
     if let Some(note) = has_details().then(note).flatten() {
         TRACE.with_borrow_mut(|trace| trace.cuts.push((block, clause, note)));
     }
+}
+
+pub fn note_built_cut(block: u32, clause: TopNClause, part: CutPart) {
+    TRACE.with_borrow_mut(|trace| trace.built_cuts.extend(trace.is_ours.then_some((block, clause, part))));
+}
+
+pub fn note_shared_cte_scan() {
+    TRACE.with_borrow_mut(|trace| trace.has_shared_cte_scan = true);
 }
 
 pub fn note_exact_path() {

@@ -1,12 +1,15 @@
 //! The names of a lifted query's tables, columns and CTEs, for printing.
 
+use std::collections::BTreeSet;
+
 use pgrx::pg_sys::{self, RTEKind, TargetEntry};
 
 use super::{Label, Lifted};
 use crate::optimizer::plan::print::{Names, Printer};
 use crate::optimizer::plan::{BlockId, Column, Handle, Source};
 use crate::optimizer::report::IndexAdvice;
-use crate::pg::catalog::relation::{qualified_name, quoted_column_name};
+use crate::pg::catalog::hypothetical::{HypotheticalIndex, IndexColumn};
+use crate::pg::ffi::compat::columns::column_reference;
 use crate::pg::ffi::node::{Node, rust_string};
 use crate::pg::rewrite::templates::Templates;
 
@@ -46,18 +49,21 @@ impl QueryNames<'_> {
         }
     }
 
-    /// The `CREATE INDEX` statements that the advice asks for.
-    pub fn create_indexes(&self, IndexAdvice { table, indexes }: &IndexAdvice) -> Vec<String> {
-        let create = |columns: &Vec<(i32, bool)>| {
-            let entry = self.lifted.blocks.block(table.block).query.entry_at(table.item)?;
-            let column = |&(position, descending): &(i32, bool)| {
-                let name = quoted_column_name(entry.relid, position)?;
-                Some(if descending { name + " DESC" } else { name })
-            };
-            let columns: Vec<_> = columns.iter().map(column).collect::<Option<_>>()?;
-            Some(format!("CREATE INDEX ON {} ({});", qualified_name(entry.relid)?, columns.join(", ")))
+    /// The indexes that the advice asks for, if all can be made.
+    pub fn wanted_indexes(&self, IndexAdvice { table, indexes }: &IndexAdvice) -> Option<Vec<HypotheticalIndex>> {
+        let entry = self.lifted.blocks.block(table.block).query.entry_at(table.item)?;
+        let column = |&(position, descending): &(i32, bool)| {
+            let value = column_reference(entry, 1, position, 0)?;
+            Some(IndexColumn::new(entry, 1, value.erase(), value.varcollid)?.in_order(descending, descending))
         };
-        indexes.iter().filter_map(create).collect()
+        let index =
+            |columns: &Vec<_>| HypotheticalIndex::new(entry, columns.iter().map(column).collect::<Option<_>>()?);
+        indexes.iter().map(index).collect()
+    }
+
+    /// What each block of the query is called.
+    pub fn blocks(&self) -> BTreeSet<String> {
+        (0..self.lifted.blocks.all.len() as u32).map(|id| self.block(BlockId(id))).collect()
     }
 
     /// What a block is called where it is used.

@@ -9,6 +9,7 @@ mod spec;
 
 use pgrx::pg_sys::{CustomPathMethods, CustomScan, ForeignScan, Plan};
 
+pub use self::plan::names::name_of_built;
 pub use self::plan::paths::{add_paths, correct_subquery_rows};
 use self::spec::{Spec, StrategySpec};
 use super::Methods;
@@ -23,12 +24,19 @@ pub fn is_partition_topn(plan: Node<Plan>) -> bool {
     Methods::<exec::PartitionTopN>::runs(plan)
 }
 
-/// Whether the node is a PartitionTopN that returns just the rows within a bound, in place of a WindowAgg or a Unique.
-pub fn is_exact_topn(plan: Node<Plan>) -> bool {
+fn spec_of(plan: Node<Plan>) -> Option<Spec> {
     let scan = plan.cast::<CustomScan>().filter(|_| is_partition_topn(plan));
     // SAFETY: `create_plan::build` packed the list.
-    let spec = scan.map(|scan| unsafe { Spec::unpack::<0>(scan.custom_private) }.0);
-    spec.is_some_and(|spec| matches!(spec.strategy, StrategySpec::Exact(_)) && spec.bound != Bound::NONE)
+    scan.map(|scan| unsafe { Spec::unpack::<0>(scan.custom_private) }.0)
+}
+
+pub fn is_index_topn(plan: Node<Plan>) -> bool {
+    spec_of(plan).is_some_and(|spec| matches!(spec.strategy, StrategySpec::Index(_)))
+}
+
+/// Whether the node is a PartitionTopN that returns just the rows within a bound, in place of a WindowAgg or a Unique.
+pub fn is_exact_topn(plan: Node<Plan>) -> bool {
+    spec_of(plan).is_some_and(|spec| matches!(spec.strategy, StrategySpec::Exact(_)) && spec.bound != Bound::NONE)
 }
 
 /// Whether the node is a Foreign Scan whose server cuts the rows.

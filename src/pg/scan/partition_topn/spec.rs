@@ -4,7 +4,7 @@ use pgrx::pg_sys::{List, Oid};
 use serde::{Deserialize, Serialize};
 
 use crate::algo::topn::Forecast;
-use crate::optimizer::decision::{Bound, RankFunction};
+use crate::optimizer::decision::{Bound, RankFunction, TopNClause};
 use crate::pg::ffi::private_data;
 use crate::pg::scan::tuple::key_spec::KeySpec;
 
@@ -90,6 +90,8 @@ pub struct IndexSpec {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
+    /// The query block and the clause that are cut, for the trace.
+    pub origin: (u32, TopNClause),
     pub function: RankFunction,
     /// Each value is a position in the plan's `custom_exprs`.
     pub bound: Bound<usize>,

@@ -5,13 +5,15 @@ use pgrx::pg_sys::{self, CustomPath, CustomScan, FuncExpr, Plan, PlannerInfo, Se
 use super::weights;
 use crate::pg::ffi::node::{Node, list_of, members};
 use crate::pg::ffi::private_data;
-use crate::pg::scan::partition_topn::spec::{Spec, StrategySpec};
+use crate::pg::report::trace::{CutPart, HashPhase, note_built_cut};
+use crate::pg::scan::partition_topn::spec::{HashSpec, NodePhase, Spec, StrategySpec};
 
 /// Fills in `scan`. The child goes in `lefttree`, and `custom_private` lists the child's column behind each output
 /// column.
 pub fn build(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, scan: Node<CustomScan>) {
     // SAFETY: `TopNRequest::path_with` packed the list, with these three attachments.
     let (spec, [values, window_expressions, conditions]) = unsafe { Spec::unpack(path.custom_private) };
+    note_built_cut(spec.origin.0, spec.origin.1, part_of(&spec, path.path.parallel_aware));
     // SAFETY: the attachment lists expressions.
     let window_expressions: Vec<Node> = unsafe { members(window_expressions) }.collect();
     let outputs = if matches!(&spec.strategy, StrategySpec::Exact(exact) if !exact.functions.is_empty()) {
@@ -49,6 +51,19 @@ pub fn build(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>,
         scan.custom_exprs = values;
         scan.custom_private = private;
     });
+}
+
+fn part_of(spec: &Spec, is_parallel: bool) -> CutPart {
+    let hash = |phase| CutPart::Hash { phase };
+    match (&spec.strategy, spec.phase) {
+        (StrategySpec::Hash(HashSpec { streams: true, .. }), _) => hash(HashPhase::Streamed),
+        (StrategySpec::Hash(_), NodePhase::Complete) => hash(HashPhase::Complete),
+        (StrategySpec::Hash(_), NodePhase::Partial) => hash(HashPhase::Partial),
+        (StrategySpec::Hash(_), NodePhase::Final) => hash(HashPhase::Final),
+        (StrategySpec::Exact(_), _) => CutPart::Exact { is_parallel },
+        (StrategySpec::Index(_), _) => CutPart::Index,
+        (StrategySpec::Sorted, _) => CutPart::Sorted,
+    }
 }
 
 /// The scan tuple of a node that stands for a WindowAgg: the child's columns, and then the window functions.

@@ -6,6 +6,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, Const, Path, PathTarget, UpperRelationKind, WindowFunc};
 
 use super::hash_paths;
+use super::names;
 use super::paths::CutPath;
 use super::request::TopNRequest;
 use super::upper_paths::UpperPaths;
@@ -64,7 +65,7 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     let thinned =
         |input, phase, estimate| hash_paths::below_exact(request, input, phase, estimate).filter(|_| !is_capped);
     let mut paths = ExactPaths { are_safer: is_capped && !is_sorted_again(request), ..ExactPaths::default() };
-    let mut add = |name: &str, path| paths.complete.push(CutPath { name: name.into(), path });
+    let mut add = |name, path| paths.complete.push(CutPath { name, path });
     let partial = hash_paths::partial_input(request);
     let is_forced_parallel = FORCE.get() && partial.is_some_and(|partial| hash_paths::workers_pay(request, partial));
     let has_work_for_all = |partial: &Node<Path>| {
@@ -72,9 +73,9 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     };
     let shared = partial.filter(has_work_for_all).filter(|_| ranking.can_be_shared(estimate));
     if !(is_forced_parallel && shared.is_some()) {
-        add("exact", ranking.path(input, estimate, None));
+        add(names::EXACT, ranking.path(input, estimate, None));
         if let Some(thinned) = thinned(input, NodePhase::Complete, estimate) {
-            add("hash, then exact", ranking.path(thinned, InputEstimate { rows: thinned.rows, ..estimate }, None));
+            add(names::HASH_THEN_EXACT, ranking.path(thinned, InputEstimate { rows: thinned.rows, ..estimate }, None));
         }
     }
     let Some(partial) = partial else { return Ok(paths) };
@@ -83,9 +84,11 @@ pub fn paths(request: &TopNRequest, rows: f64) -> Result<ExactPaths, String> {
     let whole = |part: Node<Path>| InputEstimate { rows: part.rows * processes, ..estimate };
     if let Some(thinned) = thinned.filter(|_| !is_forced_parallel) {
         let gathered = gather(request, request.input, thinned, whole(thinned).rows);
-        add("parallel hash, then exact", ranking.path(gathered, whole(thinned), None));
+        add(names::PARALLEL_HASH_THEN_EXACT, ranking.path(gathered, whole(thinned), None));
     }
-    for (name, part) in [("parallel exact", shared), ("parallel hash, then parallel exact", shared.and(thinned))] {
+    for (name, part) in
+        [(names::PARALLEL_EXACT, shared), (names::PARALLEL_HASH_THEN_PARALLEL_EXACT, shared.and(thinned))]
+    {
         let Some(part) = part else { continue };
         // `add_partial_path` may free its path, so the Gather gets another.
         let path = || ranking.path(part, whole(part), Some(processes));

@@ -5,6 +5,7 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Const, Path, ProjectionPath, Var};
 
+use super::names;
 use super::paths::CutPath;
 use super::request::{PlannedKey, TopNRequest};
 use super::upper_paths::sorted;
@@ -53,7 +54,7 @@ pub fn cuts(request: &TopNRequest) -> Result<Vec<CutPath>, String> {
             Ok(streamed)
         };
     }
-    let serial = CutPath { name: "hash".into(), path: hashed(request, input, NodePhase::Complete, estimate) };
+    let serial = CutPath { name: names::HASH, path: hashed(request, input, NodePhase::Complete, estimate) };
     let Some(partial) = partial_input(request) else { return Ok([serial].into_iter().chain(streamed).collect()) };
     let mut cuts = parallel_cuts(request, partial, estimate);
     if !(FORCE.get() && workers_pay(request, partial)) {
@@ -262,7 +263,7 @@ fn stream(request: &TopNRequest, input: Node<Path>, estimate: InputEstimate) -> 
     (pays || FORCE.get()).then(|| {
         let path = hash_path(request, input, NodePhase::Complete, estimate, Overflow::Streams);
         path.edit(|path| path.pathkeys = order.as_ptr());
-        CutPath { name: "hash, one partition at a time".into(), path }
+        CutPath { name: names::STREAMED_HASH, path }
     })
 }
 
@@ -293,7 +294,7 @@ fn parallel_cuts(request: &TopNRequest, input: Node<Path>, whole: InputEstimate)
         let path = unsafe {
             path_from_ptr(pg_sys::create_gather_merge_path(root, rel, input, target, order, none, &raw mut rows))
         };
-        cuts.push(CutPath { name: "parallel hash, sorted in the workers".into(), path });
+        cuts.push(CutPath { name: names::PARALLEL_HASH, path });
     }
     if order.is_empty() || rows >= FINAL_PHASE_SHARE * whole.rows {
         // SAFETY: the input is partial and parallel safe.
@@ -301,7 +302,7 @@ fn parallel_cuts(request: &TopNRequest, input: Node<Path>, whole: InputEstimate)
             path_from_ptr(pg_sys::create_gather_path(root, rel, partial.as_ptr(), target, none, &raw mut rows))
         };
         let path = hashed(request, gathered, NodePhase::Final, InputEstimate { rows, ..whole });
-        cuts.push(CutPath { name: "parallel hash with a final phase".into(), path });
+        cuts.push(CutPath { name: names::PARALLEL_HASH_AND_FINAL, path });
     }
     cuts
 }

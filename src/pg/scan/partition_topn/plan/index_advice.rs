@@ -1,64 +1,57 @@
-//! Writes the `CREATE INDEX` that would allow the index strategy.
+//! Finds the index that would allow the index strategy. `winnow.explain` prices it before it gives it as advice.
 
-use pgrx::pg_sys::{self, RangeTblEntry, Var};
+use pgrx::pg_sys::{self, BoolExpr, NullTest, OpExpr, RestrictInfo, Var};
 
 use super::index_match::EssentialKeys;
 use super::request::TopNRequest;
-use crate::pg::catalog::relation::qualified_name;
-use crate::pg::catalog::types::unlabelled;
-use crate::pg::ffi::node::{Node, members, rust_string};
+use crate::pg::catalog::hypothetical::{HypotheticalIndex, IndexColumn};
+use crate::pg::catalog::types::{ValueType, unlabelled};
+use crate::pg::ffi::node::Node;
+use crate::pg::ffi::walk::{children, variables_in};
 use crate::pg::scan::tuple::key_spec::KeySpec;
 
-/// `None` if no ordinary index on the table could hold the keys.
-pub fn create_index(request: &TopNRequest, table: Node<RangeTblEntry>, keys: &EssentialKeys) -> Option<String> {
-    let kinds = [pg_sys::RELKIND_RELATION, pg_sys::RELKIND_MATVIEW, pg_sys::RELKIND_PARTITIONED_TABLE];
-    if table.rtekind != pg_sys::RTEKind::RTE_RELATION
-        || !kinds.contains(&(table.relkind as u8))
-        || !table.tablesample.is_null()
-    {
+/// With fewer rows dropped, the groups are too small to jump over.
+const LEAST_DROPPED_SHARE: f64 = 0.5;
+
+/// The values that the conditions pin, then the partition keys, and then the order keys. `None` if no ordinary index on
+/// the table could hold those.
+pub fn wanted_index(request: &TopNRequest, keys: &EssentialKeys) -> Option<HypotheticalIndex> {
+    let is_plain =
+        |it: &Node<pg_sys::RangeTblEntry>| it.rtekind == pg_sys::RTEKind::RTE_RELATION && it.sample().is_none();
+    let table = request.root.entry(request.input.relid).filter(is_plain)?;
+    if request.estimate(request.cheapest_input.rows).0.dropped_share() < LEAST_DROPPED_SHARE {
         return None;
     }
-    let name = qualified_name(table.relid)?;
-    // SAFETY: the table is locked, so it has a name.
-    let names = unsafe { pg_sys::deparse_context_for(pg_sys::get_rel_name(table.relid), table.relid) };
+    let column = |value, collation| IndexColumn::new(table, request.input.relid, value, collation);
+    let pinned = request.input.restrictions().into_iter().filter_map(pinned_value);
+    let pinned = pinned.filter_map(|(value, collation)| column(value, collation));
     let outputs = request.target.columns();
-    let keys = keys.partition.iter().chain(&keys.order);
-    // SAFETY: `names` is the deparse context that was just made for the table.
-    let keys = keys
-        .map(|key| unsafe { index_column(request, outputs[key.column], key, names) })
-        .collect::<Option<Vec<_>>>()?;
-    (1..=pg_sys::INDEX_MAX_KEYS as usize)
-        .contains(&keys.len())
-        .then(|| format!("CREATE INDEX ON {name} ({});", keys.join(", ")))
+    let key = |key: &KeySpec| {
+        let value = outputs[key.column];
+        let has_default_order = !key.sort_options(ValueType::of(unlabelled(value)).oid).contains("USING");
+        let column = column(value, key.collation).filter(|_| has_default_order)?;
+        Some(column.in_order(key.is_descending(), key.nulls_first))
+    };
+    HypotheticalIndex::new(
+        table,
+        pinned.map(Some).chain(keys.partition.iter().chain(&keys.order).map(key)).collect::<Option<_>>()?,
+    )
 }
 
-/// One column of the `CREATE INDEX`, or `None` if the expression cannot be indexed.
-///
-/// # Safety
-/// `names` is a deparse context for the input's table alone.
-unsafe fn index_column(request: &TopNRequest, output: Node, key: &KeySpec, names: *mut pg_sys::List) -> Option<String> {
-    let expression = unlabelled(output).deep_copy();
-    let tree = expression.as_ptr();
-    // SAFETY: the copy is well formed, and by the time it is printed it reads only the table that `names` describes.
-    unsafe {
-        let mut variables =
-            members::<pg_sys::Node>(pg_sys::pull_var_clause(tree, pg_sys::PVC_INCLUDE_PLACEHOLDERS as _));
-        let indexable = variables.all(|variable| variable.cast::<Var>().is_some_and(|column| column.varattno > 0))
-            && !pg_sys::contain_mutable_functions(tree)
-            && !pg_sys::contain_subplans(tree)
-            && pg_sys::pull_paramids(tree.cast()).is_null();
-        let direction = key.sort_options(pg_sys::exprType(tree));
-        if !indexable || direction.contains("USING") {
-            return None;
+/// The expression that a condition fixes to one value, and the collation by which it compares.
+fn pinned_value(restriction: Node<RestrictInfo>) -> Option<(Node, pg_sys::Oid)> {
+    let condition = restriction.condition().filter(|_| !restriction.pseudoconstant)?;
+    let reads_row = |value: Node| !variables_in([value]).is_empty();
+    let own_collation = |value: Node| (value, ValueType::of(value).collation);
+    let is_null_test = condition.cast::<NullTest>().is_some_and(|it| it.nulltesttype == pg_sys::NullTestType::IS_NULL);
+    match (children(condition).as_slice(), condition.cast::<OpExpr>()) {
+        // Only a btree's equality has operator families to merge by.
+        (&[left, right], Some(test))
+            if !restriction.mergeopfamilies.is_null() && reads_row(left) != reads_row(right) =>
+        {
+            Some((if reads_row(left) { left } else { right }, test.inputcollid))
         }
-        pg_sys::ChangeVarNodes(tree, request.input.relid as _, 1, 0);
-        let text = rust_string(pg_sys::deparse_expression(tree, names, false, false))?;
-        let text = if expression.is::<Var>() { text } else { format!("({text})") };
-        let collation = if key.collation == pg_sys::exprCollation(tree) {
-            String::new()
-        } else {
-            format!(" COLLATE {}", rust_string(pg_sys::generate_collation_name(key.collation))?)
-        };
-        Some(text + &collation + &direction)
+        (&[value], _) if is_null_test || condition.is::<BoolExpr>() && value.is::<Var>() => Some(own_collation(value)),
+        _ => condition.is::<Var>().then(|| own_collation(condition)),
     }
 }

@@ -49,9 +49,8 @@ impl<'a> IndexCuts<'a> {
 
     /// Tells `winnow.explain` which index is lacking.
     pub fn advise(&self) {
-        let TopNRequest { root, input, decision, .. } = self.request;
-        let advice = || index_advice::create_index(self.request, root.entry(input.relid)?, &self.keys);
-        note_topn(decision.block, decision.clause, || advice().map(PathNote::IndexAdvice));
+        let wanted = || index_advice::wanted_index(self.request, &self.keys).map(PathNote::WantedIndex);
+        note_topn(self.request.decision.block, self.request.decision.clause, wanted);
     }
 }
 

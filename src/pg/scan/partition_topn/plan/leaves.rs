@@ -5,6 +5,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, AppendRelInfo, Path, PathTarget, PlannerInfo, RelOptInfo, RelOptKind};
 
 use super::index_paths::IndexCuts;
+use super::names;
 use super::paths::CutPath;
 use super::request::TopNRequest;
 use super::{hash_paths, remote_paths};
@@ -52,7 +53,7 @@ pub fn cut(request: &TopNRequest) -> Option<CutPath> {
     // Each shard returns the first rows of every group that it holds, and they come in no order.
     let needs_final_phase = leaves.len() > 1 && (is_remote || cuts.iter().any(Option::is_none));
     let finished = needs_final_phase.then(|| hash_paths::finish(request, path)).flatten();
-    Some(CutPath { name: if is_remote { "remote" } else { "index" }.into(), path: finished.unwrap_or(path) })
+    Some(CutPath { name: if is_remote { names::REMOTE } else { names::INDEX }, path: finished.unwrap_or(path) })
 }
 
 /// Collects the relations below `parent` that have not been pruned.

@@ -7,6 +7,7 @@ pub mod index_advice;
 pub mod index_match;
 pub mod index_paths;
 pub mod leaves;
+pub mod names;
 pub mod paths;
 pub mod remote_paths;
 pub mod remote_scan;

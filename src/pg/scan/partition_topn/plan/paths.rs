@@ -3,6 +3,7 @@
 use pgrx::pg_sys::{self, Path, PlannerInfo, RangeTblEntry, RelOptInfo, SubqueryScanPath, UpperRelationKind};
 
 use super::exact_paths::{self, ExactPaths};
+use super::names;
 use super::request::TopNRequest;
 use super::upper_paths::{UpperPaths, sorted};
 use super::{hash_paths, leaves};
@@ -19,7 +20,7 @@ use crate::pg::settings::FORCE;
 
 /// A path that returns the input without most of the rows past the bound. `winnow.explain` shows the name.
 pub struct CutPath {
-    pub name: String,
+    pub name: &'static str,
     pub path: Node<Path>,
 }
 
@@ -29,9 +30,11 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
     let (block, clause) = (carried.decision.block, carried.decision.clause);
     let is_required = carried.decision.hazards.is_input_cut;
     let offered = TopNRequest::new(root, input, output, carried).map_err(String::from).and_then(|request| {
+        let has_guessed_bound = request.values.iter().any(|value| !value.is::<pg_sys::Const>());
+        note_topn(block, clause, || has_guessed_bound.then_some(PathNote::AssumedBound(request.ranks)));
         let (mut cuts, exact) =
             find_paths(&request).or_else(|why| if is_required { Ok(Default::default()) } else { Err(why) })?;
-        cuts.extend(is_required.then(|| CutPath { name: "sorted".into(), path: request.cheapest_input }));
+        cuts.extend(is_required.then(|| CutPath { name: names::SORTED, path: request.cheapest_input }));
         offer(&request, cuts, exact);
         Ok(())
     });

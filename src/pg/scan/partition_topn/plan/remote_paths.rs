@@ -8,7 +8,7 @@
 use pgrx::pg_sys::{self, Const, ForeignPath, Path, ProjectionPath, RelOptKind, Var};
 
 use super::leaves::Leaf;
-use super::remote_scan::{RemoteSelect, sending};
+use super::remote_scan::{RemoteSelect, SentCut, sending};
 use super::request::{PlannedKey, TopNRequest};
 use crate::algo::topn::estimate::InputEstimate;
 use crate::optimizer::decision::RankFunction;
@@ -83,7 +83,8 @@ fn remote_path(request: &TopNRequest, leaf: &Leaf) -> Result<Node<ForeignPath>, 
         test: &test,
         result_order: &keys(0, result_order.len()),
     };
-    let path = cut.sql().and_then(|sql| sending(plain, &sql, select.parameters)).ok_or(Decline::NotApplicable)?;
+    let sent = cut.sql().map(|sql| SentCut { sql, origin: (request.decision.block, request.decision.clause) });
+    let path = sent.and_then(|sent| sending(plain, &sent, select.parameters)).ok_or(Decline::NotApplicable)?;
 
     let saved_rows = plain.path.rows * (1.0 - kept_share - RANKING_SHARE) - PLANNING_ROWS;
     if saved_rows <= 0.0 && !FORCE.get() {

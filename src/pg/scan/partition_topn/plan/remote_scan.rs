@@ -7,11 +7,15 @@
 use std::ptr;
 
 use pgrx::pg_sys::{self, FdwRoutine, ForeignPath, ForeignScan, List, Oid, Plan, PlannerInfo, RelOptInfo};
+use serde::{Deserialize, Serialize};
 
+use crate::optimizer::decision::TopNClause;
 use crate::optimizer::remote_sql::RemoteKey;
 use crate::pg::ffi::errors::{boundary, check_interrupts, protect};
 use crate::pg::ffi::node::{Node, c_string, cells, list_of, members, rust_string};
 use crate::pg::ffi::pathkeys::PathKeys;
+use crate::pg::ffi::private_data;
+use crate::pg::report::trace::{CutPart, note_built_cut};
 
 /// Positions in a ForeignScan's `fdw_private`. They mirror `FdwScanPrivateIndex` in postgres_fdw.c.
 const SELECT_SQL: usize = 0;
@@ -69,18 +73,25 @@ fn plan_in_order(root: Node<PlannerInfo>, path: Node<ForeignPath>, order: PathKe
     }
 }
 
-/// A copy of `path` whose plan sends `sql`, which must return the same columns, with these parameters.
+#[derive(Serialize, Deserialize)]
+pub struct SentCut {
+    /// It returns the same columns as postgres_fdw's own.
+    pub sql: String,
+    /// The query block and the clause that are cut, for the trace.
+    pub origin: (u32, TopNClause),
+}
+
+/// A copy of `path` whose plan sends the cut, with these parameters.
 ///
 /// The planner asks the path's parent for the wrapper, so the copy gets a parent of its own that names [`plan_cut`].
-pub fn sending(path: Node<ForeignPath>, sql: &str, parameters: Vec<Node>) -> Option<Node<ForeignPath>> {
+pub fn sending(path: Node<ForeignPath>, cut: &SentCut, parameters: Vec<Node>) -> Option<Node<ForeignPath>> {
     let rel = path.as_path().rel()?;
     let (copy, parent, wrapper) = (path.shallow_copy(), rel.shallow_copy(), rel.wrapper()?.shallow_copy());
     wrapper.edit(|wrapper: &mut FdwRoutine| wrapper.GetForeignPlan = Some(plan_cut));
     parent.edit(|parent| parent.fdwroutine = wrapper.as_ptr());
-    let sql = Node::make(|string: &mut pg_sys::String| string.sval = c_string(sql));
     // `add_path` may free the original.
-    let private = [path.shallow_copy().erase(), sql.erase()].into_iter().chain(parameters);
-    copy.edit(|copy| (copy.path.parent, copy.fdw_private) = (parent.as_ptr(), list_of(private)));
+    let private = private_data::pack(cut, &[list_of([path.shallow_copy()]), list_of(parameters)]);
+    copy.edit(|copy| (copy.path.parent, copy.fdw_private) = (parent.as_ptr(), private));
     Some(copy)
 }
 
@@ -94,17 +105,18 @@ unsafe extern "C-unwind" fn plan_cut(
     conditions: *mut List,
     outer_plan: *mut Plan,
 ) -> *mut ForeignScan {
-    // SAFETY: the planner passes live structures, and `sending` has listed postgres_fdw's own path, a String and then
+    // SAFETY: the planner passes live structures, and `sending` has packed postgres_fdw's own path and then a list of
     // expressions. The protected closure has nothing to drop.
     let planned = || unsafe {
-        let mut private = members::<pg_sys::Node>((*path).fdw_private);
-        let (original, sql) = (private.next()?.cast::<ForeignPath>()?, private.next()?);
+        let (SentCut { sql, origin }, [original, parameters]) = private_data::unpack((*path).fdw_private)?;
+        let original = members::<ForeignPath>(original).next()?;
         let rel = original.as_path().rel()?;
         let plan = rel.wrapper()?.GetForeignPlan?;
         let scan = protect(|| plan(root, rel.as_ptr(), table, original.as_ptr(), targets, conditions, outer_plan));
         let scan = Node::from_ptr(scan).filter(|scan| cells(scan.fdw_private).len() > SELECT_SQL)?;
-        (*(*scan.fdw_private).elements.add(SELECT_SQL)).ptr_value = sql.as_ptr();
-        scan.edit(|scan| scan.fdw_exprs = list_of(private.map(Node::deep_copy)));
+        (*(*scan.fdw_private).elements.add(SELECT_SQL)).ptr_value = pg_sys::makeString(c_string(&sql)).cast();
+        scan.edit(|scan| scan.fdw_exprs = list_of(members::<pg_sys::Node>(parameters).map(Node::deep_copy)));
+        note_built_cut(origin.0, origin.1, CutPart::Remote);
         Some(scan.as_ptr())
     };
     boundary(|| planned().unwrap_or_else(|| pgrx::error!("postgres_fdw gave no plan for a remote cut")))

@@ -233,6 +233,7 @@ impl TopNRequest {
         [window_expressions, conditions]: [*mut pg_sys::List; 2],
     ) -> Node<Path> {
         let spec = Spec {
+            origin: (self.decision.block, self.decision.clause),
             function: self.decision.function,
             bound: self.bound.clone(),
             partition: self.partition.iter().map(|key| key.key).collect(),

@@ -7,6 +7,7 @@ use super::reader::CteReader;
 use crate::optimizer::analysis::qual_order::Role;
 use crate::pg::ffi::node::{Node, list_of};
 use crate::pg::ffi::private_data;
+use crate::pg::report::trace::note_shared_cte_scan;
 use crate::pg::scan::shared_cte::spec::{PathSpec, PlanSpec};
 
 /// Splits the reader's conditions between `scan` and its child, which the planner has made with all of them.
@@ -43,5 +44,6 @@ pub fn fill(root: Node<PlannerInfo>, path: Node<CustomPath>, child: Node<Plan>, 
         scan.custom_exprs = list_of(conditions.with_role(Role::Key).map(|key| key.expression.deep_copy()));
         scan.custom_private = private_data::pack(&PlanSpec { plain_probes: settings.plain_probes, row_is_left }, &[]);
     });
+    note_shared_cte_scan();
     Some(())
 }

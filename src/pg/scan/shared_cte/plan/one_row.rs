@@ -12,6 +12,7 @@ use crate::pg::ffi::errors::check_recursion;
 use crate::pg::ffi::lsyscache;
 use crate::pg::ffi::node::Node;
 use crate::pg::ffi::plan_tree::children;
+use crate::pg::ffi::plan_tree::scanned_index;
 
 /// The rows that a CTE is planned for if it is guessed at one. That is enough for the planner to avoid running a costly
 /// plan again for each of them, and too few to make it give up an index.
@@ -43,8 +44,7 @@ fn has_one_row(plan: Node<Plan>) -> bool {
 
 /// Whether the scan has an equality for each key of a unique index.
 pub fn finds_one_row(scan: Node<Plan>) -> bool {
-    let only = || scan.cast::<pg_sys::IndexOnlyScan>().map(|scan| scan.indexid);
-    let index = scan.cast::<pg_sys::IndexScan>().map(|scan| scan.indexid).or_else(only);
+    let index = scanned_index(scan);
     let tests = scan.index_conditions().into_iter().filter_map(Node::cast);
     let equalities =
         tests.filter(|test: &Node<OpExpr>| lsyscache::get_oprrest(test.opno).to_u32() == pg_sys::F_EQSEL).count();

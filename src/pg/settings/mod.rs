@@ -1,23 +1,26 @@
 //! The `winnow.*` settings.
 
-use std::ffi::{CStr, CString, c_char, c_void};
+mod lists;
+pub mod replanning;
+
+use std::ffi::{CStr, c_void};
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting, pg_sys};
 
+pub use self::lists::is_skipped;
+use self::replanning::{SWITCHES, TUNING, replanning};
 use crate::algo::cost_settings::CostSettings;
 use crate::algo::topn::Thresholds;
 use crate::optimizer::Settings;
-use crate::optimizer::rules;
-use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::guc;
-use crate::pg::ffi::node::{c_string, rust_string};
 
 pub static ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static ROLLOUT: GucSetting<f64> = GucSetting::<f64>::new(1.0);
+pub static MAX_STATEMENTS: GucSetting<i32> = GucSetting::<i32>::new(5_000);
 static ENABLE_PARTITION_TOPN: GucSetting<bool> = GucSetting::<bool>::new(true);
 static ENABLE_CTE_REUSE: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static FORCE: GucSetting<bool> = GucSetting::<bool>::new(false);
 static INLINE_CTE_REFERENCED_THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(1);
-static DISABLED_RULES: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
 pub static MIN_PLAN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MIN_COST: GucSetting<f64> = GucSetting::<f64>::new(500.0);
 static SEARCH_MAX_TRIALS: GucSetting<i32> = GucSetting::<i32>::new(12);
@@ -29,12 +32,11 @@ static TOPN_SPILL_DROP: GucSetting<f64> = GucSetting::<f64>::new(0.6);
 
 /// The settings that the optimizer reads.
 pub fn settings() -> Settings {
-    let disabled = DISABLED_RULES.get().unwrap_or_default();
     Settings {
         partition_topn: ENABLED.get() && ENABLE_PARTITION_TOPN.get(),
         cte_reuse: ENABLED.get() && ENABLE_CTE_REUSE.get(),
         inline_threshold: INLINE_CTE_REFERENCED_THRESHOLD.get() as usize,
-        disabled_rules: rule_names(&disabled.to_string_lossy()).collect(),
+        disabled_rules: lists::disabled_rules(),
         force: FORCE.get(),
         search_min_cost: SEARCH_MIN_COST.get(),
         search_max_trials: SEARCH_MAX_TRIALS.get() as usize,
@@ -71,21 +73,49 @@ pub fn costs() -> CostSettings {
 pub fn define() {
     define_switches();
     define_search_limits();
-    define_disabled_rules();
+    lists::define();
     define_partition_topn();
+}
+
+/// Such a setting can be defined only while the postmaster starts.
+pub fn define_for_postmaster() {
+    let (name, description) = (c"winnow.max_statements", c"The most rows that winnow.statements keeps.");
+    let (context, flags) = (GucContext::Postmaster, GucFlags::default());
+    GucRegistry::define_int_guc(name, description, c"", &MAX_STATEMENTS, 10, 1_000_000, context, flags);
+}
+
+pub fn reserve_prefix() {
     // SAFETY: the prefix is a C string, which the server copies.
     unsafe { pg_sys::MarkGUCPrefixReserved(c"winnow".as_ptr()) };
 }
 
 fn define_switches() {
-    boolean(c"winnow.enabled", c"Lets pg_winnow rewrite and plan queries.", &ENABLED);
-    boolean(c"winnow.enable_partition_topn", c"Enables the top-N-per-group rules.", &ENABLE_PARTITION_TOPN);
-    boolean(c"winnow.enable_cte_reuse", c"Enables the rules for CTEs and other repeated work.", &ENABLE_CTE_REUSE);
-    boolean(c"winnow.force", c"For tests: uses pg_winnow's nodes wherever legal, whatever the cost.", &FORCE);
+    boolean(c"winnow.enabled", c"Lets pg_winnow rewrite and plan queries.", replanning!(SWITCHES, ENABLED: bool));
+    real(
+        c"winnow.rollout",
+        c"The share of plannings that may use pg_winnow's plan. At 0 it only observes.",
+        replanning!(SWITCHES, ROLLOUT: f64),
+        0.0..=1.0,
+    );
+    boolean(
+        c"winnow.enable_partition_topn",
+        c"Enables the top-N-per-group rules.",
+        replanning!(TUNING, ENABLE_PARTITION_TOPN: bool),
+    );
+    boolean(
+        c"winnow.enable_cte_reuse",
+        c"Enables the rules for CTEs and other repeated work.",
+        replanning!(TUNING, ENABLE_CTE_REUSE: bool),
+    );
+    boolean(
+        c"winnow.force",
+        c"For tests: uses pg_winnow's nodes wherever legal, whatever the cost.",
+        replanning!(TUNING, FORCE: bool),
+    );
     integer(
         c"winnow.inline_cte_referenced_threshold",
         c"A CTE with at most this many references is inlined where that is legal.",
-        &INLINE_CTE_REFERENCED_THRESHOLD,
+        replanning!(TUNING, INLINE_CTE_REFERENCED_THRESHOLD: i32),
         0..=i32::MAX,
     );
 }
@@ -94,69 +124,52 @@ fn define_search_limits() {
     real(
         c"winnow.min_plan_cost",
         c"A statement whose own plan costs less than this keeps it, and is not looked at further.",
-        &MIN_PLAN_COST,
+        replanning!(TUNING, MIN_PLAN_COST: f64),
         0.0..=f64::MAX,
     );
     real(
         c"winnow.search_min_cost",
         c"The plan cost below which no alternative plan is tried. The n-th trial needs n times this.",
-        &SEARCH_MIN_COST,
+        replanning!(TUNING, SEARCH_MIN_COST: f64),
         0.0..=f64::MAX,
     );
     integer(
         c"winnow.search_max_trials",
         c"The most alternative plans to try for one query.",
-        &SEARCH_MAX_TRIALS,
+        replanning!(TUNING, SEARCH_MAX_TRIALS: i32),
         0..=1000,
     );
     real(
         c"winnow.search_margin",
         c"The fraction of a plan's cost that an alternative must save.",
-        &SEARCH_MARGIN,
+        replanning!(TUNING, SEARCH_MARGIN: f64),
         0.0..=1.0,
     );
-}
-
-fn define_disabled_rules() {
-    // SAFETY: both hooks wrap their bodies in `boundary`, so no panic unwinds into C.
-    unsafe {
-        GucRegistry::define_string_guc_with_hooks(
-            c"winnow.disabled_rules",
-            c"A comma-separated list of rules that must not fire.",
-            c"",
-            &DISABLED_RULES,
-            GucContext::Userset,
-            GucFlags::EXPLAIN | GucFlags::from_bits_retain(pg_sys::GUC_LIST_INPUT as i32),
-            Some(check_rule_names),
-            Some(replan_cached_queries::<*const c_char>),
-            None,
-        );
-    }
 }
 
 fn define_partition_topn() {
     integer(
         c"winnow.partition_topn_max_rank",
         c"The largest rank bound for which PartitionTopN keeps rows in a hash table.",
-        &TOPN_MAX_RANK,
+        replanning!(TUNING, TOPN_MAX_RANK: i32),
         0..=1_000_000,
     );
     integer(
         c"winnow.partition_topn_exact_min_rows",
         c"PartitionTopN replaces the sort and the window only if it expects to keep at least this many rows.",
-        &TOPN_EXACT_MIN_ROWS,
+        replanning!(TUNING, TOPN_EXACT_MIN_ROWS: i32),
         0..=i32::MAX,
     );
     real(
         c"winnow.partition_topn_min_drop_fraction",
         c"PartitionTopN lets rows through unhashed while it drops less than this fraction of them.",
-        &TOPN_MIN_DROP,
+        replanning!(TUNING, TOPN_MIN_DROP: f64),
         0.0..=1.0,
     );
     real(
         c"winnow.partition_topn_spill_drop_fraction",
         c"PartitionTopN spills to disk only if it expects to drop at least this fraction of the rows.",
-        &TOPN_SPILL_DROP,
+        replanning!(TUNING, TOPN_SPILL_DROP: f64),
         0.0..=1.0,
     );
 }
@@ -169,37 +182,11 @@ pub fn set_for_nest_level(name: &CStr, value: &CStr) {
     unsafe { pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, true, 0, false) };
 }
 
-fn rule_names(list: &str) -> impl Iterator<Item = String> {
-    list.split(',').map(|name| name.trim().trim_matches('"').to_lowercase()).filter(|name| !name.is_empty())
-}
+/// A variable and its assign hook.
+type Replanning<T> = (&'static GucSetting<T>, extern "C-unwind" fn(T, *mut c_void));
 
-unsafe extern "C-unwind" fn check_rule_names(
-    list: *mut *mut c_char,
-    _: *mut *mut c_void,
-    _: pg_sys::GucSource::Type,
-) -> bool {
-    // SAFETY: the server passes the new value as a C string, and reads the detail and the hint before it resets the
-    // current memory context.
-    boundary(|| unsafe {
-        let list = rust_string(*list).unwrap_or_default();
-        let Some(unknown) = rule_names(&list).find(|name| !rules::names().any(|(known, _)| known == name)) else {
-            return true;
-        };
-        let valid: Vec<_> = rules::names().map(|(name, _)| name).collect();
-        pg_sys::GUC_check_errdetail_string = c_string(&format!("There is no rule named \"{unknown}\"."));
-        pg_sys::GUC_check_errhint_string = c_string(&format!("The rules are: {}.", valid.join(", ")));
-        false
-    })
-}
-
-/// The assign hook of every setting: cached plans were made under the old value. An assign hook must not fail.
-extern "C-unwind" fn replan_cached_queries<T>(_new: T, _extra: *mut c_void) {
-    // SAFETY: `ResetPlanCache` takes no argument, and only marks cached plans as invalid.
-    boundary(|| unsafe { pg_sys::ResetPlanCache() });
-}
-
-fn boolean(name: &'static CStr, description: &'static CStr, setting: &'static GucSetting<bool>) {
-    let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<bool>);
+fn boolean(name: &'static CStr, description: &'static CStr, (setting, assign): Replanning<bool>) {
+    let (context, flags) = (GucContext::Userset, GucFlags::EXPLAIN);
     // SAFETY: the hook wraps its body in `boundary`, so no panic unwinds into C.
     unsafe {
         GucRegistry::define_bool_guc_with_hooks(
@@ -219,10 +206,10 @@ fn boolean(name: &'static CStr, description: &'static CStr, setting: &'static Gu
 fn integer(
     name: &'static CStr,
     description: &'static CStr,
-    setting: &'static GucSetting<i32>,
+    (setting, assign): Replanning<i32>,
     range: std::ops::RangeInclusive<i32>,
 ) {
-    let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<i32>);
+    let (context, flags) = (GucContext::Userset, GucFlags::EXPLAIN);
     let (min, max) = range.into_inner();
     // SAFETY: the hook wraps its body in `boundary`, so no panic unwinds into C.
     unsafe {
@@ -245,10 +232,10 @@ fn integer(
 fn real(
     name: &'static CStr,
     description: &'static CStr,
-    setting: &'static GucSetting<f64>,
+    (setting, assign): Replanning<f64>,
     range: std::ops::RangeInclusive<f64>,
 ) {
-    let (context, flags, assign) = (GucContext::Userset, GucFlags::EXPLAIN, replan_cached_queries::<f64>);
+    let (context, flags) = (GucContext::Userset, GucFlags::EXPLAIN);
     let (min, max) = range.into_inner();
     GucRegistry::define_float_guc_with_hooks(
         name,
