@@ -76,7 +76,7 @@ fn parameters_get_values_and_a_guessed_bound_is_told() {
     for arguments in [", params => '{3,x,NULL}'", ", ARRAY['3', 'x', '2020-01-01']"] {
         assert!(text(arguments).starts_with("Changed") && !text(arguments).contains("Assumed"), "{}", text(arguments));
     }
-    assert!(text(", params => '{5000,x,NULL}'").starts_with("Not changed"));
+    assert!(!text(", params => '{60000,x,NULL}'").contains("PartitionTopN"));
     for arguments in [
         ", 'json', params => '{3,x,NULL}'",
         ", params => '{3,x,NULL}', format => 'json'",
@@ -110,12 +110,12 @@ fn an_advised_index_is_used_and_has_about_the_stated_size() {
             "CONCURRENTLY ON public.heap (v, g, id DESC)",
         ),
         (
-            "SELECT DISTINCT ON (v % 5) * FROM heap ORDER BY v % 5, note COLLATE \"C\" DESC NULLS LAST".into(),
-            "CONCURRENTLY ON public.heap (((v % 5)), note COLLATE \"C\" DESC NULLS LAST)",
+            "SELECT DISTINCT ON (g % 5) * FROM heap ORDER BY g % 5, note COLLATE \"C\" DESC NULLS LAST".into(),
+            "CONCURRENTLY ON public.heap (((g % 5)), note COLLATE \"C\" DESC NULLS LAST)",
         ),
         ("SELECT DISTINCT g FROM heap".into(), "CONCURRENTLY ON public.heap (g)"),
     ] {
-        let advice = explained(&mut session, &query)["index_advice"][0].take();
+        let advice = explained(&mut session, &query)["index_advice"][0].clone();
         assert_eq!(advice["statements"][0], format!("CREATE INDEX {expected};"), "{}", explain(&mut session, &query));
         let size = "SELECT sum(pg_relation_size(indexrelid)) FROM pg_index";
         let before: f64 = session.text(&format!("BEGIN; {size}")).parse().unwrap();

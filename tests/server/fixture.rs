@@ -138,6 +138,6 @@ pub fn explain(session: &mut Session, query: &str) -> String {
 #[track_caller]
 pub fn assert_reason(session: &mut Session, query: &str, subject: &str, reason: &str) {
     let explanation = explain(session, query);
-    let mut left_alone = explanation.lines().skip_while(|line| *line != "Left alone:");
+    let mut left_alone = explanation.lines().skip_while(|line| !["Left alone:", "Also considered:"].contains(line));
     assert!(left_alone.any(|line| line.contains(subject) && line.contains(reason)), "{explanation}\nfor {query}");
 }

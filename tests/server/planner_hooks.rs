@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use winnow_tests::cluster::compile_module;
+use winnow_tests::cluster::{Cluster, compile_module};
 use winnow_tests::mode::Mode;
 use winnow_tests::project_path;
 use winnow_tests::session::{FALLBACK, Failure, Session, literal};
@@ -132,6 +132,15 @@ fn an_internal_error_falls_back_to_stock_and_is_counted_and_logged_once() {
         assert_eq!(session.text("SELECT value FROM winnow.status() WHERE name = 'internal_fallbacks'"), "2");
         assert_eq!(NOT_PRELOADED.log().matches(&format!("[{pid}] LOG:  {FALLBACK}")).count(), 1);
     }
+}
+
+#[test]
+fn the_view_counts_a_fallback_and_the_run_of_the_plan_that_stood_in() {
+    let cluster = Cluster::start(&[&format!("shared_preload_libraries={},pg_winnow", *NEIGHBOUR)]);
+    let mut session = cluster.create_database("test", &tables(1_000));
+    session.enter(Mode::Forced);
+    assert!(matches!(session.try_run(&format!("{REPEATED} /* break */")), Err(Failure::Fallback(_))));
+    assert_eq!(session.text("SELECT concat(fallbacks, stock_calls, winnow_calls) FROM winnow.statements"), "110");
 }
 
 #[test]

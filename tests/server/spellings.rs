@@ -47,7 +47,7 @@ fn the_advised_index_gives_the_index_strategy() {
         assert_stock_plan(&mut session, query);
         let explanation = explain(&mut session, query);
         let advice = explanation.lines().find(|line| line.contains("CREATE INDEX")).expect(&explanation);
-        session.run(&format!("BEGIN; {advice}"));
+        session.run(&format!("BEGIN; {}", advice.replace("CONCURRENTLY", "")));
         assert_shows(&mut session, query, Feature::IndexTopN);
         session.run("ROLLBACK");
     }

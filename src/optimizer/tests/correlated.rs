@@ -42,6 +42,7 @@ cases! {
         outer_value_in_a_range: declines(for_each("sum(g) FROM t WHERE v = u.k AND g > u.id"), OuterValueIsNoKey);
         unknown_aggregate: declines(for_each("own_aggregate(g) FROM t WHERE v = u.k"), UnknownOverNoRows("own_aggregate".into()));
         volatile: declines(for_each("volatile(count(*)) FROM t WHERE v = u.k"), Volatile);
+        table_of_postgres_fdw: declines(for_each("count(*) FROM remote WHERE v = u.k"), WidensRemoteScan);
         no_equality: ignores(for_each("count(*) FROM t WHERE v < u.k"));
     }
 

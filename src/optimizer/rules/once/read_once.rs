@@ -121,6 +121,10 @@ impl<'a> Subquery<'a> {
         if keys.iter().filter_map(|(key, ..)| key.as_column()).any(|key| starts_index(&reading.block, key)) {
             return Err(Decline::IndexServesIt);
         }
+        // Shards that no key leads to may not be readable, and a remote view may raise an error on other rows.
+        if plan.operators().any(|it| matches!(it, Logical::Scan(scan) if scan.remote_role.is_some())) {
+            return Err(Decline::WidensRemoteScan);
+        }
         // Without SharedCteScan, each outer row would read all stored rows.
         if plan.facts().any(Facts::VOLATILE) || context.ctes.have_volatile_neighbours {
             return Err(Decline::Volatile);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::forecast::Forecast;
-use super::{Cost, Explanation};
+use super::{Cost, Explanation, LeftAlone};
 use crate::optimizer::decision::TopNClause;
 use crate::optimizer::plan::print::{Names, Printer, Tree};
 use crate::optimizer::plan::{BlockId, CteId, CteKind, Logical, Plan};
@@ -67,9 +67,11 @@ impl Description<'_> {
 
     /// `block` is the name of the one that the subject stands in.
     fn leave(&mut self, block: &str, subject: String, reason: impl ToString) {
-        if !self.rewritten.contains(block) {
-            self.explanation.leave(subject, reason);
-        }
+        let reason = reason.to_string();
+        let has_lost_to_cut = self.cut.contains(block) && reason == Decline::NotCheaper.to_string();
+        let Explanation { left_alone, also_considered, .. } = self.explanation;
+        let list = if self.rewritten.contains(block) || has_lost_to_cut { also_considered } else { left_alone };
+        LeftAlone { subject, reason }.add_to(list);
     }
 
     fn want(&mut self, indexes: Vec<HypotheticalIndex>) {
@@ -90,8 +92,6 @@ impl Description<'_> {
             }
             let name = names.block(block_of(subject));
             match subject {
-                // It has lost to the cut, as the costs show.
-                _ if *reason == Decline::NotCheaper && self.cut.contains(&name) => {}
                 Subject::Repeated(_) => self.leave(&name, format!("the repeats of {name}"), reason),
                 Subject::Rewrite(rule, block) => self.leave(&name, summary(rule, subject, block, 1, names), reason),
                 Subject::Window(_) | Subject::DistinctOn(_) | Subject::Cte(_) => {}

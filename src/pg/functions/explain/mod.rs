@@ -32,6 +32,8 @@ struct Explanation {
     costs: Vec<Cost>,
     assumed: Vec<String>,
     left_alone: Vec<LeftAlone>,
+    /// The rewrites that were not made of parts which another rule has rewritten.
+    also_considered: Vec<LeftAlone>,
     indexes: BTreeSet<String>,
     index_advice: Vec<Advice>,
 }
@@ -50,6 +52,16 @@ struct Cost {
 struct LeftAlone {
     subject: String,
     reason: String,
+}
+
+impl LeftAlone {
+    fn add_to(self, list: &mut Vec<Self>) {
+        list.extend(Some(self).filter(|it| !list.contains(it)));
+    }
+
+    fn line(&self) -> String {
+        format!("{}: {}", self.subject, self.reason)
+    }
 }
 
 pub fn explain(sql: &str, format: &str, values: Option<&Values>) -> Vec<String> {
@@ -102,8 +114,7 @@ impl Explanation {
     }
 
     fn leave(&mut self, subject: String, reason: impl ToString) {
-        let left = LeftAlone { subject, reason: reason.to_string() };
-        self.left_alone.extend(Some(left).filter(|left| !self.left_alone.contains(left)));
+        LeftAlone { subject, reason: reason.to_string() }.add_to(&mut self.left_alone);
     }
 
     fn conclude(&mut self, forecast: &Forecast, held_back_by: Option<&str>) {
@@ -134,13 +145,14 @@ impl Explanation {
             format!("{}: {value}{instead}{}", cost.plan, if cost.chosen { " (chosen)" } else { "" })
         };
         let rules = if self.rules.is_empty() { &["none"][..] } else { &self.rules };
-        let sections: [(&str, Vec<String>); 7] = [
+        let sections: [(&str, Vec<String>); 8] = [
             ("Before", self.before.iter().flat_map(Tree::lines).collect()),
             ("After", self.after.iter().flat_map(Tree::lines).collect()),
             ("Rules fired", rules.iter().map(ToString::to_string).collect()),
             ("Costs compared", self.costs.iter().map(cost).collect()),
             ("Assumed", self.assumed.clone()),
-            ("Left alone", self.left_alone.iter().map(|left| format!("{}: {}", left.subject, left.reason)).collect()),
+            ("Left alone", self.left_alone.iter().map(LeftAlone::line).collect()),
+            ("Also considered", self.also_considered.iter().map(LeftAlone::line).collect()),
             ("An index would make it faster", self.index_advice.iter().flat_map(Advice::lines).collect()),
         ];
         let section = |(title, lines): (&str, Vec<String>)| {
