@@ -56,7 +56,7 @@ sqlsmith: ## Look for crashes with sqlsmith; ARGS='--statements N --seed N'
 	pgrx-config/setup sqlsmith
 	$(harness) sqlsmith $(ARGS)
 
-bench: ## Time the workload and the regret scenarios off and on, or what matches ONLY=REGEX; a full run redraws the chart in docs/
+bench: ## Time the workload and the scenarios off and on, or what matches ONLY=REGEX; a full run redraws the chart in docs/
 	$(server) cargo run --locked --quiet --package winnow-bench -- '$(value ONLY)' \
 	  $(if $(value ONLY)$(ARGS),$(ARGS),--chart docs/speed-up.svg)
 

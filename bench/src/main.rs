@@ -1,7 +1,7 @@
 //! Times pg_winnow against stock on a throwaway cluster, and prints the tables of docs/performance.md.
 
 mod chart;
-mod regret;
+mod scenarios;
 mod stress;
 mod workload;
 
@@ -16,8 +16,8 @@ use winnow_tests::session::{Answer, Session};
 
 #[derive(Parser)]
 struct Options {
-    /// A regular expression on the names of queries, on regret/SCENARIO, and on tiny_groups, lookup_growth, planning
-    /// and cancel.
+    /// A regular expression on the names of queries, on field/SCENARIO and regret/SCENARIO, and on tiny_groups,
+    /// lookup_growth, planning and cancel.
     #[arg(default_value = "")]
     only: Regex,
     /// The rows of the workload's largest tables; at least 100000.
@@ -78,7 +78,7 @@ fn main() {
     let (version, runs) = (pg_config("--version"), options.runs);
     println!("{version}, {cores} cores, {}. Milliseconds, the best of {runs} runs.", settings.join(", "));
     run_on_workload(&cluster, &options);
-    regret::run(&cluster, &options);
+    scenarios::run(&cluster, &options);
 }
 
 /// Runs the selected benchmarks that need the workload's data, and loads that only if there are some.

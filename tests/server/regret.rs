@@ -46,7 +46,7 @@ fn run_both(session: &mut Session, settings: &str, query: &str) -> [Plan; 2] {
 
 #[test]
 fn no_scenario_does_more_work_than_on_stock() {
-    for scenario in scenarios() {
+    for scenario in scenarios("regret") {
         let (mut session, name) = (scenario.load(&CLUSTER), scenario.name.as_str());
         let [stock_plan, our_plan] = costed_plans(&mut session, &scenario.settings, &scenario.query);
         if LEFT_ALONE.contains(&name) {

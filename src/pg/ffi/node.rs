@@ -148,6 +148,16 @@ pub unsafe fn members<'a, T: 'a>(list: *const List) -> impl DoubleEndedIterator<
     unsafe { cells(list).iter().filter_map(|cell| Node::from_ptr(cell.ptr_value.cast())) }
 }
 
+/// The members of a Bitmapset, in ascending order.
+///
+/// # Safety
+/// `set` is null, or stays live and unchanged while the iterator is in use.
+pub unsafe fn set_members(set: *const pg_sys::Bitmapset) -> impl Iterator<Item = i32> {
+    // SAFETY: the set is null or live.
+    let next = move |&previous: &i32| Some(unsafe { pg_sys::bms_next_member(set, previous) }).filter(|&it| it >= 0);
+    std::iter::successors(next(&-1), next)
+}
+
 /// A new list in the current memory context.
 pub fn list_of<T>(nodes: impl IntoIterator<Item = Node<T>>) -> *mut List {
     // SAFETY: the list is NIL or lappend's own result.

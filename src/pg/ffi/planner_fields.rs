@@ -5,7 +5,7 @@ use pgrx::pg_sys::{
     RangeTblEntry, RelOptInfo, SortPath,
 };
 
-use super::node::{Node, accessors, members};
+use super::node::{Node, accessors, members, set_members};
 
 accessors!(RelOptInfo {
     restrictions: list(baserestrictinfo) -> RestrictInfo,
@@ -67,10 +67,7 @@ impl Node<RelOptInfo> {
     /// The range table indexes of what the relation scans or joins.
     pub fn members(self) -> impl Iterator<Item = Index> {
         // SAFETY: the field is null or a live set.
-        let next = move |&previous: &i32| {
-            Some(unsafe { pg_sys::bms_next_member(self.relids, previous) }).filter(|&it| it >= 0)
-        };
-        std::iter::successors(next(&-1), next).map(|index| index as Index)
+        unsafe { set_members(self.relids) }.map(|index| index as Index)
     }
 
     /// Whether it is a foreign table, or joins or groups only those of one server.

@@ -73,14 +73,15 @@ impl QueryIds {
 impl Permit {
     pub fn draw(ids: QueryIds) -> Self {
         // SAFETY: the backend's only thread draws from the server's own generator, which `setseed` does not share.
-        let is_drawn = |share: f64| {
-            share >= 1.0 || unsafe { pg_sys::pg_prng_double(&raw mut pg_sys::pg_global_prng_state) } < share
-        };
-        match () {
-            () if !ENABLED.get() => Self::Off,
-            () if ids.are_skipped() => Self::Skipped,
-            () if is_drawn(ROLLOUT.get()) => Self::Use,
-            () => Self::Observe,
+        let draw = || unsafe { pg_sys::pg_prng_double(&raw mut pg_sys::pg_global_prng_state) };
+        if !ENABLED.get() {
+            Self::Off
+        } else if ids.are_skipped() {
+            Self::Skipped
+        } else if ROLLOUT.get() >= 1.0 || draw() < ROLLOUT.get() {
+            Self::Use
+        } else {
+            Self::Observe
         }
     }
 }

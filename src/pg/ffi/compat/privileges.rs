@@ -1,22 +1,16 @@
 //! Version differences in privilege checks, and in the range table entries of views, which carry theirs.
 
-use std::ffi::c_int;
-
 use pgrx::pg_sys::{self, Query, RangeTblEntry};
 
 #[cfg(not(feature = "pg15"))]
 use crate::pg::ffi::node::members;
-use crate::pg::ffi::node::{Node, list_of};
+use crate::pg::ffi::node::{Node, list_of, set_members};
 
 /// Describes the privilege check that a range table entry asks for. Equal checks give equal texts.
 pub fn privilege_check(query: Node<Query>, entry: Node<RangeTblEntry>) -> Option<String> {
     let check = permissions(query, entry).filter(|check| check.requiredPerms != 0)?;
-    let members = |set: *mut pg_sys::Bitmapset| {
-        // SAFETY: the field is null or a live set.
-        let next =
-            |&previous: &c_int| Some(unsafe { pg_sys::bms_next_member(set, previous) }).filter(|&next| next >= 0);
-        std::iter::successors(next(&-1), next).collect::<Vec<_>>()
-    };
+    // SAFETY: each field is null or a live set.
+    let members = |set: *mut pg_sys::Bitmapset| Vec::from_iter(unsafe { set_members(set) });
     let columns = [check.selectedCols, check.insertedCols, check.updatedCols].map(members);
     Some(format!("{:?} {} {:?} {columns:?}", check.relid, check.requiredPerms, check.checkAsUser))
 }

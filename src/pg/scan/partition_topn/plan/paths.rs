@@ -34,7 +34,7 @@ pub fn add_paths(root: Node<PlannerInfo>, distinct_on: bool, input: Node<RelOptI
         note_topn(block, clause, || has_guessed_bound.then_some(PathNote::AssumedBound(request.ranks)));
         let (mut cuts, exact) =
             find_paths(&request).or_else(|why| if is_required { Ok(Default::default()) } else { Err(why) })?;
-        cuts.extend(is_required.then(|| CutPath { name: names::SORTED, path: request.cheapest_input }));
+        cuts.extend(is_required.then_some(CutPath { name: names::SORTED, path: request.cheapest_input }));
         offer(&request, cuts, exact);
         Ok(())
     });
