@@ -82,6 +82,11 @@ impl<'a> Session<'a> {
 }
 
 impl Settings {
+    /// Whether some statements are rewritten whatever that costs.
+    pub fn may_overrule(&self) -> bool {
+        self.force || self.cte_reuse && self.inline_threshold != 1
+    }
+
     pub fn allows_every_rule(&self) -> bool {
         self.partition_topn && self.cte_reuse && self.disabled_rules.is_empty()
     }

@@ -137,8 +137,8 @@ impl RemoteCut<'_> {
         let key_values: String = self.result_order.iter().map(|key| format!("{}, ", key.value)).collect();
         let key_names: String = keys.iter().map(|name| format!("{name}, ")).collect();
         let result_order = keys.iter().zip(self.result_order).map(|(name, key)| format!("{name} {}", key.direction));
-        // postgres_fdw reads through a cursor, for which the server prefers a plan that starts fast. A sort on top makes
-        // it choose the plan that ends first.
+        // postgres_fdw reads through a cursor, for which the server prefers a plan that starts fast. A sort on top
+        // makes it choose the plan that ends first.
         let result_order = clause("ORDER BY", result_order).unwrap_or_else(|| "ORDER BY rank".to_owned());
         let (function, window, test) = (self.function.name(), self.window(), self.test);
         Some(format!(

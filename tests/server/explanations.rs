@@ -130,17 +130,22 @@ fn an_advised_index_is_used_and_has_about_the_stated_size() {
 
 #[test]
 fn no_index_is_advised_that_would_not_pay() {
-    let more = "CREATE INDEX ON sorted (v); CREATE FUNCTION least_v() RETURNS int IMMUTABLE LANGUAGE plpgsql
+    let more = "CREATE INDEX ON sorted (v); CREATE TABLE unanalyzed AS TABLE heap;
+                CREATE FUNCTION least_v() RETURNS int IMMUTABLE LANGUAGE plpgsql
                   AS 'DECLARE v int; BEGIN EXECUTE $$SELECT min(v) FROM heap WHERE g = 1$$ INTO v; RETURN v; END'";
     let mut session = Database::new(&(tables(100_000) + more)).connect(Mode::Default);
     for query in [
         "SELECT DISTINCT ON (id) * FROM heap ORDER BY id, v",
         "SELECT DISTINCT note FROM heap",
+        "SELECT DISTINCT ON (g) * FROM heap WHERE g <> 0 ORDER BY g, v / g",
+        "SELECT DISTINCT ON (id) * FROM unanalyzed ORDER BY id, v",
         "SELECT DISTINCT ON (id / 2) * FROM heap ORDER BY id / 2, v",
         "SELECT DISTINCT ON (g) * FROM sorted WHERE v = 7 ORDER BY g, note",
     ] {
         assert_eq!(advised(&mut session, query), [""; 0], "{query}");
     }
+    let by_expression = advised(&mut session, "SELECT DISTINCT ON (g) * FROM heap WHERE v % 2 = 1 ORDER BY g, id");
+    assert!(by_expression.iter().all(|index| !index.contains('%')), "{by_expression:?}");
     // A query that runs while the advice is priced must not see the index.
     assert_eq!(advised(&mut session, &top_two("heap WHERE v >= least_v()")).len(), 1);
 }

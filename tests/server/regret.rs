@@ -136,3 +136,17 @@ fn a_passed_key_is_ranked_once_however_often_it_comes() {
         assert!(matches!(scans[..], [scan] if rows(scan).iter().product::<f64>() <= 500.0), "{ours:?}");
     }
 }
+
+#[test]
+fn a_held_cursor_is_planned_for_all_rows_only_if_it_commits_before_a_fetch() {
+    let mut session = Database::new(&(tables(100_000) + "CREATE INDEX ON heap (g)")).connect(Mode::Default);
+    let declare = format!("DECLARE c NO SCROLL CURSOR WITH HOLD FOR {}", top_two("heap"));
+    session.run("LOAD 'auto_explain'; SET auto_explain.log_level = notice; SET auto_explain.log_min_duration = 0");
+    for (before, starts_fast) in [("", false), ("BEGIN", true)] {
+        session.run(before);
+        session.run(&declare);
+        session.run("CLOSE c; COMMIT");
+        let plans: String = session.notices().iter().map(|notice| notice.message()).collect();
+        assert_eq!(plans.contains("Index Scan"), starts_fast, "{plans}");
+    }
+}

@@ -96,3 +96,12 @@ fn a_change_replans_only_what_it_could_affect() {
         assert_eq!(replanned(change), expected, "{change}");
     }
 }
+
+#[test]
+fn a_plan_that_was_only_observed_under_force_is_made_again() {
+    let mut session = Database::with_tables("").connect(Mode::Forced);
+    session.run(&format!("SET winnow.rollout = 0; PREPARE cheap AS {}", top_two("sorted WHERE g = 1 AND v < 9")));
+    assert_stock_plan(&mut session, "EXECUTE cheap");
+    session.run("RESET winnow.rollout");
+    assert_shows(&mut session, "EXECUTE cheap", Feature::IndexTopN);
+}

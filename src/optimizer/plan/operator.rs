@@ -61,8 +61,8 @@ pub struct Scan {
     /// The conditions of row security policies, and the arguments of TABLESAMPLE.
     pub policies: Vec<Scalar>,
     pub facts: Facts,
-    /// Set if postgres_fdw reads the table or some of its children, and nothing else makes it unrepeatable. It names the
-    /// role whose user mappings apply. Scans with one role share a remote snapshot, and so return the same rows.
+    /// Set if postgres_fdw reads the table or some of its children, and nothing else makes it unrepeatable. It names
+    /// the role whose user mappings apply. Scans with one role share a remote snapshot, and so return the same rows.
     pub remote_role: Option<Handle>,
 }
 

@@ -33,15 +33,22 @@ pub struct IndexColumn {
 }
 
 impl IndexColumn {
-    /// `value` reads only the table, as relation `index`. `None` if a btree cannot hold it.
+    /// `value` reads only the table, as relation `index`. `None` if a btree cannot hold it, or if a column in it has no
+    /// statistics, so that any gain would be a guess.
     pub fn new(table: Node<RangeTblEntry>, index: pg_sys::Index, value: Node, collation: Oid) -> Option<Self> {
-        let value = unlabelled(value).deep_copy();
+        let (table, value) = (table.shallow_copy(), unlabelled(value).deep_copy());
+        // Until it is planned, the entry of a table without children asks for their statistics too.
+        table.edit(|table| table.inh &= inheritors(table.relid).len() > 1);
         let (tree, of_type) = (value.as_ptr(), ValueType::of(value));
+        let has_statistics = |column: Node<Var>| {
+            column.varattno > 0
+                && TableColumn::of(table, column.varattno, column.vartype).is_some_and(|it| it.stored_bytes().is_some())
+        };
         // SAFETY: the copy is well formed, and by the time it is printed it reads only the table, which is locked.
         let (sql, tree) = unsafe {
             let mut read =
                 members::<pg_sys::Node>(pg_sys::pull_var_clause(tree, pg_sys::PVC_INCLUDE_PLACEHOLDERS as _));
-            let is_indexable = read.all(|it| it.cast::<Var>().is_some_and(|column| column.varattno > 0))
+            let is_indexable = read.all(|it| it.cast::<Var>().is_some_and(has_statistics))
                 && !pg_sys::contain_mutable_functions(tree)
                 && !pg_sys::contain_subplans(tree)
                 && pg_sys::pull_paramids(tree.cast()).is_null()
@@ -114,6 +121,7 @@ impl HypotheticalIndex {
         }
         let is_partitioned = table.relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE;
         ((is_partitioned || can_hold_rows(table.relid))
+            && table.relid.to_u32() >= pg_sys::FirstNormalObjectId
             && (1..=pg_sys::INDEX_MAX_KEYS as usize).contains(&columns.len()))
         .then_some(Self { table: table.relid, is_partitioned, columns })
     }

@@ -1,7 +1,7 @@
 //! Notes on a finished plan that the plan cache copies along with it.
 //!
-//! A PlannedStmt has no field for extensions, but it lists the catalog rows that it depends on, each as a cache's id and a
-//! hash value. The plan cache only compares those with the invalidations that arrive.
+//! A PlannedStmt has no field for extensions, but it lists the catalog rows that it depends on, each as a cache's id
+//! and a hash value. The plan cache only compares those with the invalidations that arrive.
 
 use pgrx::pg_sys::{self, PlanInvalItem, PlannedStmt, SysCacheIdentifier};
 
@@ -11,7 +11,8 @@ use super::node::{Node, members};
 const LABEL_CACHE: i32 = -0x7769_6e6e;
 const FUNCTION_CACHE: i32 = SysCacheIdentifier::PROCOID as i32;
 
-/// Something that cached plans can depend on. It poses as a function's hash value, and a collision only costs a planning.
+/// Something that cached plans can depend on. It poses as a function's hash value, and a collision only costs a
+/// planning.
 #[derive(Clone, Copy)]
 pub struct Dependency(u32);
 

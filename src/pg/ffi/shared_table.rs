@@ -51,8 +51,8 @@ impl<K: PlainKey, V: Copy> SharedTable<K, V> {
 
     /// Changes the key's value, which starts as `new`. A full table first drops the entry whose `rank` is least.
     pub fn update<R: Ord>(self, key: K, new: V, rank: impl Fn(&V) -> R, change: impl FnOnce(&mut V)) {
-        // SAFETY: the exclusive lock is held throughout. Room for an entry was allocated with the table, and a new entry
-        // gets its value before that is read.
+        // SAFETY: the exclusive lock is held throughout. Room for an entry was allocated with the table, and a new
+        // entry gets its value before that is read.
         unsafe {
             let _held = Held::new(self.lock, true);
             let mut entry = self.search(&key, HASHACTION::HASH_FIND);

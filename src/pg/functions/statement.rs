@@ -14,6 +14,7 @@ use crate::pg::ffi::compat::server::run_to_end;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::{Node, c_string, members};
 use crate::pg::ffi::subtransaction;
+use crate::pg::planning::cursor::noting_hold;
 use crate::pg::planning::incumbent::{Incumbent, is_overruled};
 use crate::pg::planning::next_planner::{PlannerCall, THROUGH_ALL_HOOKS};
 use crate::pg::planning::pipeline::{Optimized, optimize};
@@ -34,6 +35,8 @@ pub struct Statement {
     pub analyzed: Node<Query>,
     /// With views, rules and row policies applied.
     pub query: Node<Query>,
+    /// The cursor options with which the server would plan it.
+    options: c_int,
     /// The value of each `$n`, or a NULL that the planner does not see.
     parameters: ParamListInfo,
     has_values: bool,
@@ -179,7 +182,10 @@ impl Statement {
                 *parameter =
                     pg_sys::ParamExternData { value: 0.into(), isnull: true, pflags: 0, ptype: *types.add(index) };
             }
-            Self { text, analyzed, query, parameters, has_values: false }
+            let declared = Node::from_ptr(analyzed.utilityStmt).and_then(Node::cast::<DeclareCursorStmt>);
+            let options =
+                declared.map_or(pg_sys::CURSOR_OPT_PARALLEL_OK as c_int, |it| noting_hold(it.options, || true));
+            Self { text, analyzed, query, options, parameters, has_values: false }
         }
     }
 
@@ -201,11 +207,9 @@ impl Statement {
     }
 
     pub fn request(&self) -> PlannerCall {
-        // SAFETY: the field is null or a statement.
-        let cursor = unsafe { Node::from_ptr(self.analyzed.utilityStmt) }.and_then(Node::cast::<DeclareCursorStmt>);
         PlannerCall {
             text: self.text,
-            options: cursor.map_or(pg_sys::CURSOR_OPT_PARALLEL_OK as c_int, |it| it.options) | THROUGH_ALL_HOOKS,
+            options: self.options | THROUGH_ALL_HOOKS,
             values: if self.has_values { self.parameters } else { null_mut() },
             is_traced: true,
             guards_loops: false,

@@ -20,7 +20,7 @@ use crate::pg::planning::loop_guard;
 use crate::pg::planning::next_planner::{PREVIOUS_HOOK, PlannerCall, THROUGH_ALL_HOOKS};
 use crate::pg::planning::pipeline::{Optimized, Step, optimize};
 use crate::pg::planning::pricing::is_cheaper_throughout;
-use crate::pg::planning::rollout::{Permit, QueryIds};
+use crate::pg::planning::rollout::{Permit, QueryIds, is_enclosed_by_command};
 use crate::pg::planning::trial::TrialPlan;
 use crate::pg::report::counters;
 use crate::pg::report::setback::{Setback, record_fallback};
@@ -77,10 +77,12 @@ unsafe extern "C-unwind" fn plan(
         if !may_gain(query) {
             return request.plan_raw(query.as_ptr());
         }
-        let (ids, permit, approach) = boundary(|| {
+        let (request, ids, permit, approach) = boundary(|| {
+            let request =
+                PlannerCall { options: cursor::noting_hold(options, || is_enclosed_by_command(text)), ..request };
             let ids = QueryIds::while_planning(query, text);
             let permit = Permit::draw(ids);
-            (ids, permit, approach(query, request, permit))
+            (request, ids, permit, approach(query, request, permit))
         });
         let (stock, outcome) = match approach {
             Approach::Done(outcome @ Attempt::Planned(..)) => (None, outcome),
@@ -103,8 +105,15 @@ fn record(statement: Node<PlannedStmt>, outcome: Attempt, ids: QueryIds, permit:
     let label = |is_ours, summary| Label { query_id: ids.shown(), is_ours, summary };
     match outcome {
         Attempt::Irrelevant => return,
+        // An order to rewrite holds only where our plan is allowed.
+        Attempt::LeftAlone if permit == Permit::Observe && settings::settings().may_overrule() => {}
         Attempt::LeftAlone => return TUNING.add_to(statement),
-        Attempt::Forbidden if permit == Permit::Skipped => label(false, None).attach(statement, false),
+        // A cheap plan would have run anyway, and its time would flatter stock's.
+        Attempt::Forbidden
+            if permit == Permit::Skipped && !is_cheaper_throughout(statement, settings::MIN_PLAN_COST.get()) =>
+        {
+            label(false, None).attach(statement, false);
+        }
         Attempt::Forbidden => {}
         Attempt::Planned(_, summary) => label(true, Some(summary)).attach(statement, false),
         Attempt::Observed(summary) => label(false, Some(summary)).attach(statement, false),
@@ -133,7 +142,8 @@ fn approach(query: Node<Query>, request: PlannerCall, permit: Permit) -> Approac
     if matches!(permit, Permit::Off | Permit::Skipped) || permit == Permit::Observe && statements::table().is_none() {
         return Approach::Done(Attempt::Forbidden);
     }
-    // Copying one block takes less time than testing its triggers, so `challenge` tests them only if stock's plan is dear.
+    // Copying one block takes less time than testing its triggers, so `challenge` tests them only if stock's plan is
+    // dear.
     if is_one_block(query) && !settings::FORCE.get() && subtransaction::is_possible() {
         return Approach::StockFirst { copy: query.deep_copy() };
     }

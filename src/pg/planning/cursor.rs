@@ -20,23 +20,33 @@ pub enum Fit {
 
 /// Whether the statement is a cursor's. DECLARE and PL/pgSQL's OPEN both set `CURSOR_OPT_FAST_PLAN`.
 pub fn is_declared(options: c_int) -> bool {
-    options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0 || is_held(options)
+    options as u32 & pg_sys::CURSOR_OPT_FAST_PLAN != 0 || runs_to_end(options)
 }
 
-/// A cursor WITH HOLD runs to its end when its transaction commits, which is often before the first fetch.
-fn is_held(options: c_int) -> bool {
-    options as u32 & pg_sys::CURSOR_OPT_HOLD != 0
+/// A cursor option that PostgreSQL does not use, and that no other planner sees.
+pub const RUNS_TO_END: c_int = 1 << 29;
+
+/// Adds [`RUNS_TO_END`] for a cursor WITH HOLD that a client declares outside a transaction block. The commit stores
+/// all of its rows before the first fetch. Call it outside our subtransactions.
+pub fn noting_hold(options: c_int, is_top_level: impl FnOnce() -> bool) -> c_int {
+    // SAFETY: it only reads the transaction's state.
+    let commits_at_once = || !unsafe { pg_sys::IsTransactionBlock() } && is_top_level();
+    if options as u32 & pg_sys::CURSOR_OPT_HOLD != 0 && commits_at_once() { options | RUNS_TO_END } else { options }
+}
+
+fn runs_to_end(options: c_int) -> bool {
+    options & RUNS_TO_END != 0
 }
 
 /// The options with which to make our plans.
 pub fn for_our_plans(options: c_int) -> c_int {
-    if is_held(options) { options & !(pg_sys::CURSOR_OPT_FAST_PLAN as c_int) } else { options }
+    if runs_to_end(options) { options & !(pg_sys::CURSOR_OPT_FAST_PLAN as c_int) } else { options }
 }
 
-/// The share of the rows that a cursor is expected to fetch, or `None` if all are certain to be. A PL/pgSQL `FOR` loop has
-/// a NO SCROLL cursor that is planned to be read to its end, but the loop may exit at any row.
+/// The share of the rows that a cursor is expected to fetch, or `None` if all are certain to be. A PL/pgSQL `FOR` loop
+/// has a NO SCROLL cursor that is planned to be read to its end, but the loop may exit at any row.
 pub fn expected_share(options: c_int) -> Option<f64> {
-    if is_held(options) {
+    if runs_to_end(options) {
         return None;
     }
     if is_declared(options) {

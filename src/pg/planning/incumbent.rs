@@ -31,7 +31,7 @@ pub struct Incumbent {
 /// Whether the user has asked for our rewrites whatever they cost, so that there is no incumbent.
 pub fn is_overruled(blocks: &QueryBlocks, settings: &Settings) -> bool {
     let has_ctes = || blocks.all.iter().any(|block| block.cte.is_some());
-    settings.force || settings.cte_reuse && settings.inline_threshold != 1 && has_ctes()
+    settings.force || settings.may_overrule() && has_ctes()
 }
 
 impl Incumbent {

@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int};
 
 use pgrx::pg_sys::{self, ParamListInfo, PlannedStmt, Query};
 
+use super::cursor::RUNS_TO_END;
 use super::loop_guard;
 use crate::pg::ffi::errors::protect;
 use crate::pg::ffi::node::Node;
@@ -51,6 +52,6 @@ impl PlannerCall {
             _ => planner,
         };
         // SAFETY: `query` is ready for planning, and the other arguments are those that the planner was called with.
-        unsafe { next(query, self.text, self.options, self.values) }
+        unsafe { next(query, self.text, self.options & !RUNS_TO_END, self.values) }
     }
 }

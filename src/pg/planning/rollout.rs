@@ -30,6 +30,23 @@ fn signed(bytes: [u8; 8]) -> i64 {
     i64::from_ne_bytes(bytes)
 }
 
+/// Whether the query that is planned from this `text` is the one inside a command which the client has sent.
+pub fn is_enclosed_by_command(text: *const c_char) -> bool {
+    use CommandTag::*;
+    let plans_a_query = [
+        CMDTAG_COPY,
+        CMDTAG_CREATE_MATERIALIZED_VIEW,
+        CMDTAG_CREATE_TABLE_AS,
+        CMDTAG_DECLARE_CURSOR,
+        CMDTAG_REFRESH_MATERIALIZED_VIEW,
+        CMDTAG_SELECT_INTO,
+    ];
+    // SAFETY: the active portal is null or live.
+    let portal = unsafe { pg_sys::ActivePortal.as_ref() };
+    // Such a command passes its own text on, where a function that it calls has another.
+    portal.is_some_and(|portal| portal.sourceText == text && plans_a_query.contains(&portal.commandTag))
+}
+
 impl QueryIds {
     pub fn of(query: Node<Query>, enclosing: Node<Query>) -> Self {
         Self { enclosing: signed(enclosing.queryId.to_ne_bytes()), own: signed(query.queryId.to_ne_bytes()) }
@@ -37,22 +54,9 @@ impl QueryIds {
 
     /// For a query that the server is planning from this `text`.
     pub fn while_planning(query: Node<Query>, text: *const c_char) -> Self {
-        use CommandTag::*;
-        let plans_a_query = [
-            CMDTAG_COPY,
-            CMDTAG_CREATE_MATERIALIZED_VIEW,
-            CMDTAG_CREATE_TABLE_AS,
-            CMDTAG_DECLARE_CURSOR,
-            CMDTAG_REFRESH_MATERIALIZED_VIEW,
-            CMDTAG_SELECT_INTO,
-        ];
-        // SAFETY: the active portal is null or live, and the other call only reads this backend's status.
-        let enclosing = unsafe {
-            // Such a command passes its own text on, where a function that it calls has another.
-            let portal = pg_sys::ActivePortal.as_ref().filter(|portal| portal.sourceText == text);
-            let is_enclosed = portal.is_some_and(|portal| plans_a_query.contains(&portal.commandTag));
-            if is_enclosed { signed(pg_sys::pgstat_get_my_query_id().to_ne_bytes()) } else { 0 }
-        };
+        // SAFETY: it only reads this backend's status.
+        let of_command = || signed(unsafe { pg_sys::pgstat_get_my_query_id() }.to_ne_bytes());
+        let enclosing = if is_enclosed_by_command(text) { of_command() } else { 0 };
         Self { enclosing, own: signed(query.queryId.to_ne_bytes()) }
     }
 

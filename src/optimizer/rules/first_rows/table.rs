@@ -164,7 +164,8 @@ impl<'a> Table<'a> {
 
     /// The partition keys and the order keys.
     fn keys(&self, cut: &Cut, factory: &dyn Factory) -> Result<(Vec<Key>, Vec<Key>), Decline> {
-        // The planner does not sort by a column that equals a constant, although two timestamps can equal one timestamptz.
+        // The planner does not sort by a column that equals a constant, although two timestamps can equal one
+        // timestamptz.
         let equalities =
             || cut.filter.iter().flat_map(Scalar::equalities).filter(|(_, it, _)| !it.numbers && !it.interchangeable);
         if cut.order.iter().any(|key| equalities().any(|(value, ..)| *value == key.value)) {
@@ -202,8 +203,8 @@ impl<'a> Table<'a> {
         widened.and_then(Block::into_plan).ok_or(Decline::NotApplicable)
     }
 
-    /// `SELECT columns FROM item WHERE conditions`, where the item has the columns that are read, and the conditions name
-    /// them as the table does. Each column keeps its number in the table, so those between become NULLs.
+    /// `SELECT columns FROM item WHERE conditions`, where the item has the columns that are read, and the conditions
+    /// name them as the table does. Each column keeps its number in the table, so those between become NULLs.
     pub fn widened(&self, item: Plan, conditions: &[Scalar], factory: &dyn Factory) -> Option<Block> {
         let in_item = |column| Some(item.source()?.column(self.read.binary_search(&column).ok()? + 1));
         let filter = conditions.iter().map(|it| it.substitute(&|column| in_item(column).map(Scalar::Column)));
@@ -241,8 +242,8 @@ impl<'a> Table<'a> {
     }
 }
 
-/// For keys by which the query as written does not sort these rows. postgres_fdw may send the new ORDER BY, and a column
-/// that is declared as text often has another collation on its server, or is an enum or json there.
+/// For keys by which the query as written does not sort these rows. postgres_fdw may send the new ORDER BY, and a
+/// column that is declared as text often has another collation on its server, or is an enum or json there.
 pub fn check_new_keys<'a>(keys: impl IntoIterator<Item = &'a Key>, rows: &Plan) -> Result<(), Decline> {
     let is_foreign =
         |operator: &Logical| matches!(operator, Logical::Scan(scan) if scan.facts.any(Facts::UNREPEATABLE));

@@ -9,8 +9,9 @@
 //! ```
 //!
 //! The aggregates and the DISTINCT stay. None of them minds a row that comes twice, or misses one that is not first in
-//! its order, so each gets a walk through an index that finds the rows it needs. Where the index has NULLs first, or the
-//! aggregate a FILTER, its walk leaves those rows out. A group could then vanish, so one more walk finds every group.
+//! its order, so each gets a walk through an index that finds the rows it needs. Where the index has NULLs first, or
+//! the aggregate a FILTER, its walk leaves those rows out. A group could then vanish, so one more walk finds every
+//! group.
 
 use super::grouping::{check_is_plain, extreme_first, needs_of};
 use super::offer;

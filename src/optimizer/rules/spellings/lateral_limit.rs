@@ -2,7 +2,8 @@
 //!
 //! ```sql
 //! FROM p, LATERAL (SELECT x FROM t WHERE g = p.id ORDER BY v LIMIT 3) c   -- becomes
-//! WITH first AS MATERIALIZED (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS n FROM t) ranked
+//! WITH first AS MATERIALIZED (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS n FROM t)
+//! ranked
 //!                             WHERE n <= 3)
 //! ... FROM p, LATERAL (SELECT x FROM first WHERE g = p.id ORDER BY v LIMIT 3) c
 //! ```

@@ -99,8 +99,8 @@ fn shared_key(condition: &Scalar, table: &Table, filters: &[Scalar]) -> Option<C
 }
 
 impl Pairing {
-    /// A filter that is neither the partner's too, nor about the keys, comes to stand above the cut. A foreign server may
-    /// have had an index for it, and its other rows may lie behind a view that raises an error.
+    /// A filter that is neither the partner's too, nor about the keys, comes to stand above the cut. A foreign server
+    /// may have had an index for it, and its other rows may lie behind a view that raises an error.
     pub fn check_remote_filters(&self, table: &Table, filters: &[Scalar]) -> Result<(), Decline> {
         let stays_below = |filter: &Scalar| self.filter.contains(filter) || self.is_about_keys(filter, table);
         let mut own = filters.iter().filter(|filter| filter.reads_just(table.scan.source));

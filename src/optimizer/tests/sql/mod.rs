@@ -1,8 +1,8 @@
 //! Turns SQL into plans shaped as `src/pg/rewrite/lift` shapes them. It panics on SQL that no test has needed.
 //!
-//! The tables are in [`TABLES`], and the functions that stand for facts are in `function::facts_of`. A column called `n`
-//! is a numeric, whose equal values have several spellings, and one called `bits` cannot be hashed. A subquery called
-//! `barrier` is a security barrier view.
+//! The tables are in [`TABLES`], and the functions that stand for facts are in `function::facts_of`. A column called
+//! `n` is a numeric, whose equal values have several spellings, and one called `bits` cannot be hashed. A subquery
+//! called `barrier` is a security barrier view.
 
 mod block;
 mod factory;
@@ -27,8 +27,8 @@ use crate::optimizer::plan::{
 /// The positions of an index's columns.
 type Index = &'static [i32];
 
-/// Name, columns and indexes. `remote` is a table of postgres_fdw, and `file` one of another wrapper. In the others, `id`
-/// is the primary key. Only that and `at` are NOT NULL.
+/// Name, columns and indexes. `remote` is a table of postgres_fdw, and `file` one of another wrapper. In the others,
+/// `id` is the primary key. Only that and `at` are NOT NULL.
 const TABLES: &[(&str, &[&str], &[Index])] = &[
     ("t", &["id", "g", "v", "n", "bits"], &[&[1], &[2]]),
     ("u", &["id", "k"], &[&[1]]),

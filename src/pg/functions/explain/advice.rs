@@ -61,7 +61,8 @@ pub fn priced(
     all
 }
 
-/// The indexes that spare the plan rows. One that is read from end to end only saves a sort, and often loses that again.
+/// The indexes that spare the plan rows. One that is read from end to end only saves a sort, and often loses that
+/// again.
 fn indexes_that_narrow(statement: Node<PlannedStmt>) -> Vec<Oid> {
     // A Bitmap Heap Scan has the conditions, and its input the index.
     let narrows = |plan: &Node<Plan>| is_index_topn(*plan) || !plan.index_conditions().is_empty();

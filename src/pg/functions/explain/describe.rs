@@ -20,7 +20,8 @@ use crate::pg::scan::partition_topn::name_of_built;
 pub struct Description<'a> {
     explanation: &'a mut Explanation,
     trace: &'a Trace,
-    /// The blocks that our winning plan has rewritten, made or removed. Those are not left alone, whatever other rules say.
+    /// The blocks that our winning plan has rewritten, made or removed. Those are not left alone, whatever other rules
+    /// say.
     rewritten: BTreeSet<String>,
     /// Those in which it runs a cut.
     cut: BTreeSet<String>,

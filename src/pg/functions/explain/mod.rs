@@ -1,4 +1,5 @@
-//! `winnow.explain`: whether a statement's plan changes, what the optimizer does with it, and why it leaves the rest alone.
+//! `winnow.explain`: whether a statement's plan changes, what the optimizer does with it, and why it leaves the rest
+//! alone.
 
 mod advice;
 mod describe;

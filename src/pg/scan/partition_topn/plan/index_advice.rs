@@ -4,6 +4,8 @@ use pgrx::pg_sys::{self, BoolExpr, NullTest, OpExpr, RestrictInfo, Var};
 
 use super::index_match::EssentialKeys;
 use super::request::TopNRequest;
+use crate::optimizer::plan::facts::Facts;
+use crate::pg::catalog::expr_facts::facts_of;
 use crate::pg::catalog::hypothetical::{HypotheticalIndex, IndexColumn};
 use crate::pg::catalog::types::{ValueType, unlabelled};
 use crate::pg::ffi::node::Node;
@@ -24,12 +26,17 @@ pub fn wanted_index(request: &TopNRequest, keys: &EssentialKeys) -> Option<Hypot
     }
     let column = |value, collation| IndexColumn::new(table, request.input.relid, value, collation);
     let pinned = request.input.restrictions().into_iter().filter_map(pinned_value);
-    let pinned = pinned.filter_map(|(value, collation)| column(value, collation));
+    // An expression has no statistics until its index exists, and the default for an equality would promise too much.
+    let pinned = pinned
+        .filter(|&(value, _)| unlabelled(value).is::<Var>())
+        .filter_map(|(value, collation)| column(value, collation));
     let outputs = request.target.columns();
     let key = |key: &KeySpec| {
         let value = outputs[key.column];
         let has_default_order = !key.sort_options(ValueType::of(unlabelled(value)).oid).contains("USING");
-        let column = column(value, key.collation).filter(|_| has_default_order)?;
+        // An index computes its key for the rows that the conditions reject too, and for all that are inserted later.
+        let could_raise = facts_of(value).any(Facts::CAN_RAISE) && !request.input.restrictions().is_empty();
+        let column = column(value, key.collation).filter(|_| has_default_order && !could_raise)?;
         Some(column.in_order(key.is_descending(), key.nulls_first))
     };
     HypotheticalIndex::new(

@@ -62,8 +62,8 @@ fn remote_path(request: &TopNRequest, leaf: &Leaf) -> Result<Node<ForeignPath>, 
     let sorted = offered.iter().map(|path| PathKeys::of(path.as_path())).filter(|&it| order.is_prefix_of(it));
     let sorted = sorted.max_by_key(|it| it.len()).filter(|&it| keys_are_printed_faithfully(request, leaf, it));
 
-    // On a guess, most rows may be sent after all. If they then come in order, the cut adds only a window to the shard's
-    // work. Otherwise the shards may work at the same time, and are free to choose how.
+    // On a guess, most rows may be sent after all. If they then come in order, the cut adds only a window to the
+    // shard's work. Otherwise the shards may work at the same time, and are free to choose how.
     let (kept_share, is_guess) = kept_share(request, leaf, plain, server);
     let result_order = sorted.filter(|_| is_guess).unwrap_or(order.prefix(0));
     let printed = sorted.map_or(result_order, |sorted| sorted.prefix(order.len().max(result_order.len())));
@@ -123,7 +123,8 @@ fn order_of(request: &TopNRequest, keys: &[PlannedKey]) -> PathKeys {
 }
 
 /// postgres_fdw prints any expression that the planner knows to equal a key, and leaves out a relabelling. The shard
-/// would sort `name COLLATE "default"` by the column's own collation, and a `citext` that is read as text as a `citext`.
+/// would sort `name COLLATE "default"` by the column's own collation, and a `citext` that is read as text as a
+/// `citext`.
 fn keys_are_printed_faithfully(request: &TopNRequest, leaf: &Leaf, order: PathKeys) -> bool {
     let is_faithful = |value: Node| {
         let (own, relabelled) = (ValueType::of(value), ValueType::of(unlabelled(value)));
@@ -154,8 +155,8 @@ fn kept_share(request: &TopNRequest, leaf: &Leaf, scan: Node<ForeignPath>, serve
     (1.0 - InputEstimate { rows, ..estimate }.dropped_share(), !is_known || may_tie || request.is_capped(estimate))
 }
 
-/// postgres_fdw evaluates a parameter before it knows whether there is any row, so that must not raise an error. A value
-/// from an outer row would have the shard rank its table again for each.
+/// postgres_fdw evaluates a parameter before it knows whether there is any row, so that must not raise an error. A
+/// value from an outer row would have the shard rank its table again for each.
 fn operand(value: &Node) -> Operand {
     if let Some(constant) = value.cast::<Const>() {
         return Operand::Constant(bound::constant(constant));

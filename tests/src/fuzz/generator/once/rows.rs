@@ -116,7 +116,8 @@ impl Generator<'_> {
         clause("HAVING", &self.comparison(&tested))
     }
 
-    /// `(SELECT sum(12 / x) ...)`, under a CASE whose own aggregate over the same rows finds out whether it would raise.
+    /// `(SELECT sum(12 / x) ...)`, under a CASE whose own aggregate over the same rows finds out whether it would
+    /// raise.
     pub(super) fn spared_by_case(&mut self, rows: &Rows) -> Value {
         self.note(Shape::ErrorInSparedSubquery);
         let Some(Value { sql: x, .. }) = self.integer(&rows.from.columns) else { return self.constant() };
