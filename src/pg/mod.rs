@@ -27,15 +27,14 @@ pub extern "C-unwind" fn _PG_init() {
         scan::register_nodes();
         hooks::paths::install();
         hooks::planner::install();
-        // SAFETY: two calls set flags in this process, and the last line reads a server global.
+        // SAFETY: the call only marks cached plans as invalid, and the other line reads a server global.
         let is_preloaded = unsafe {
-            // `winnow.skip_query_ids` needs the ids, unless `compute_query_id` is off.
-            pgrx::pg_sys::EnableQueryId();
             // This connection may have cached plans before it loaded us.
             pgrx::pg_sys::ResetPlanCache();
             pgrx::pg_sys::process_shared_preload_libraries_in_progress
         };
         if is_preloaded {
+            ffi::plan_cache::require_query_ids();
             settings::define_for_postmaster();
             report::statements::reserve_memory();
             hooks::executor::install();

@@ -150,12 +150,15 @@ fn without_shared_memory_the_view_says_so_and_the_settings_work() {
         );
     }
     let query = top_two("heap");
+    session.run(&format!("PREPARE early AS {query}; EXECUTE early; SET compute_query_id = on"));
     let id = query_id(&mut session, &query);
+    session.run("RESET compute_query_id");
     for (setting, reason) in
         [("rollout = 0".to_owned(), "rollout is 0"), (format!("skip_query_ids = {id}"), "skip_query_ids")]
     {
         session.run(&format!("BEGIN; SET LOCAL winnow.force = on; SET LOCAL winnow.{setting}"));
         assert_stock_plan(&mut session, &query);
+        assert_stock_plan(&mut session, "EXECUTE early");
         let explanation = explain(&mut session, &query);
         assert!(
             explanation.starts_with("Not changed") && explanation.lines().next().unwrap().contains(reason),

@@ -33,6 +33,20 @@ impl Dependency {
     }
 }
 
+/// Has the server compute query ids from now on, unless `compute_query_id` says otherwise. Each costs a short statement
+/// about 3% more instructions. The queries that are cached by now are parsed again, to get theirs.
+pub fn require_query_ids() {
+    use pg_sys::ComputeQueryIdType::{COMPUTE_QUERY_ID_OFF, COMPUTE_QUERY_ID_ON};
+    // SAFETY: these read and set flags of this process.
+    unsafe {
+        let is_decided = matches!(pg_sys::compute_query_id as u32, COMPUTE_QUERY_ID_ON | COMPUTE_QUERY_ID_OFF);
+        if !is_decided && !pg_sys::query_id_enabled {
+            pg_sys::ResetPlanCache();
+        }
+        pg_sys::EnableQueryId();
+    }
+}
+
 fn add_item(plan: Node<PlannedStmt>, cache: i32, value: u32) {
     let item = Node::make(|item: &mut PlanInvalItem| (item.cacheId, item.hashValue) = (cache, value));
     // SAFETY: the field is NIL or a list of such items.

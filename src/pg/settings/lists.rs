@@ -10,6 +10,7 @@ use super::replanning::{TUNING, of_query_id};
 use crate::optimizer::rules;
 use crate::pg::ffi::errors::boundary;
 use crate::pg::ffi::node::{c_string, rust_string};
+use crate::pg::ffi::plan_cache::require_query_ids;
 
 type List = GucSetting<Option<CString>>;
 
@@ -116,6 +117,9 @@ unsafe extern "C-unwind" fn assign_query_ids(list: *const c_char, _: *mut c_void
     boundary(|| {
         // SAFETY: the server passes the new value as a C string.
         let new = query_ids(&unsafe { rust_string(list) }.unwrap_or_default()).unwrap_or_default();
+        if !new.is_empty() {
+            require_query_ids();
+        }
         let old = SKIPPED.replace(new.clone());
         old.symmetric_difference(&new).for_each(|&id| of_query_id(id).invalidate());
     });
