@@ -10,7 +10,8 @@ use crate::cluster::{Cluster, compile_module, output_of, pg_config};
 
 /// Runs the suite and leaves each test's output, made comparable, in `folder`. Tells whether it ran soundly.
 fn run_suite(source: &Path, settings: &[&str], folder: &Path) -> bool {
-    let cluster = Cluster::start(settings);
+    // Preloading the library turns query ids on, which EXPLAIN VERBOSE would show.
+    let cluster = Cluster::start(&[settings, &["compute_query_id=regress"]].concat());
     // The server reads the suite's files and writes beside its results, so they go in the cluster's private folder.
     let suite = PathBuf::from(&cluster.host).join("suite");
     output_of(Command::new("cp").arg("-R").arg(source.join("src/test/regress")).arg(&suite));
