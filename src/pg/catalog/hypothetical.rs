@@ -158,7 +158,7 @@ fn can_hold_rows(table: Oid) -> bool {
 /// An index while it is taken to exist.
 pub struct Assumed {
     pub index: HypotheticalIndex,
-    /// It is that of no real object.
+    /// An OID that no real object has.
     pub oid: Oid,
     /// The tables that would each get a btree, and their rows.
     pub tables: Vec<(Oid, f64)>,

@@ -1,4 +1,4 @@
-//! The entry points that PostgreSQL's planner calls.
+//! The entry points that PostgreSQL's planner and executor call.
 
 pub mod executor;
 pub mod paths;

@@ -60,7 +60,7 @@ impl QueryIds {
         Self { enclosing, own: signed(query.queryId.to_ne_bytes()) }
     }
 
-    /// The one that `winnow.statements` shows.
+    /// The query id that `winnow.statements` shows.
     pub fn shown(self) -> i64 {
         if self.enclosing == 0 { self.own } else { self.enclosing }
     }

@@ -2,9 +2,8 @@
 //!
 //! ```sql
 //! FROM p, LATERAL (SELECT x FROM t WHERE g = p.id ORDER BY v LIMIT 3) c   -- becomes
-//! WITH first AS MATERIALIZED (SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS n FROM t)
-//! ranked
-//!                             WHERE n <= 3)
+//! WITH first AS MATERIALIZED (
+//!     SELECT * FROM (SELECT *, row_number() OVER (PARTITION BY g ORDER BY v) AS n FROM t) ranked WHERE n <= 3)
 //! ... FROM p, LATERAL (SELECT x FROM first WHERE g = p.id ORDER BY v LIMIT 3) c
 //! ```
 //!
@@ -77,7 +76,7 @@ fn looked_up(table: &Table, needs: &Needs, filter: &[Scalar], context: &Context)
     if table.has_index_on(&Vec::from_iter(keys.iter().filter_map(Scalar::as_column)), &filter) {
         return Err(Decline::IndexServesIt);
     }
-    // It may have an index, and shards that no key leads to may not be readable at all.
+    // A foreign server may have an index, and shards that no key leads to may not be readable at all.
     if table.scan.remote_role.is_some() {
         return Err(Decline::WidensRemoteScan);
     }

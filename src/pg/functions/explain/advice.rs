@@ -15,7 +15,7 @@ use crate::pg::scan::partition_topn::is_index_topn;
 
 /// An index slows every write down, and a smaller gain is within the error of a price.
 const LEAST_GAIN: f64 = 2.0;
-/// Each takes as long as planning the statement.
+/// Trying a candidate index takes as long as planning the statement.
 const MOST_CANDIDATES: usize = 8;
 
 /// Indexes that pay together.

@@ -56,7 +56,7 @@ pub fn estimate(bound: &Bound<Node>) -> Option<u64> {
     bound.evaluate(&mut |value| value.cast().map_or(Some(ASSUMED_VALUE), constant))
 }
 
-/// As [`Bound::evaluate`] takes it.
+/// A constant's value, in the form that [`Bound::evaluate`] takes.
 pub fn constant(value: Node<Const>) -> Option<f64> {
     // SAFETY: a constant holds a value of its type.
     (!value.constisnull).then(|| unsafe { number(value.constvalue, value.consttype) }).flatten()
