@@ -155,7 +155,8 @@ impl Lifter<'_> {
             && node.sample().is_none()
             && is_remote(node)
             && !self.scopes.iter().any(|scope| locks_or_changes_foreign_rows(scope.query));
-        let role = may_be_cut_remotely.then_some(checked_role(self.scope()?.query, node));
+        let query = self.scope()?.query;
+        let role = may_be_cut_remotely.then(|| checked_role(query, node));
         let remote_role = role.map(|role| self.templates.description(format!("role {role:?}")));
         Some(Scan { source, relation, rights, policies, facts: Facts::UNREPEATABLE.when(is_unrepeatable), remote_role })
     }

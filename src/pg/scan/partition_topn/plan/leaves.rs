@@ -35,7 +35,7 @@ pub fn cut(request: &TopNRequest) -> Option<CutPath> {
         return None;
     }
     let mut leaves = Vec::new();
-    find_leaves(request.root, Leaf { rel: request.input, target: request.target }, &mut leaves)?;
+    find_leaves(request.root, Leaf { rel: request.input, target: request.target }, &mut leaves);
     let (by_index, mut is_remote) = (IndexCuts::new(request, leaves.len()), false);
     let mut cut_leaf = |leaf: &Leaf| {
         check_interrupts();
@@ -57,11 +57,11 @@ pub fn cut(request: &TopNRequest) -> Option<CutPath> {
 }
 
 /// Collects the relations below `parent` that have not been pruned.
-fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) -> Option<()> {
+fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) {
     check_recursion();
     let Some(children) = children(root, parent.rel) else {
         leaves.push(parent);
-        return Some(());
+        return;
     };
     // SAFETY: each of a child's tables has an AppendRelInfo, or is none of its parent's.
     unsafe {
@@ -70,10 +70,9 @@ fn find_leaves(root: Node<PlannerInfo>, parent: Leaf, leaves: &mut Vec<Leaf>) ->
             let links = pg_sys::find_appinfos_by_relids(root.as_ptr(), rel.relids, &raw mut count);
             let translated = pg_sys::adjust_appendrel_attrs(root.as_ptr(), target.exprs.cast(), count, links);
             target.edit(|target| target.exprs = translated.cast());
-            find_leaves(root, Leaf { rel, target }, leaves)?;
+            find_leaves(root, Leaf { rel, target }, leaves);
         }
     }
-    Some(())
 }
 
 /// The relations that the planner has divided `rel` into, if it has. A pruned one is missing, or a dummy.
